@@ -1,0 +1,41 @@
+# Everything that builds, tests and lints Shardline. tools/setup.sh installs it.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Toolchain. Bazel links gRPC itself, so the two versions move together.
+  - bazel=7.7.1
+  - gxx_linux-64=14.4.0
+  - sysroot_linux-64=2.28
+  - mold=2.40.4
+  - python=3.13
+  # Libraries
+  - fast_float=8.1.0
+  - glog=0.7.1
+  - libabseil=20260107.1
+  - libcrc32c=1.1.2
+  - libgrpc=1.78.1
+  - libhwy=1.4.0
+  - libprotobuf=6.33.5
+  - libzip=1.12.1
+  - nlohmann_json=3.12.0
+  - openssl=3.6
+  - pytorch=2.10.0=cpu_mkl*
+  - yaml-cpp=0.8.0
+  - zlib=1.3.2
+  # Tests and benchmarks
+  - benchmark=1.9.5
+  - gmock=1.17.0
+  - gtest=1.17.0
+  - numpy=2.5.4
+  - pytest=9.1.1
+  - safetensors=0.7.0
+  - scipy=1.18.1
+  # Linters
+  - buildifier=8.5.1
+  - clang-22=22.1.0  # for the compiler headers that clang-tidy reads
+  - clang-format=22.1.0
+  - clang-tools=22.1.0
+  - mypy=1.20.0
+  - ruff=0.16.9
+  - shellcheck=0.11.0

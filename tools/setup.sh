@@ -1,0 +1,102 @@
+# shellcheck shell=bash
+# Sourced by the scripts in tools/. Installs the pinned environment on first use and defines:
+#   root    the checkout          cache   the user's Shardline cache
+#   prefix  the environment       bazel   Bazel, run in the checkout with that environment
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+cache=${SHARDLINE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/shardline}
+# Named after its contents, so that checkouts at different revisions do not disturb each other.
+prefix=$cache/env-$(grep -v '^ *#' "$root/environment.yml" | sha256sum | cut -c1-12)
+
+say() { printf 'shardline: %s\n' "$*" >&2; }
+die() {
+  say "$@"
+  exit 1
+}
+
+# with_lock FILE COMMAND...: runs COMMAND while no other process holds FILE.
+with_lock() {
+  local lock=$1
+  shift
+  mkdir -p "$(dirname "$lock")"
+  (
+    if ! flock --nonblock 9; then
+      say "waiting for another process that is setting up or building"
+      flock --timeout 3600 9 || die "gave up after an hour of waiting for $lock"
+    fi
+    "$@" 9>&-
+  ) 9>"$lock"
+}
+
+fetch() {
+  if command -v curl >/dev/null; then
+    curl --fail --silent --show-error --location --max-time 600 --output "$2" "$1"
+  elif command -v wget >/dev/null; then
+    wget --quiet --timeout 600 --output-document "$2" "$1"
+  else
+    die "need one of micromamba, mamba, conda, curl or wget on PATH"
+  fi
+}
+
+# Prints the path of a conda-compatible installer, downloading micromamba if there is none.
+find_installer() {
+  local name binary=$cache/bin/micromamba
+  local url=https://github.com/mamba-org/micromamba-releases/releases/download/2.3.3-0/micromamba-linux-64
+  for name in micromamba mamba conda; do
+    command -v "$name" && return
+  done
+  if [[ ! -x $binary ]]; then
+    say "no micromamba, mamba or conda on PATH; downloading $url (20 MB)"
+    mkdir -p "$cache/bin"
+    { fetch "$url" "$binary.part" && fetch "$url.sha256" "$binary.sha256"; } ||
+      die "could not download micromamba; put micromamba, mamba or conda on PATH and try again"
+    [[ $(sha256sum <"$binary.part" | cut -c1-64) == "$(cut -c1-64 "$binary.sha256")" ]] ||
+      die "the download of micromamba does not match its published checksum"
+    chmod +x "$binary.part"
+    mv "$binary.part" "$binary"
+  fi
+  echo "$binary"
+}
+
+install_environment() {
+  [[ -e $prefix/.complete ]] && return
+  [[ $(uname -sm) == "Linux x86_64" ]] || die "Shardline builds on Linux x86-64, not $(uname -sm)"
+  local installer log=$cache/install.log
+  installer=$(find_installer) || exit 1
+  say "installing compilers and libraries into $prefix (once: a 1 GB download, 2 to 10 minutes)"
+  rm -rf "$prefix"
+  MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache/mamba} CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+    "$installer" env create --prefix "$prefix" --file "$root/environment.yml" >"$log" 2>&1 </dev/null || {
+    tail -n 20 "$log" >&2
+    die "$installer failed; its whole output is in $log"
+  }
+  touch "$prefix/.complete"
+}
+
+# bazel COMMAND ARGS...
+bazel() (
+  cd "$root" || exit
+  # The package's `bazel` wrapper splits arguments at spaces; `bazel-real` does not. Its helper
+  # programs find their libraries only from the install base that the package ships.
+  exec "$prefix/bin/bazel-real" --install_base="$(echo "$prefix"/share/bazel/install/*/)" \
+    --output_user_root="$cache/bazel" --server_javabase="$prefix/lib/jvm" \
+    "$1" --repo_env=SHARDLINE_PREFIX="$prefix" --disk_cache="$cache/disk-cache" \
+    --override_repository=rules_java_builtin="$root/third_party/builtin_rules" "${@:2}"
+)
+
+# install_programs FOLDER CONFIG TARGET...: builds programs, with a --config of .bazelrc unless
+# CONFIG is empty, and copies them into FOLDER. Each arrives by a rename, so that a job that is
+# running is not disturbed.
+install_programs() {
+  local folder=$1 config=(${2:+"--config=$2"}) outputs target
+  shift 2
+  bazel build "${config[@]}" --show_result=0 "$@" >&2 || return
+  outputs=$(bazel info "${config[@]}" bazel-bin 2>/dev/null) || return
+  mkdir -p "$folder"
+  for target; do
+    install -m 755 "$outputs/${target/://}" "$folder/.new$$" || return
+    mv -f "$folder/.new$$" "$folder/${target##*:}" || return
+  done
+}
+
+[[ -e $prefix/.complete ]] || with_lock "$cache/install.lock" install_environment || exit 1
