@@ -1,0 +1,64 @@
+#include "common/channel.h"
+
+#include <array>
+#include <utility>
+
+#include "grpcpp/create_channel.h"
+#include "grpcpp/security/credentials.h"
+#include "grpcpp/security/server_credentials.h"
+
+namespace shardline {
+namespace {
+
+// Room for the widest row, or for the ids of the largest pull.
+constexpr int kMaxMessageBytes = 16 << 20;
+
+// Longer messages would pass gRPC's limit on metadata, and be lost with their call.
+constexpr size_t kMaxErrorBytes = 2000;
+
+constexpr auto kTransport = std::to_array<std::pair<const char*, int>>({
+    // A fixed window is what bounds the bytes that a call can have in flight. Left to probe, gRPC
+    // would buffer as much as a fast network delivers, whether or not anyone reads it.
+    {GRPC_ARG_HTTP2_BDP_PROBE, 0},
+    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20},
+    // With the default of 16 KB, framing costs as much as the copy.
+    {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20},
+    {GRPC_ARG_ENABLE_CHANNELZ, 0},
+});
+
+}  // namespace
+
+std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint) {
+  grpc::ChannelArguments arguments;
+  for (const auto& [name, value] : kTransport) arguments.SetInt(name, value);
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // The client repeats calls itself, so gRPC need not keep what it has sent.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  // Notice soon when a pserver that was not there yet appears.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  // The scheme keeps a host called "unix" from being taken for one.
+  return grpc::CreateCustomChannel("dns:///" + endpoint, grpc::InsecureChannelCredentials(),
+                                   arguments);
+}
+
+void ListenOn(const std::string& endpoint, grpc::ServerBuilder& builder) {
+  for (const auto& [name, value] : kTransport) builder.AddChannelArgument(name, value);
+  builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddListeningPort(endpoint, grpc::InsecureServerCredentials());
+}
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()),
+          std::string(status.message().substr(0, kMaxErrorBytes))};
+}
+
+absl::Status FromGrpc(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+}  // namespace shardline

@@ -1,0 +1,74 @@
+// Reading and durably writing files. Every error names the path.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace shardline {
+
+// The text for the current value of errno.
+std::string ErrnoText();
+
+template <typename T>
+std::string_view AsBytes(std::span<T> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
+// Unlike their std::filesystem twins these never throw: what cannot be examined is absent.
+bool IsFile(const std::filesystem::path& path);
+bool IsFolder(const std::filesystem::path& path);
+
+// Creates a folder and its parents, and checks that files can be made in it.
+absl::Status CreateFolder(const std::filesystem::path& path);
+
+// Makes a folder's entries durable.
+absl::Status SyncFolder(const std::filesystem::path& path);
+
+// A whole file, mapped read-only. Copies share the mapping.
+class MappedFile {
+ public:
+  static absl::StatusOr<MappedFile> Open(const std::filesystem::path& path);
+
+  std::string_view bytes() const { return {data_.get(), size_}; }
+
+ private:
+  std::shared_ptr<const char> data_;
+  size_t size_ = 0;
+};
+
+struct FileDigest {
+  int64_t bytes = 0;
+  uint32_t crc32c = 0;
+
+  void Extend(std::string_view data);
+};
+
+// Writes a new file from start to end.
+class FileWriter {
+ public:
+  static absl::StatusOr<FileWriter> Create(const std::filesystem::path& path);
+
+  absl::Status Append(std::string_view data);
+  // Syncs the file to storage and closes it.
+  absl::StatusOr<FileDigest> Finish();
+
+ private:
+  struct Close {
+    void operator()(std::FILE* file) const { std::fclose(file); }
+  };
+
+  absl::Status WriteError() const;
+
+  std::string path_;
+  std::unique_ptr<std::FILE, Close> file_;
+  FileDigest digest_;
+};
+
+}  // namespace shardline

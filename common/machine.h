@@ -1,0 +1,18 @@
+// This process's share of the machine.
+#pragma once
+
+namespace shardline {
+
+// The cores that this process may use, going by its affinity mask and its cgroup's quota.
+int AvailableCores();
+
+// How many threads this process should compute on: OMP_NUM_THREADS, which LibTorch also obeys and
+// the launcher sets, or else AvailableCores().
+int ComputeThreads();
+
+// Makes malloc keep freed blocks of up to 32 MB instead of returning them to the kernel. Each step
+// frees and allocates buffers of that size, and faulting their pages in again costs more than the
+// copy into them. For `main` to call: a library should not decide this for its host.
+void KeepFreedMemory();
+
+}  // namespace shardline

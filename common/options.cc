@@ -1,0 +1,263 @@
+#include "common/options.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <set>
+#include <type_traits>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "common/status.h"
+#include "yaml-cpp/yaml.h"
+
+namespace shardline {
+namespace {
+
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (char c : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t change = absl::ascii_tolower(c) != absl::ascii_tolower(b[j - 1]);
+      diagonal = std::exchange(row[j], std::min({diagonal + change, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+bool IsBoolean(std::string_view text) {
+  bool ignored = false;
+  return absl::SimpleAtob(text, &ignored);
+}
+
+// A scalar as it is, and a list of scalars in the form that a flag takes.
+absl::StatusOr<std::string> ValueText(const YAML::Node& node) {
+  if (node.IsScalar()) return node.Scalar();
+  std::vector<std::string> items;
+  for (const auto& item : node) {
+    if (!node.IsSequence() || !item.IsScalar()) return BadInput("expected a value or a flat list");
+    items.push_back(item.Scalar());
+  }
+  return absl::StrCat("[", absl::StrJoin(items, ","), "]");
+}
+
+}  // namespace
+
+Option::Option(std::string name, Target target, std::string help)
+    : name_(std::move(name)), target_(target), help_(std::move(help)), default_text_(Text()) {}
+
+Option& Option::Alias(std::string alias) {
+  alias_ = std::move(alias);
+  return *this;
+}
+
+Option& Option::Range(double low, double high) {
+  low_ = low;
+  high_ = high;
+  return *this;
+}
+
+Option& Option::OneOf(std::vector<std::string> choices) {
+  choices_ = std::move(choices);
+  return *this;
+}
+
+Option& Option::Saved() {
+  saved_ = true;
+  return *this;
+}
+
+template <typename T>
+absl::StatusOr<T> Option::Parse(std::string_view text) const {
+  T value{};
+  std::string expected;
+  if constexpr (std::is_same_v<T, std::string>) {
+    if (choices_.empty() || std::ranges::count(choices_, text) > 0) return T(text);
+    expected = absl::StrCat("one of ", absl::StrJoin(choices_, ", "));
+  } else if constexpr (std::is_same_v<T, bool>) {
+    if (absl::SimpleAtob(text, &value)) return value;
+    expected = "true or false";
+  } else if constexpr (std::is_same_v<T, std::vector<int>>) {
+    if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
+    for (std::string_view item : absl::StrSplit(text, ',')) {
+      ASSIGN_OR_RETURN(value.emplace_back(), Parse<int>(item));
+    }
+    return value;
+  } else {
+    bool valid = false;
+    if constexpr (std::is_integral_v<T>) {
+      valid = absl::SimpleAtoi(text, &value);
+    } else {
+      valid = absl::SimpleAtod(text, &value) && std::isfinite(value);
+    }
+    if (valid && value >= low_ && value <= high_) return value;
+    expected = std::is_integral_v<T> ? "a whole number" : "a number";
+    if (std::isfinite(low_)) absl::StrAppend(&expected, " from ", low_);
+    if (std::isfinite(high_)) absl::StrAppend(&expected, " to ", high_);
+  }
+  return BadInput("expected ", expected, ", not '", text, "'");
+}
+
+absl::Status Option::Set(std::string_view text, Source source) {
+  return std::visit(
+      [&]<typename T>(T* target) -> absl::Status {
+        ASSIGN_OR_RETURN(T value, Parse<T>(text));
+        if (source >= source_) {
+          *target = std::move(value);
+          source_ = source;
+        }
+        return absl::OkStatus();
+      },
+      target_);
+}
+
+std::string Option::Text() const {
+  return std::visit(
+      []<typename T>(const T* value) -> std::string {
+        if constexpr (std::is_same_v<T, std::vector<int>>) {
+          return absl::StrJoin(*value, ",");
+        } else if constexpr (std::is_same_v<T, double>) {
+          return absl::StrFormat("%.15g", *value);
+        } else {
+          return absl::StrFormat("%v", *value);
+        }
+      },
+      target_);
+}
+
+Option& Options::Add(std::string name, Option::Target target, std::string help) {
+  return options_.emplace_back(std::move(name), target, std::move(help));
+}
+
+absl::StatusOr<std::vector<std::string>> Options::ParseFlags(
+    std::span<const std::string> arguments) {
+  std::vector<std::string> rest;
+  for (auto next = arguments.begin(); next != arguments.end();) {
+    const std::string& argument = *next++;
+    if (argument == "--") {
+      rest.insert(rest.end(), next, arguments.end());
+      break;
+    }
+    if (!argument.starts_with('-') || argument == "-") {
+      rest.push_back(argument);
+      continue;
+    }
+    const size_t equals = argument.find('=');
+    const std::string flag = argument.substr(0, equals);
+    const std::string name =
+        absl::StrReplaceAll(flag.substr(flag.starts_with("--") ? 2 : 1), {{"-", "_"}});
+    Option* option = Find(name);
+    if (option == nullptr) return BadInput("unknown flag ", flag, Suggest(name, "--"));
+
+    const bool has_next = next != arguments.end() && !next->starts_with("--");
+    std::string value;
+    if (equals != argument.npos) {
+      value = argument.substr(equals + 1);
+    } else if (std::holds_alternative<bool*>(option->target_)) {
+      value = has_next && IsBoolean(*next) ? *next++ : "true";
+    } else if (has_next) {
+      value = *next++;
+    } else {
+      return BadInput(flag, " needs a value");
+    }
+    RETURN_IF_ERROR(WithContext(option->Set(value, Source::kFlag), flag));
+  }
+  return rest;
+}
+
+absl::Status Options::ParseYaml(std::string_view text, const std::filesystem::path& path) {
+  const auto place = [&](const YAML::Mark& mark) {
+    return absl::StrCat(path.string(), ":", mark.line + 1);
+  };
+  YAML::Node root;
+  try {
+    root = YAML::Load(std::string(text));
+  } catch (const YAML::Exception& error) {
+    return BadInput(place(error.mark), ": ", error.msg);
+  }
+  if (root.IsNull()) return absl::OkStatus();
+  if (!root.IsMap()) return BadInput(place(root.Mark()), ": expected lines of 'key: value'");
+
+  std::set<const Option*> seen;
+  for (const auto& entry : root) {
+    const std::string& key = entry.first.Scalar();
+    const std::string where = place(entry.first.Mark());
+    Option* option = Find(key);
+    if (option == nullptr) return BadInput(where, ": unknown key '", key, "'", Suggest(key, ""));
+    if (!seen.insert(option).second) return BadInput(where, ": ", key, " is set twice");
+    if (entry.second.IsNull()) continue;
+    const absl::StatusOr<std::string> value = ValueText(entry.second);
+    RETURN_IF_ERROR(WithContext(value.ok() ? option->Set(*value, Source::kFile) : value.status(),
+                                absl::StrCat(where, ": ", key)));
+  }
+  return absl::OkStatus();
+}
+
+std::map<std::string, std::string> Options::SavedSettings() const {
+  std::map<std::string, std::string> settings;
+  for (const Option& option : options_) {
+    if (option.saved_) settings[option.name_] = option.Text();
+  }
+  return settings;
+}
+
+absl::Status Options::RestoreSettings(const std::map<std::string, std::string>& settings) {
+  for (const auto& [name, text] : settings) {
+    Option* option = Find(name);
+    if (option == nullptr || !option->saved_) continue;
+    RETURN_IF_ERROR(WithContext(option->Set(text, Source::kCheckpoint),
+                                absl::StrCat("the checkpoint's ", name)));
+  }
+  return absl::OkStatus();
+}
+
+Source Options::SourceOf(std::string_view name) const {
+  const auto found = std::ranges::find(options_, name, &Option::name_);
+  return found == options_.end() ? Source::kDefault : found->source_;
+}
+
+std::string Options::Help() const {
+  std::string help;
+  for (const Option& option : options_) {
+    absl::StrAppend(&help, "  --", option.name_);
+    if (!option.alias_.empty()) {
+      absl::StrAppend(&help, option.alias_.size() == 1 ? ", -" : ", --", option.alias_);
+    }
+    if (!option.choices_.empty()) absl::StrAppend(&help, " ", absl::StrJoin(option.choices_, "|"));
+    if (!option.default_text_.empty()) {
+      absl::StrAppend(&help, "  (default ", option.default_text_, ")");
+    }
+    absl::StrAppend(&help, "\n      ", option.help_, "\n");
+  }
+  return help;
+}
+
+Option* Options::Find(std::string_view name) {
+  for (Option& option : options_) {
+    if (option.name_ == name || (!name.empty() && option.alias_ == name)) return &option;
+  }
+  return nullptr;
+}
+
+std::string Options::Suggest(std::string_view name, std::string_view dashes) const {
+  std::string_view nearest;
+  size_t least = name.size() / 2 + 2;
+  for (const Option& option : options_) {
+    for (std::string_view known : {std::string_view(option.name_), {option.alias_}}) {
+      const size_t distance = EditDistance(name, known);
+      if (known.size() < 2 || distance >= least) continue;
+      nearest = known;
+      least = distance;
+    }
+  }
+  return nearest.empty() ? "" : absl::StrCat("; did you mean ", dashes, nearest, "?");
+}
+
+}  // namespace shardline

@@ -1,0 +1,84 @@
+// The one loader of settings. A setting has a name, which serves as both flag and YAML key, and a
+// variable, whose value when it is added is the default. gflags is not used because its flags are
+// global, while each subcommand and model here has its own.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <filesystem>
+#include <limits>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace shardline {
+
+// Where a value came from. A later source beats an earlier one, in whichever order they are read.
+enum class Source { kDefault, kCheckpoint, kFile, kFlag };
+
+class Option {
+ public:
+  using Target = std::variant<bool*, int*, int64_t*, double*, std::string*, std::vector<int>*>;
+
+  Option(std::string name, Target target, std::string help);
+
+  // A second name. One letter is written with one dash.
+  Option& Alias(std::string alias);
+  // Bounds on a number, or on each number of a list.
+  Option& Range(double low, double high = std::numeric_limits<double>::infinity());
+  Option& OneOf(std::vector<std::string> choices);
+  // Checkpoints keep this setting, so that a later command need not repeat it.
+  Option& Saved();
+
+ private:
+  friend class Options;
+
+  absl::Status Set(std::string_view text, Source source);
+  template <typename T>
+  absl::StatusOr<T> Parse(std::string_view text) const;
+  std::string Text() const;
+
+  std::string name_;
+  std::string alias_;
+  Target target_;
+  std::string help_;
+  std::string default_text_;
+  double low_ = -std::numeric_limits<double>::infinity();
+  double high_ = std::numeric_limits<double>::infinity();
+  std::vector<std::string> choices_;
+  bool saved_ = false;
+  Source source_ = Source::kDefault;
+};
+
+class Options {
+ public:
+  // `target` must outlive this object.
+  Option& Add(std::string name, Option::Target target, std::string help);
+
+  // Reads `--name value`, `--name=value` and a boolean's bare `--name`. Returns the other
+  // arguments, with all that follow `--`.
+  absl::StatusOr<std::vector<std::string>> ParseFlags(std::span<const std::string> arguments);
+  // Reads a YAML mapping. A null keeps the default.
+  absl::Status ParseYaml(std::string_view text, const std::filesystem::path& path);
+
+  std::map<std::string, std::string> SavedSettings() const;
+  // Sets what SavedSettings returned, and passes over names that are not known here.
+  absl::Status RestoreSettings(const std::map<std::string, std::string>& settings);
+
+  Source SourceOf(std::string_view name) const;
+  std::string Help() const;
+
+ private:
+  Option* Find(std::string_view name);
+  // "; did you mean ...?", or nothing if no name is near.
+  std::string Suggest(std::string_view name, std::string_view dashes) const;
+
+  std::deque<Option> options_;
+};
+
+}  // namespace shardline

@@ -1,0 +1,98 @@
+#include "common/safetensors.h"
+
+#include <array>
+#include <cstring>
+#include <optional>
+#include <utility>
+
+#include "nlohmann/json.hpp"
+
+namespace shardline {
+namespace {
+
+// Every type's name gives its width in bits (F32, BF16, F8_E5M2), except BOOL's.
+int64_t ElementBytes(std::string_view dtype) {
+  if (dtype.ends_with("64")) return 8;
+  if (dtype.ends_with("32")) return 4;
+  return dtype.ends_with("16") ? 2 : 1;
+}
+
+std::optional<int64_t> TensorBytes(std::string_view dtype, std::span<const int64_t> shape) {
+  int64_t bytes = ElementBytes(dtype);
+  for (int64_t extent : shape) {
+    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) return std::nullopt;
+  }
+  return bytes;
+}
+
+}  // namespace
+
+absl::StatusOr<FileWriter> StartSafetensors(const std::filesystem::path& path,
+                                            std::span<const TensorLayout> tensors) {
+  nlohmann::json header = nlohmann::json::object();
+  int64_t offset = 0;
+  for (const TensorLayout& tensor : tensors) {
+    const std::optional<int64_t> bytes = TensorBytes(tensor.dtype, tensor.shape);
+    if (!bytes) return BadInput("tensor ", tensor.name, " has an impossible shape");
+    header[tensor.name] = {{"dtype", tensor.dtype},
+                           {"shape", tensor.shape},
+                           {"data_offsets", {offset, offset + *bytes}}};
+    offset += *bytes;
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const uint64_t size = text.size();
+
+  ASSIGN_OR_RETURN(FileWriter writer, FileWriter::Create(path));
+  RETURN_IF_ERROR(writer.Append(AsBytes(std::span(&size, 1))));
+  RETURN_IF_ERROR(writer.Append(text));
+  return writer;
+}
+
+absl::StatusOr<Safetensors> Safetensors::Parse(MappedFile file, const std::filesystem::path& path) {
+  Safetensors result;
+  result.path_ = path.string();
+  result.file_ = std::move(file);
+  std::string_view data = result.file_.bytes();
+
+  uint64_t size = 0;
+  if (data.size() >= sizeof(size)) std::memcpy(&size, data.data(), sizeof(size));
+  if (size == 0 || size > data.size() - sizeof(size)) {
+    return BadInput(result.path_, " is cut short or is not a safetensors file");
+  }
+  const std::string_view text = data.substr(sizeof(size), size);
+  data.remove_prefix(sizeof(size) + size);
+
+  try {
+    const nlohmann::json header = nlohmann::json::parse(text);
+    for (const auto& [name, entry] : header.items()) {
+      if (name == "__metadata__") continue;
+      const auto dtype = entry.at("dtype").get<std::string>();
+      const auto [begin, end] = entry.at("data_offsets").get<std::array<int64_t, 2>>();
+      if (begin < 0 || end < begin || end > std::ssize(data) ||
+          TensorBytes(dtype, entry.at("shape").get<std::vector<int64_t>>()) != end - begin) {
+        return BadInput(result.path_, ": tensor ", name, " is cut short or has the wrong size");
+      }
+      result.entries_[name] = {dtype, data.substr(begin, end - begin)};
+    }
+  } catch (const nlohmann::json::exception& error) {
+    return BadInput(result.path_, " has a malformed header: ", error.what());
+  }
+  return result;
+}
+
+absl::StatusOr<std::string_view> Safetensors::Find(const std::string& name,
+                                                   std::string_view dtype) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) return BadInput(path_, " has no tensor ", name);
+  const Entry& entry = found->second;
+  if (entry.dtype != dtype) {
+    return BadInput(path_, ": tensor ", name, " is ", entry.dtype, ", expected ", dtype);
+  }
+  if (reinterpret_cast<uintptr_t>(entry.bytes.data()) % ElementBytes(dtype) != 0) {
+    return BadInput(path_, ": tensor ", name, " is not aligned");
+  }
+  return entry.bytes;
+}
+
+}  // namespace shardline

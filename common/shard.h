@@ -1,0 +1,56 @@
+// One shard of a job's tables, as a trainer sees it. server/local_shard.h holds the rows, and
+// worker/client/remote_shard.h reaches it in another process. proto/pserver.proto explains each
+// call. Thread-safe.
+#pragma once
+
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "common/buffer.h"
+#include "proto/pserver.pb.h"
+
+namespace shardline {
+
+inline constexpr int kProtocolVersion = 1;
+
+// The rows in one message of a pull or a push. Small enough for sender and receiver to work at the
+// same time and within their caches, large enough to hide the cost of a message.
+inline constexpr int64_t kChunkBytes = 512 << 10;
+
+// A pull of more ids is made as several calls.
+inline constexpr int64_t kMaxIdsPerPull = 128 << 10;
+
+class Shard {
+ public:
+  // After a broken connection it may be given the same chunks again.
+  using ChunkSink = absl::FunctionRef<absl::Status(const proto::PullChunk&)>;
+
+  virtual ~Shard() = default;
+
+  virtual absl::StatusOr<proto::JoinResponse> Join(const proto::JoinRequest& request) = 0;
+  virtual absl::Status Leave(const proto::LeaveRequest& request) = 0;
+  virtual absl::StatusOr<proto::OpenTableResponse> OpenTable(
+      const proto::OpenTableRequest& request) = 0;
+  virtual absl::Status Pull(const proto::PullRequest& request, ChunkSink sink) = 0;
+  virtual absl::Status Push(const proto::PushHeader& header, const Buffer& payload) = 0;
+  virtual absl::StatusOr<proto::AllGatherResponse> AllGather(
+      const proto::AllGatherRequest& request) = 0;
+  virtual absl::StatusOr<proto::HoldResponse> Hold(const proto::HoldRequest& request) = 0;
+  virtual absl::StatusOr<proto::SaveResponse> Save(const proto::SaveRequest& request) = 0;
+  virtual absl::StatusOr<proto::LoadResponse> Load(const proto::LoadRequest& request) = 0;
+  virtual absl::Status Commit(const proto::CommitRequest& request) = 0;
+};
+
+inline proto::Outcome ToOutcome(const absl::Status& status) {
+  proto::Outcome outcome;
+  outcome.set_code(static_cast<int>(status.code()));
+  outcome.set_message(status.message());
+  return outcome;
+}
+
+inline absl::Status FromOutcome(const proto::Outcome& outcome) {
+  return {static_cast<absl::StatusCode>(outcome.code()), outcome.message()};
+}
+
+}  // namespace shardline

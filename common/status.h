@@ -1,0 +1,55 @@
+// Early returns for absl::Status, and error constructors that take their message in pieces.
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+
+#define RETURN_IF_ERROR(expression)                                         \
+  do {                                                                      \
+    if (absl::Status status_ = (expression); !status_.ok()) return status_; \
+  } while (false)
+
+#define SHARDLINE_PASTE_(a, b) a##b
+#define SHARDLINE_PASTE(a, b) SHARDLINE_PASTE_(a, b)
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
+#define SHARDLINE_ASSIGN_OR_RETURN(result, target, ...) \
+  auto result = (__VA_ARGS__);                          \
+  if (!result.ok()) return std::move(result).status();  \
+  target = *std::move(result)
+// NOLINTEND(bugprone-macro-parentheses)
+
+#define ASSIGN_OR_RETURN(target, ...) \
+  SHARDLINE_ASSIGN_OR_RETURN(SHARDLINE_PASTE(result_, __LINE__), target, __VA_ARGS__)
+
+namespace shardline {
+
+// The caller's mistake: a bad flag, variable, file or argument.
+template <typename... Pieces>
+absl::Status BadInput(const Pieces&... pieces) {
+  return absl::InvalidArgumentError(absl::StrCat(pieces...));
+}
+
+// A failure while running.
+template <typename... Pieces>
+absl::Status Failure(const Pieces&... pieces) {
+  return absl::AbortedError(absl::StrCat(pieces...));
+}
+
+// Puts "`context`: " before the message of an error.
+inline absl::Status WithContext(const absl::Status& status, std::string_view context) {
+  if (status.ok()) return status;
+  return {status.code(), absl::StrCat(context, ": ", status.message())};
+}
+
+// 0 for success, 2 for bad input, 1 for a failure while running.
+inline int ExitCode(const absl::Status& status) {
+  if (status.ok()) return 0;
+  return absl::IsInvalidArgument(status) ? 2 : 1;
+}
+
+}  // namespace shardline
