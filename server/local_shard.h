@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "common/cluster.h"
+#include "common/shard.h"
+#include "common/thread_pool.h"
+#include "server/membership.h"
+#include "server/push_ledger.h"
+#include "server/rendezvous.h"
+#include "server/snapshot.h"
+
+namespace shardline {
+
+// A shard whose rows are in this process: all that a pserver does, without the network.
+class LocalShard final : public Shard {
+ public:
+  // The shard that `cluster`'s pserver serves, or the only one if it has no pservers. Large
+  // updates are spread over `threads`.
+  LocalShard(Cluster cluster, int threads);
+
+  absl::StatusOr<proto::JoinResponse> Join(const proto::JoinRequest& request) override;
+  absl::Status Leave(const proto::LeaveRequest& request) override;
+  absl::StatusOr<proto::OpenTableResponse> OpenTable(
+      const proto::OpenTableRequest& request) override;
+  absl::Status Pull(const proto::PullRequest& request, ChunkSink sink) override;
+  absl::Status Push(const proto::PushHeader& header, const Buffer& payload) override;
+  absl::StatusOr<proto::AllGatherResponse> AllGather(
+      const proto::AllGatherRequest& request) override;
+  absl::StatusOr<proto::HoldResponse> Hold(const proto::HoldRequest& request) override;
+  absl::StatusOr<proto::SaveResponse> Save(const proto::SaveRequest& request) override;
+  absl::StatusOr<proto::LoadResponse> Load(const proto::LoadRequest& request) override;
+  absl::Status Commit(const proto::CommitRequest& request) override;
+
+  // Waits until a push may come in, and returns the size that its payload must have.
+  absl::StatusOr<int64_t> AdmitPush(const proto::PushHeader& header);
+
+  // As Membership::AwaitEnd, and then wakes every call that is waiting.
+  absl::Status AwaitEnd();
+
+  Membership& membership() { return membership_; }
+  TableList tables();
+
+ private:
+  struct Loaded {
+    TableList tables;
+    std::vector<int64_t> trainer_steps;
+  };
+
+  absl::StatusOr<std::shared_ptr<SparseTable>> FindTable(int handle);
+  absl::Status CheckOwned(std::span<const uint64_t> ids) const;
+
+  const Cluster cluster_;
+  const ShardPlace place_;
+  ThreadPool pool_;
+  Membership membership_;
+  Rendezvous rendezvous_;
+  PushLedger ledger_;
+
+  Mutex tables_mutex_;
+  // By handle.
+  TableList tables_ ABSL_GUARDED_BY(tables_mutex_);
+
+  // Held throughout each call that saves or restores.
+  Mutex checkpoint_mutex_ ABSL_ACQUIRED_BEFORE(tables_mutex_);
+  std::optional<uint64_t> saved_token_ ABSL_GUARDED_BY(checkpoint_mutex_);
+  absl::StatusOr<proto::SaveResponse> saved_ ABSL_GUARDED_BY(checkpoint_mutex_);
+  std::optional<Loaded> loaded_ ABSL_GUARDED_BY(checkpoint_mutex_);
+};
+
+}  // namespace shardline

@@ -1,0 +1,119 @@
+#include "server/membership.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "common/status.h"
+
+namespace shardline {
+
+std::string NameTrainers(const std::vector<int>& ranks) {
+  return absl::StrCat(ranks.size() == 1 ? "trainer " : "trainers ", absl::StrJoin(ranks, ", "));
+}
+
+Membership::Membership(int trainers, Timeouts timeouts)
+    : timeouts_(timeouts), trainers_(trainers, Trainer{.deadline = After(timeouts.start)}) {}
+
+absl::StatusOr<Membership::Trainer*> Membership::Find(const proto::Caller& caller) {
+  if (caller.rank() < 0 || caller.rank() >= std::ssize(trainers_)) {
+    return BadInput("there is no trainer ", caller.rank(), " in a job of ", trainers_.size());
+  }
+  Trainer& trainer = trainers_[caller.rank()];
+  if (trainer.replaced.contains(caller.incarnation())) {
+    return Failure("another process has since joined as trainer ", caller.rank());
+  }
+  return &trainer;
+}
+
+absl::StatusOr<Membership::Trainer*> Membership::FindMember(const proto::Caller& caller) {
+  ASSIGN_OR_RETURN(Trainer * trainer, Find(caller));
+  if (trainer->state == State::kAwaited || trainer->incarnation != caller.incarnation()) {
+    return Failure("trainer ", caller.rank(),
+                   " has not joined this pserver, which may have been restarted without its rows");
+  }
+  return trainer;
+}
+
+absl::Status Membership::Join(const proto::Caller& caller) {
+  MutexLock lock(mutex_);
+  ASSIGN_OR_RETURN(Trainer * trainer, Find(caller));
+  if (trainer->state != State::kAwaited && trainer->incarnation != caller.incarnation()) {
+    trainer->replaced.insert(trainer->incarnation);
+  }
+  trainer->state = failure_.ok() ? State::kActive : State::kGone;
+  trainer->incarnation = caller.incarnation();
+  trainer->deadline = After(timeouts_.heartbeat);
+  mutex_.NotifyAll();
+  return failure_;
+}
+
+absl::Status Membership::Admit(const proto::Caller& caller) {
+  MutexLock lock(mutex_);
+  ASSIGN_OR_RETURN(Trainer * trainer, FindMember(caller));
+  RETURN_IF_ERROR(failure_);
+  if (trainer->state == State::kGone) return Failure("trainer ", caller.rank(), " has left");
+  trainer->deadline = After(timeouts_.heartbeat);
+  return absl::OkStatus();
+}
+
+absl::Status Membership::Leave(const proto::Caller& caller, const absl::Status& outcome) {
+  MutexLock lock(mutex_);
+  ASSIGN_OR_RETURN(Trainer * trainer, FindMember(caller));
+  trainer->state = State::kGone;
+  failure_.Update(WithContext(outcome, absl::StrCat("trainer ", caller.rank(), " failed")));
+  mutex_.NotifyAll();
+  return absl::OkStatus();
+}
+
+void Membership::Fail(const absl::Status& cause) {
+  MutexLock lock(mutex_);
+  failure_.Update(cause);
+  mutex_.NotifyAll();
+}
+
+void Membership::ExpireSilent() {
+  std::vector<int> absent;
+  std::vector<int> silent;
+  const Deadline now = Now();
+  for (int rank = 0; rank < std::ssize(trainers_); ++rank) {
+    Trainer& trainer = trainers_[rank];
+    if (trainer.state == State::kGone || trainer.deadline > now) continue;
+    (trainer.state == State::kAwaited ? absent : silent).push_back(rank);
+    trainer.state = State::kGone;
+  }
+  if (!absent.empty()) {
+    failure_.Update(Failure(NameTrainers(absent), " did not join within ", timeouts_.start,
+                            " (SHARDLINE_START_TIMEOUT)"));
+  }
+  if (!silent.empty()) {
+    failure_.Update(Failure(NameTrainers(silent), " sent no heartbeat for ", timeouts_.heartbeat,
+                            " (SHARDLINE_HEARTBEAT_TIMEOUT)"));
+  }
+}
+
+Deadline Membership::NextDeadline() const {
+  Deadline next = Deadline::max();
+  for (const Trainer& trainer : trainers_) {
+    if (trainer.state != State::kGone) next = std::min(next, trainer.deadline);
+  }
+  return next;
+}
+
+absl::Status Membership::AwaitEnd() {
+  MutexLock lock(mutex_);
+  while (failure_.ok() && NextDeadline() != Deadline::max()) {
+    mutex_.WaitUntil(NextDeadline());
+    ExpireSilent();
+  }
+  return failure_;
+}
+
+void Membership::AwaitDepartures() {
+  // A live trainer calls at least twice in this time.
+  const Deadline deadline = After(timeouts_.heartbeat / 2);
+  MutexLock lock(mutex_);
+  while (NextDeadline() != Deadline::max() && mutex_.WaitUntil(deadline)) {
+  }
+}
+
+}  // namespace shardline

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "common/cluster.h"
+#include "common/mutex.h"
+#include "proto/pserver.pb.h"
+
+namespace shardline {
+
+// "trainer 3", or "trainers 1, 3".
+std::string NameTrainers(const std::vector<int>& ranks);
+
+// Which trainers are present and alive, and whether the job has failed. Thread-safe.
+class Membership {
+ public:
+  Membership(int trainers, Timeouts timeouts);
+
+  // A second process that joins with the same rank replaces the first.
+  absl::Status Join(const proto::Caller& caller);
+
+  // Takes a call as a sign of life. Fails if the caller is not a member or the job has failed.
+  absl::Status Admit(const proto::Caller& caller);
+
+  // An `outcome` that is an error fails the job.
+  absl::Status Leave(const proto::Caller& caller, const absl::Status& outcome);
+
+  // Ends the job with `cause`, unless it has failed already.
+  void Fail(const absl::Status& cause);
+
+  // Returns when all trainers have left, or with the first failure: a trainer reported one, did
+  // not join in time, or fell silent.
+  absl::Status AwaitEnd();
+
+  // After a failure, gives the remaining trainers a moment to call and hear the cause.
+  void AwaitDepartures();
+
+ private:
+  enum class State { kAwaited, kActive, kGone };
+
+  struct Trainer {
+    State state = State::kAwaited;
+    uint64_t incarnation = 0;
+    std::set<uint64_t> replaced;
+    // When it will have been silent for too long.
+    Deadline deadline;
+  };
+
+  absl::StatusOr<Trainer*> Find(const proto::Caller& caller) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<Trainer*> FindMember(const proto::Caller& caller)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ExpireSilent() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Of the trainers that are not gone. Deadline::max() if there are none.
+  Deadline NextDeadline() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const Timeouts timeouts_;
+  Monitor mutex_;
+  std::vector<Trainer> trainers_ ABSL_GUARDED_BY(mutex_);
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace shardline

@@ -1,0 +1,96 @@
+#include "server/push_ledger.h"
+
+#include <algorithm>
+
+#include "common/status.h"
+
+namespace shardline {
+
+PushLedger::PushLedger(int trainers, absl::Duration timeout)
+    : timeout_(timeout), accounts_(trainers) {}
+
+absl::Status PushLedger::Admit(int rank, int64_t step) {
+  const Deadline deadline = After(timeout_);
+  MutexLock lock(mutex_);
+  Account& account = accounts_[rank];
+  if (step < 0 || step > account.applied + 1) {
+    return BadInput("push ", step, " of trainer ", rank, " does not follow its push ",
+                    account.applied);
+  }
+  while (failure_.ok() && held_ && step > account.admitted) {
+    if (!mutex_.WaitUntil(deadline)) {
+      return Failure("waited ", timeout_, " for a checkpoint (SHARDLINE_PROGRESS_TIMEOUT)");
+    }
+  }
+  account.admitted = std::max(account.admitted, step);
+  return failure_;
+}
+
+absl::Status PushLedger::ApplyOnce(int rank, int64_t step, absl::FunctionRef<void()> apply) {
+  RETURN_IF_ERROR(Admit(rank, step));
+  {
+    MutexLock lock(mutex_);
+    while (accounts_[rank].applying) mutex_.Wait();
+    if (step <= accounts_[rank].applied) return absl::OkStatus();
+    accounts_[rank].applying = true;
+  }
+  apply();
+  MutexLock lock(mutex_);
+  accounts_[rank].applying = false;
+  accounts_[rank].applied = step;
+  mutex_.NotifyAll();
+  return absl::OkStatus();
+}
+
+std::vector<int64_t> PushLedger::Hold() {
+  MutexLock lock(mutex_);
+  held_ = true;
+  std::vector<int64_t> steps(accounts_.size());
+  std::ranges::transform(accounts_, steps.begin(), &Account::admitted);
+  return steps;
+}
+
+absl::Status PushLedger::DrainTo(std::span<const int64_t> steps) {
+  const Deadline deadline = After(timeout_);
+  MutexLock lock(mutex_);
+  if (!held_ || !std::ranges::equal(accounts_, steps, std::less_equal(), &Account::admitted)) {
+    return BadInput("Save needs a Hold before it, and steps no lower than that returned");
+  }
+  for (size_t rank = 0; rank < steps.size(); ++rank) accounts_[rank].admitted = steps[rank];
+  mutex_.NotifyAll();
+  for (size_t rank = 0; rank < steps.size(); ++rank) {
+    while (failure_.ok() && accounts_[rank].applied < steps[rank]) {
+      if (!mutex_.WaitUntil(deadline)) {
+        return Failure("a checkpoint waited ", timeout_, " for push ", steps[rank], " of trainer ",
+                       rank, " (SHARDLINE_PROGRESS_TIMEOUT)");
+      }
+    }
+  }
+  return failure_;
+}
+
+void PushLedger::Release() {
+  MutexLock lock(mutex_);
+  held_ = false;
+  mutex_.NotifyAll();
+}
+
+int64_t PushLedger::applied(int rank) {
+  MutexLock lock(mutex_);
+  return accounts_[rank].applied;
+}
+
+void PushLedger::Reset(std::span<const int64_t> steps) {
+  MutexLock lock(mutex_);
+  for (size_t rank = 0; rank < steps.size(); ++rank) {
+    accounts_[rank] = {.admitted = steps[rank], .applied = steps[rank]};
+  }
+}
+
+void PushLedger::Abort(const absl::Status& cause) {
+  MutexLock lock(mutex_);
+  failure_.Update(cause);
+  mutex_.NotifyAll();
+}
+
+}  // namespace shardline

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+#include "common/routing.h"
+
+namespace shardline {
+
+// Maps the ids of one bucket to row numbers, by linear probing over 12-byte slots. It grows by 40%
+// when 80% full, so an id costs 15 to 21 bytes; a table that doubles would take up to 30.
+// Not thread-safe, except for Prefetch.
+class RowIndex {
+ public:
+  static constexpr uint32_t kAbsent = std::numeric_limits<uint32_t>::max();
+
+  // `hash` is HashId(id) throughout.
+  uint32_t Find(uint64_t id, uint64_t hash) const {
+    return slots_.empty() ? kAbsent : slots_[Probe(id, hash)].row;
+  }
+
+  // `id` must be absent.
+  void Insert(uint64_t id, uint64_t hash, uint32_t row) {
+    if (++size_ * 5 > slots_.size() * 4) Grow(BucketOfHash(hash));
+    slots_[Probe(id, hash)] = {id, row};
+  }
+
+  // If the index grows meanwhile this fetches the wrong address, which does no harm.
+  void Prefetch(uint64_t hash) const {
+    const uintptr_t slot = address_.load(std::memory_order_relaxed) +
+                           Home(hash, capacity_.load(std::memory_order_relaxed)) * sizeof(Slot);
+    // NOLINTBEGIN(performance-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(slot));
+    __builtin_prefetch(reinterpret_cast<const void*>(slot + 3 * sizeof(Slot)));
+    // NOLINTEND(performance-no-int-to-ptr)
+  }
+
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    for (const Slot& slot : slots_) {
+      if (slot.row != kAbsent) visit(uint64_t{slot.id}, uint32_t{slot.row});
+    }
+  }
+
+ private:
+  // The row, not the id, marks a free slot, so every id is valid.
+  struct [[gnu::packed]] Slot {
+    uint64_t id = 0;
+    uint32_t row = kAbsent;
+  };
+
+  // Uses the low bits. Ids arrive sorted by the high ones, and would otherwise pile up in one run.
+  static uint64_t Home(uint64_t hash, uint64_t capacity) {
+    return ((hash & 0xffffffff) * capacity) >> 32;
+  }
+
+  // The slot that holds `id`, or the free one where it would go.
+  size_t Probe(uint64_t id, uint64_t hash) const {
+    size_t i = Home(hash, slots_.size());
+    while (slots_[i].row != kAbsent && slots_[i].id != id) {
+      if (++i == slots_.size()) i = 0;
+    }
+    return i;
+  }
+
+  void Grow(int bucket) {
+    // Buckets fill at the same rate. Different first sizes keep them from all growing at once.
+    std::vector<Slot> old(slots_.empty() ? 20 + bucket % 8 : slots_.size() * 7 / 5);
+    slots_.swap(old);
+    for (const Slot& slot : old) {
+      if (slot.row != kAbsent) slots_[Probe(slot.id, HashId(slot.id))] = slot;
+    }
+    address_.store(reinterpret_cast<uintptr_t>(slots_.data()), std::memory_order_relaxed);
+    capacity_.store(slots_.size(), std::memory_order_relaxed);
+  }
+
+  std::vector<Slot> slots_;
+  size_t size_ = 0;
+  // Copies of slots_.data() and slots_.size() for Prefetch, which holds no lock.
+  std::atomic<uintptr_t> address_ = 0;
+  std::atomic<uint64_t> capacity_ = 0;
+};
+
+}  // namespace shardline
