@@ -1,0 +1,259 @@
+#include "worker/client/client.h"
+
+#include <deque>
+#include <set>
+#include <utility>
+
+#include "common/status.h"
+#include "common/vector_math.h"
+#include "worker/client/checkpointing.h"
+#include "worker/client/plans.h"
+#include "worker/client/remote_shard.h"
+#include "worker/client/session.h"
+
+namespace shardline {
+namespace {
+
+// One being sent and one behind it hide the network. More would only make the gradients staler.
+constexpr size_t kMaxQueuedPushes = 2;
+
+// By shard.
+using PackedPushes = std::vector<internal::PackedPush>;
+
+}  // namespace
+
+class Client::Impl {
+ public:
+  Impl(const Cluster& cluster, std::vector<std::unique_ptr<Shard>> shards)
+      : session(cluster, std::move(shards)) {}
+
+  absl::StatusOr<Table> Open(internal::OpenTable table) {
+    RETURN_IF_ERROR(Flush());
+    auto request = session.NewRequest<proto::OpenTableRequest>();
+    *request.mutable_spec() = table.spec;
+    table.handles.resize(session.shards());
+    RETURN_IF_ERROR(session.ForEachShard([&](Shard& shard, int index) -> absl::Status {
+      ASSIGN_OR_RETURN(const proto::OpenTableResponse response, shard.OpenTable(request));
+      table.handles[index] = response.table();
+      return absl::OkStatus();
+    }));
+    Table handle;
+    handle.open_ = &tables_.try_emplace(request.spec().name(), std::move(table)).first->second;
+    known_.insert(handle.open_);
+    return handle;
+  }
+
+  template <typename Float>
+  absl::StatusOr<std::vector<internal::Selection<Float>>> Plan(
+      const std::vector<Rows<Float>>& list) {
+    std::vector<internal::Selection<Float>> plan;
+    for (const auto& [table, ids, values] : list) {
+      if (!known_.contains(table.open_)) return BadInput("a table was not opened by this client");
+      ASSIGN_OR_RETURN(auto selection,
+                       internal::Selection<Float>::Create(*table.open_, ids, values));
+      plan.push_back(std::move(selection));
+    }
+    return plan;
+  }
+
+  absl::StatusOr<PackedPushes> Pack(const std::vector<Rows<const float>>& list, int64_t as_step) {
+    RETURN_IF_ERROR(failure());
+    ASSIGN_OR_RETURN(const internal::PushPlan plan, Plan(list));
+    std::set<const internal::OpenTable*> seen;
+    for (const Rows<const float>& rows : list) {
+      if (seen.insert(rows.table.open_).second) continue;
+      return BadInput("table ", rows.table.open_->spec.name(), " appears twice in one push");
+    }
+    PackedPushes pushes(session.shards());
+    RETURN_IF_ERROR(session.ForEachShard([&](Shard&, int index) -> absl::Status {
+      ASSIGN_OR_RETURN(pushes[index], internal::PackForShard(plan, index, session.shards()));
+      *pushes[index].header.mutable_caller() = session.caller();
+      pushes[index].header.set_step(as_step);
+      return absl::OkStatus();
+    }));
+    return pushes;
+  }
+
+  absl::Status Send(const PackedPushes& pushes) {
+    return Transfer([&](Shard& shard, int index) {
+      return shard.Push(pushes[index].header, pushes[index].payload);
+    });
+  }
+
+  absl::Status Fetch(const internal::PullPlan& plan) {
+    return Transfer([&](Shard& shard, int index) {
+      return internal::PullFromShard(plan, session.caller(), shard, index, session.shards());
+    });
+  }
+
+  std::future<absl::Status> QueuePull(absl::StatusOr<internal::PullPlan> plan) {
+    queue_used_ = true;
+    return queue_.Submit(
+        [this, plan = std::move(plan)] { return plan.ok() ? Fetch(*plan) : plan.status(); });
+  }
+
+  void QueuePush(PackedPushes pushes) {
+    if (queued_pushes_.size() == kMaxQueuedPushes) {
+      queued_pushes_.front().wait();
+      queued_pushes_.pop_front();
+    }
+    queue_used_ = true;
+    queued_pushes_.push_back(queue_.Submit(
+        [this, pushes = std::move(pushes)]() mutable { return Send(std::exchange(pushes, {})); }));
+  }
+
+  absl::Status Flush() {
+    if (std::exchange(queue_used_, false)) queue_.Submit([] {}).wait();
+    return failure();
+  }
+
+  absl::Status Close(absl::Status outcome) {
+    if (std::exchange(closed_, true)) return outcome;
+    // A failing trainer drops what is still queued.
+    Fail(outcome);
+    outcome.Update(Flush());
+    Fail(BadInput("the client is closed"));
+    session.Leave(outcome);
+    return outcome;
+  }
+
+  internal::Session session;
+  int64_t step = 0;
+
+ private:
+  // Some shards may have applied a push that failed, so there is no going on after one.
+  absl::Status Transfer(absl::FunctionRef<absl::Status(Shard&, int)> call) {
+    RETURN_IF_ERROR(failure());
+    absl::Status status = session.ForEachShard(call);
+    Fail(status);
+    return status;
+  }
+
+  absl::Status failure() {
+    MutexLock lock(mutex_);
+    return failure_;
+  }
+
+  void Fail(const absl::Status& cause) {
+    MutexLock lock(mutex_);
+    failure_.Update(cause);
+  }
+
+  std::map<std::string, internal::OpenTable> tables_;
+  std::set<const internal::OpenTable*> known_;
+  bool closed_ = false;
+  Mutex mutex_;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+
+  bool queue_used_ = false;
+  std::deque<std::future<absl::Status>> queued_pushes_;
+  // One thread, so that what is queued happens in order.
+  ThreadPool queue_{1};
+};
+
+absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const Cluster& cluster) {
+  std::vector<std::unique_ptr<Shard>> shards(cluster.pservers.size());
+  for (int i = 0; i < std::ssize(shards); ++i) shards[i] = internal::MakeRemoteShard(cluster, i);
+  return Connect(cluster, std::move(shards));
+}
+
+absl::StatusOr<std::unique_ptr<Client>> Client::Connect(
+    const Cluster& cluster, std::vector<std::unique_ptr<Shard>> shards) {
+  if (cluster.role != Role::kTrainer) return BadInput("only a trainer can connect to pservers");
+  if (shards.empty()) return BadInput("no pservers are named");
+  auto impl = std::make_unique<Impl>(cluster, std::move(shards));
+  const absl::StatusOr<int64_t> step = impl->session.Join();
+  if (!step.ok()) return impl->Close(step.status());
+  impl->step = *step;
+  return std::unique_ptr<Client>(new Client(std::move(impl)));
+}
+
+Client::Client(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+Client::~Client() { Close(Failure("it ended without closing its client")).IgnoreError(); }
+
+absl::StatusOr<Table> Client::OpenTable(const TableOptions& options) {
+  ASSIGN_OR_RETURN(internal::OpenTable table, internal::Describe(options));
+  return impl_->Open(std::move(table));
+}
+
+absl::StatusOr<Table> Client::OpenTensor(const TensorOptions& options,
+                                         std::span<const float> initial) {
+  ASSIGN_OR_RETURN(internal::OpenTable described, internal::Describe(options));
+  // Checked before the tensor is opened, or a mistake here would leave it open but without values.
+  RETURN_IF_ERROR(internal::Selection<const float>::Create(described, {}, initial).status());
+  if (!AllFinite(initial)) return BadInput("tensor ", options.name, ": a value is not finite");
+  ASSIGN_OR_RETURN(const Table table, impl_->Open(std::move(described)));
+  ASSIGN_OR_RETURN(const PackedPushes pushes, impl_->Pack({{table, {}, initial}}, /*as_step=*/0));
+  RETURN_IF_ERROR(impl_->Send(pushes));
+  return table;
+}
+
+absl::Status Client::Pull(const std::vector<Rows<float>>& reads) {
+  ASSIGN_OR_RETURN(const internal::PullPlan plan, impl_->Plan(reads));
+  RETURN_IF_ERROR(Flush());
+  return impl_->Fetch(plan);
+}
+
+std::future<absl::Status> Client::PullAsync(const std::vector<Rows<float>>& reads) {
+  return impl_->QueuePull(impl_->Plan(reads));
+}
+
+absl::Status Client::Push(const std::vector<Rows<const float>>& gradients) {
+  ASSIGN_OR_RETURN(const PackedPushes pushes, impl_->Pack(gradients, impl_->step + 1));
+  RETURN_IF_ERROR(Flush());
+  ++impl_->step;
+  return impl_->Send(pushes);
+}
+
+absl::Status Client::PushAsync(const std::vector<Rows<const float>>& gradients) {
+  ASSIGN_OR_RETURN(PackedPushes pushes, impl_->Pack(gradients, impl_->step + 1));
+  ++impl_->step;
+  impl_->QueuePush(std::move(pushes));
+  return absl::OkStatus();
+}
+
+absl::Status Client::Flush() { return impl_->Flush(); }
+
+absl::StatusOr<std::vector<std::string>> Client::AllGather(std::string_view purpose,
+                                                           std::string_view value) {
+  RETURN_IF_ERROR(Flush());
+  return impl_->session.AllGather(purpose, value);
+}
+
+absl::StatusOr<std::filesystem::path> Client::Save(
+    const std::filesystem::path& folder, const std::map<std::string, std::string>& settings) {
+  if (rank() != 0) return BadInput("only trainer 0 saves checkpoints, not trainer ", rank());
+  RETURN_IF_ERROR(Flush());
+  return internal::SaveShards(impl_->session, folder, settings);
+}
+
+absl::Status Client::Restore(const std::filesystem::path& path, Restoring what) {
+  const bool weights_only = what == Restoring::kWeightsOnly;
+  RETURN_IF_ERROR(AllGather("the start of a restore").status());
+  // Trainer 0 does the work, and tells the others how it went and where each of them stands.
+  proto::RestoreReport report;
+  if (rank() == 0) {
+    const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(path);
+    *report.mutable_outcome() =
+        ToOutcome(checkpoint.ok() ? RestoreShards(impl_->session, *checkpoint, weights_only)
+                                  : checkpoint.status());
+    if (checkpoint.ok()) *report.mutable_trainer_steps() = checkpoint->manifest().trainer_steps();
+  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> reports,
+                   AllGather("the end of a restore", report.SerializeAsString()));
+  if (!report.ParseFromString(reports.at(0)) || !report.has_outcome()) {
+    return Failure("trainer 0 left without restoring ", path.string());
+  }
+  RETURN_IF_ERROR(FromOutcome(report.outcome()));
+  if (!weights_only) impl_->step = report.trainer_steps(rank());
+  return absl::OkStatus();
+}
+
+absl::Status Client::Close(absl::Status outcome) { return impl_->Close(std::move(outcome)); }
+
+int64_t Client::step() const { return impl_->step; }
+int Client::rank() const { return impl_->session.caller().rank(); }
+int Client::trainers() const { return impl_->session.trainers(); }
+
+}  // namespace shardline

@@ -1,0 +1,120 @@
+// A trainer's access to the pservers.
+//
+//   ASSIGN_OR_RETURN(auto client, Client::Connect(cluster));
+//   ASSIGN_OR_RETURN(Table users, client->OpenTable({.name = "user", .dim = 64}));
+//   RETURN_IF_ERROR(client->Pull({{users, ids, rows}}));
+//   RETURN_IF_ERROR(client->Push({{users, ids, gradients}}));
+//   RETURN_IF_ERROR(client->Close());
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <future>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/cluster.h"
+#include "worker/client/table_options.h"
+
+namespace shardline {
+
+class Shard;
+
+namespace internal {
+struct OpenTable;
+}  // namespace internal
+
+// Names an open table or dense tensor, for as long as the client that opened it lives.
+class Table {
+ private:
+  friend class Client;
+  const internal::OpenTable* open_ = nullptr;
+};
+
+// Rows of one table, one after another in the order of `ids`, which may repeat. For a dense tensor,
+// no ids and all its elements.
+template <typename Float>
+struct Rows {
+  Table table;
+  std::span<const uint64_t> ids;
+  std::span<Float> values;
+};
+
+// Calls take effect in the order they are made, so a pull sees all of this client's earlier pushes.
+// No call waits without a deadline. Once a pserver has failed a pull or a push, all later ones
+// return that error. Use a client from one thread at a time.
+class Client {
+ public:
+  enum class Restoring {
+    // Weights, optimizer state and the step of each trainer.
+    kEverything,
+    kWeightsOnly,
+  };
+
+  // Joins the job as trainer `cluster.index`, waiting for pservers that have not started yet.
+  static absl::StatusOr<std::unique_ptr<Client>> Connect(const Cluster& cluster);
+  // The same over shards of the caller's making, such as one in this process.
+  static absl::StatusOr<std::unique_ptr<Client>> Connect(
+      const Cluster& cluster, std::vector<std::unique_ptr<Shard>> shards);
+
+  // Without a Close, tells the job that this trainer has failed.
+  ~Client();
+
+  // Every trainer opens the tables that it uses, with the same options.
+  absl::StatusOr<Table> OpenTable(const TableOptions& options);
+  // The first `initial` to reach a pserver is the one that counts.
+  absl::StatusOr<Table> OpenTensor(const TensorOptions& options, std::span<const float> initial);
+
+  // Reads weights. An id that was never pushed has its initial value, and stays unstored.
+  absl::Status Pull(const std::vector<Rows<float>>& reads);
+  // Returns at once. `values` must stay alive and untouched until the future is ready.
+  std::future<absl::Status> PullAsync(const std::vector<Rows<float>>& reads);
+
+  // Takes one step: each table, which may appear once, is updated with its gradients, those of
+  // equal ids summed. Returns when every pserver has applied its part.
+  //
+  // A wrong size (InvalidArgument) or a value that is not finite (OutOfRange) refuses the whole
+  // push before any pserver sees it, and the step is not taken.
+  absl::Status Push(const std::vector<Rows<const float>>& gradients);
+  // Returns as soon as the gradients are checked and copied, unless two pushes are already queued.
+  // A failure to deliver them is reported by a later call.
+  absl::Status PushAsync(const std::vector<Rows<const float>>& gradients);
+
+  // Waits for all queued pulls and pushes.
+  absl::Status Flush();
+
+  // Flushes, waits for every trainer to call with the same `purpose`, and returns their values by
+  // rank. A trainer that has closed gives an empty one.
+  absl::StatusOr<std::vector<std::string>> AllGather(std::string_view purpose,
+                                                     std::string_view value = "");
+
+  // Adds a checkpoint to `folder`, which all processes must share, and returns its path. Only
+  // trainer 0 saves. The pushes of the others wait meanwhile.
+  absl::StatusOr<std::filesystem::path> Save(
+      const std::filesystem::path& folder, const std::map<std::string, std::string>& settings = {});
+
+  // Loads a checkpoint into the open tables, wholly or not at all. Every trainer calls it.
+  absl::Status Restore(const std::filesystem::path& path, Restoring what);
+
+  // Flushes and leaves the job. An `outcome` that is an error ends the job for all, with that
+  // error. Returns `outcome`, or else the result of the flush.
+  absl::Status Close(absl::Status outcome = absl::OkStatus());
+
+  // The steps that this trainer has taken, counting queued ones and those of a restored checkpoint.
+  int64_t step() const;
+  int rank() const;
+  int trainers() const;
+
+ private:
+  class Impl;
+  explicit Client(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace shardline

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <thread>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "common/mutex.h"
+#include "grpcpp/client_context.h"
+
+namespace shardline::internal {
+
+// Makes sure that every call to one peer ends: with an answer, or with an error that says who did
+// not answer what. Call is thread-safe.
+class Connection {
+ public:
+  // A time limit, and the words for when it is passed.
+  struct Wait {
+    std::string_view what;
+    absl::Duration limit;
+    std::string_view variable;
+  };
+
+  // `peer` begins every error message.
+  explicit Connection(std::string peer) : peer_(std::move(peer)) {}
+  ~Connection() { Reset(); }
+
+  // Runs `attempt` with a fresh context until it fails for some reason other than the network.
+  absl::Status Call(const Wait& wait,
+                    absl::FunctionRef<grpc::Status(grpc::ClientContext&)> attempt);
+
+  // Calls `beat` at each `interval`. If that ever fails, every call in progress or to come does.
+  void StartHeartbeats(absl::Duration interval, Wait wait,
+                       std::function<grpc::Status(grpc::ClientContext&)> beat);
+
+  // Stops the heartbeats and forgets their failure.
+  void Reset();
+
+ private:
+  // Returns false if the connection was given up meanwhile.
+  bool Sleep(absl::Duration duration);
+  void GiveUp(const absl::Status& cause);
+
+  const std::string peer_;
+  Monitor mutex_;
+  std::set<grpc::ClientContext*> calls_ ABSL_GUARDED_BY(mutex_);
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  std::thread heartbeats_;
+};
+
+}  // namespace shardline::internal

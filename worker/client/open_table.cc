@@ -1,0 +1,82 @@
+#include "worker/client/open_table.h"
+
+#include "common/routing.h"
+#include "common/status.h"
+#include "common/table_spec.h"
+
+namespace shardline::internal {
+namespace {
+
+void Encode(const Sgd&, proto::Optimizer& out) { out.mutable_sgd(); }
+
+void Encode(const Momentum& rule, proto::Optimizer& out) {
+  out.mutable_momentum()->set_momentum(rule.momentum);
+  out.mutable_momentum()->set_nesterov(rule.nesterov);
+}
+
+void Encode(const Adagrad& rule, proto::Optimizer& out) {
+  out.mutable_adagrad()->set_epsilon(rule.epsilon);
+}
+
+void Encode(const LazyAdam& rule, proto::Optimizer& out) {
+  out.mutable_lazy_adam()->set_beta1(rule.beta1);
+  out.mutable_lazy_adam()->set_beta2(rule.beta2);
+  out.mutable_lazy_adam()->set_epsilon(rule.epsilon);
+  out.mutable_lazy_adam()->set_scale_epsilon(rule.scale_epsilon);
+}
+
+void Encode(const Schedule::Piecewise& decay, proto::Schedule& out) {
+  for (int64_t boundary : decay.boundaries) out.mutable_piecewise()->add_boundaries(boundary);
+  for (double factor : decay.factors) out.mutable_piecewise()->add_factors(factor);
+}
+
+void Encode(const Schedule::Cosine& decay, proto::Schedule& out) {
+  out.mutable_cosine()->set_total_steps(decay.total_steps);
+  out.mutable_cosine()->set_final_factor(decay.final_factor);
+}
+
+void Encode(const Schedule::Polynomial& decay, proto::Schedule& out) {
+  out.mutable_polynomial()->set_total_steps(decay.total_steps);
+  out.mutable_polynomial()->set_final_factor(decay.final_factor);
+  out.mutable_polynomial()->set_power(decay.power);
+}
+
+// The fields that tables and tensors have in common.
+template <typename Options>
+proto::TableSpec StartSpec(const Options& options) {
+  proto::TableSpec spec;
+  spec.set_name(options.name);
+  proto::Optimizer& optimizer = *spec.mutable_optimizer();
+  optimizer.set_lr(std::visit([](const auto& rule) { return rule.lr; }, options.optimizer));
+  std::visit([&](const auto& rule) { Encode(rule, optimizer); }, options.optimizer);
+  optimizer.set_weight_decay(options.weight_decay.rate);
+  optimizer.set_decoupled_weight_decay(options.weight_decay.decoupled);
+  proto::Schedule& schedule = *optimizer.mutable_schedule();
+  schedule.set_warmup_steps(options.schedule.warmup_steps);
+  std::visit([&](const auto& decay) { Encode(decay, schedule); }, options.schedule.decay);
+  return spec;
+}
+
+}  // namespace
+
+absl::StatusOr<OpenTable> Describe(const TableOptions& options) {
+  OpenTable table{.spec = StartSpec(options)};
+  table.spec.set_dim(options.dim);
+  table.spec.mutable_initializer()->set_range(options.init_range);
+  table.spec.mutable_initializer()->set_seed(options.seed);
+  RETURN_IF_ERROR(ValidateSpec(table.spec));
+  return table;
+}
+
+absl::StatusOr<OpenTable> Describe(const TensorOptions& options) {
+  OpenTable table{.spec = StartSpec(options)};
+  table.spec.mutable_tensor_shape()->Assign(options.shape.begin(), options.shape.end());
+  if (options.shape.empty()) table.spec.add_tensor_shape(1);
+  const TensorSlices slices(options.name, TensorElements(table.spec));
+  table.spec.set_dim(slices.width());
+  RETURN_IF_ERROR(ValidateSpec(table.spec));
+  for (int64_t i = 0; i < slices.count(); ++i) table.slice_ids.push_back(slices.id(i));
+  return table;
+}
+
+}  // namespace shardline::internal

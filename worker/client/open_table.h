@@ -1,0 +1,27 @@
+// The client's own record of a table. Not part of its interface.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "proto/table.pb.h"
+#include "worker/client/table_options.h"
+
+namespace shardline::internal {
+
+struct OpenTable {
+  bool dense() const { return !slice_ids.empty(); }
+
+  proto::TableSpec spec;
+  // What each shard calls the table.
+  std::vector<int> handles;
+  // For a dense tensor, the ids of its slices.
+  std::vector<uint64_t> slice_ids;
+};
+
+// Checks the options and fills in all but the handles.
+absl::StatusOr<OpenTable> Describe(const TableOptions& options);
+absl::StatusOr<OpenTable> Describe(const TensorOptions& options);
+
+}  // namespace shardline::internal

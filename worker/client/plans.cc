@@ -1,0 +1,185 @@
+#include "worker/client/plans.h"
+
+#include <algorithm>
+#include <cstring>
+#include <string_view>
+
+#include "common/status.h"
+#include "common/table_spec.h"
+#include "common/vector_math.h"
+
+namespace shardline::internal {
+namespace {
+
+// The groups [begin, end) of a selection.
+template <typename Float>
+struct Run {
+  std::span<const uint64_t> ids() const {
+    return selection->groups().ids().subspan(begin, end - begin);
+  }
+  size_t row_bytes() const { return selection->dim() * sizeof(float); }
+  size_t bytes() const { return (end - begin) * row_bytes(); }
+
+  const Selection<Float>* selection;
+  int64_t begin;
+  int64_t end;
+};
+
+template <typename Float>
+Run<Float> RunOfShard(const Selection<Float>& selection, int index, int shards) {
+  return {&selection, selection.groups().FirstOfShard(index, shards),
+          selection.groups().FirstOfShard(index + 1, shards)};
+}
+
+// Copies the reply to a pull from gRPC's slices to each place where the caller wants it.
+class ReplyReader {
+ public:
+  explicit ReplyReader(std::span<const Run<float>> runs) : runs_(runs) {}
+
+  absl::Status Consume(const proto::PullChunk& chunk) {
+    // A call that is repeated starts again from the beginning.
+    if (chunk.offset() == 0) *this = ReplyReader(runs_);
+    if (chunk.offset() != received_) return Failure("a reply came out of order");
+    received_ += chunk.rows().size();
+    for (std::string_view slice : chunk.rows().Chunks()) {
+      while (!slice.empty()) {
+        if (done()) return Failure("a reply has more rows than were asked for");
+        slice.remove_prefix(FillRow(slice));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  bool done() const { return run_ == runs_.size(); }
+
+ private:
+  // Takes as much of the current row as `slice` has, and returns how much that is.
+  size_t FillRow(std::string_view slice) {
+    const Run<float>& run = runs_[run_];
+    const size_t taken = std::min(slice.size(), run.row_bytes() - byte_);
+    for (uint32_t position : run.selection->groups().positions(run.begin + row_)) {
+      const std::span<std::byte> row = std::as_writable_bytes(run.selection->row(position));
+      if (byte_ >= row.size()) continue;
+      std::memcpy(row.data() + byte_, slice.data(), std::min(taken, row.size() - byte_));
+    }
+    byte_ += taken;
+    if (byte_ == run.row_bytes()) {
+      byte_ = 0;
+      if (++row_ == run.end - run.begin) {
+        row_ = 0;
+        ++run_;
+      }
+    }
+    return taken;
+  }
+
+  std::span<const Run<float>> runs_;
+  int64_t received_ = 0;
+  size_t run_ = 0;
+  int64_t row_ = 0;
+  size_t byte_ = 0;
+};
+
+absl::Status PullRuns(std::span<const Run<float>> runs, const proto::Caller& caller, Shard& shard,
+                      int index) {
+  proto::PullRequest request;
+  *request.mutable_caller() = caller;
+  for (const Run<float>& run : runs) {
+    proto::PullRequest::Part& part = *request.add_parts();
+    part.set_table(run.selection->table().handles[index]);
+    part.mutable_ids()->Assign(run.ids().begin(), run.ids().end());
+  }
+  ReplyReader reader(runs);
+  RETURN_IF_ERROR(
+      shard.Pull(request, [&](const proto::PullChunk& chunk) { return reader.Consume(chunk); }));
+  return reader.done() ? absl::OkStatus() : Failure("a reply has fewer rows than were asked for");
+}
+
+absl::Status SumRows(const Run<const float>& run, float* sum) {
+  const Selection<const float>& selection = *run.selection;
+  const size_t dim = selection.dim();
+  for (int64_t group = run.begin; group < run.end; ++group, sum += dim) {
+    const std::span<const uint32_t> positions = selection.groups().positions(group);
+    std::fill(std::ranges::copy(selection.row(positions[0]), sum).out, sum + dim, 0);
+    for (uint32_t position : positions.subspan(1)) AddTo(sum, selection.row(position));
+    if (AllFinite({sum, dim})) continue;
+    const OpenTable& table = selection.table();
+    return absl::OutOfRangeError(
+        absl::StrCat("table ", table.spec.name(), ": a value",
+                     table.dense() ? "" : absl::StrCat(" for id ", selection.groups().ids()[group]),
+                     " is not finite"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+template <typename Float>
+absl::StatusOr<Selection<Float>> Selection<Float>::Create(const OpenTable& table,
+                                                          std::span<const uint64_t> ids,
+                                                          std::span<Float> rows) {
+  const proto::TableSpec& spec = table.spec;
+  if (table.dense()) {
+    if (!ids.empty() || std::ssize(rows) != TensorElements(spec)) {
+      return BadInput("tensor ", spec.name(), " of shape ", ShapeText(spec), " takes no ids and ",
+                      TensorElements(spec), " floats, not ", ids.size(), " and ", rows.size());
+    }
+    return Selection(table, table.slice_ids, rows);
+  }
+  if (std::ssize(ids) > IdGroups::kMaxIds) {
+    return BadInput("table ", spec.name(), ": one call takes at most ", IdGroups::kMaxIds, " ids");
+  }
+  if (rows.size() != ids.size() * spec.dim()) {
+    return BadInput("table ", spec.name(), ": ", ids.size(), " rows of ", spec.dim(), " are ",
+                    ids.size() * spec.dim(), " floats, not ", rows.size());
+  }
+  return Selection(table, ids, rows);
+}
+
+template class Selection<float>;
+template class Selection<const float>;
+
+absl::Status PullFromShard(const PullPlan& plan, const proto::Caller& caller, Shard& shard,
+                           int index, int shards) {
+  std::vector<Run<float>> runs;
+  int64_t room = kMaxIdsPerPull;
+  for (const Selection<float>& selection : plan) {
+    for (Run<float> rest = RunOfShard(selection, index, shards); rest.begin < rest.end;) {
+      const int64_t count = std::min(room, rest.end - rest.begin);
+      runs.push_back({&selection, rest.begin, rest.begin + count});
+      rest.begin += count;
+      room -= count;
+      if (room > 0) continue;
+      RETURN_IF_ERROR(PullRuns(runs, caller, shard, index));
+      runs.clear();
+      room = kMaxIdsPerPull;
+    }
+  }
+  return runs.empty() ? absl::OkStatus() : PullRuns(runs, caller, shard, index);
+}
+
+absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, int index, int shards) {
+  PackedPush push;
+  std::vector<Run<const float>> runs;
+  size_t bytes = 0;
+  for (const Selection<const float>& selection : plan) {
+    const Run<const float>& run = runs.emplace_back(RunOfShard(selection, index, shards));
+    proto::PushHeader::Part& part = *push.header.add_parts();
+    part.set_table(selection.table().handles[index]);
+    part.set_rows(run.end - run.begin);
+    bytes += run.ids().size_bytes() + run.bytes();
+  }
+  push.payload = Buffer(bytes);
+  char* next = push.payload.data();
+  for (const Run<const float>& run : runs) {
+    std::ranges::copy(run.ids(), reinterpret_cast<uint64_t*>(next));
+    next += run.ids().size_bytes();
+  }
+  for (const Run<const float>& run : runs) {
+    RETURN_IF_ERROR(SumRows(run, reinterpret_cast<float*>(next)));
+    next += run.bytes();
+  }
+  return push;
+}
+
+}  // namespace shardline::internal

@@ -1,0 +1,59 @@
+// Turns a caller's ids and rows into what each shard is sent, and its replies back into rows.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/shard.h"
+#include "worker/client/id_groups.h"
+#include "worker/client/open_table.h"
+
+namespace shardline::internal {
+
+// A caller's rows for one table: `float` to pull into, `const float` to push.
+template <typename Float>
+class Selection {
+ public:
+  // Checks that `rows` has the size that `ids` calls for. A dense tensor takes no ids.
+  static absl::StatusOr<Selection> Create(const OpenTable& table, std::span<const uint64_t> ids,
+                                          std::span<Float> rows);
+
+  const OpenTable& table() const { return *table_; }
+  const IdGroups& groups() const { return groups_; }
+  size_t dim() const { return dim_; }
+
+  // The last slice of a dense tensor may be shorter than `dim`.
+  std::span<Float> row(uint32_t position) const {
+    const std::span<Float> rest = rows_.subspan(position * dim_);
+    return rest.size() < dim_ ? rest : rest.first(dim_);
+  }
+
+ private:
+  Selection(const OpenTable& table, std::span<const uint64_t> ids, std::span<Float> rows)
+      : table_(&table), groups_(ids), rows_(rows), dim_(table.spec.dim()) {}
+
+  const OpenTable* table_;
+  IdGroups groups_;
+  std::span<Float> rows_;
+  size_t dim_;
+};
+
+using PullPlan = std::vector<Selection<float>>;
+using PushPlan = std::vector<Selection<const float>>;
+
+// Fills those rows of `plan` that shard `index` of `shards` holds.
+absl::Status PullFromShard(const PullPlan& plan, const proto::Caller& caller, Shard& shard,
+                           int index, int shards);
+
+// One shard's part of a push, which no longer refers to the caller's memory.
+struct PackedPush {
+  proto::PushHeader header;
+  Buffer payload;
+};
+
+// Sums the rows of equal ids, and fails if a sum is not finite. Leaves caller and step unset.
+absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, int index, int shards);
+
+}  // namespace shardline::internal

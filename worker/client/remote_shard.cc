@@ -1,0 +1,135 @@
+#include "worker/client/remote_shard.h"
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+
+#include "common/channel.h"
+#include "common/status.h"
+#include "proto/pserver.grpc.pb.h"
+#include "worker/client/connection.h"
+
+namespace shardline::internal {
+namespace {
+
+using Stub = proto::ParameterServer::Stub;
+
+class RemoteShard final : public Shard {
+ public:
+  RemoteShard(const Cluster& cluster, int index)
+      : timeouts_(cluster.timeouts),
+        stub_(MakeChannel(cluster.pservers[index])),
+        connection_(absl::StrCat("pserver ", index, " at ", cluster.pservers[index])) {}
+
+  absl::StatusOr<proto::JoinResponse> Join(const proto::JoinRequest& request) override {
+    ASSIGN_OR_RETURN(proto::JoinResponse response,
+                     Unary(&Stub::Join, request,
+                           {"a first contact", timeouts_.start, "SHARDLINE_START_TIMEOUT"}));
+    const absl::Duration theirs = absl::Milliseconds(response.heartbeat_timeout_ms());
+    connection_.StartHeartbeats(std::min(timeouts_.heartbeat, theirs) / 5,
+                                {"a heartbeat", timeouts_.heartbeat, "SHARDLINE_HEARTBEAT_TIMEOUT"},
+                                [this, caller = request.caller()](grpc::ClientContext& context) {
+                                  proto::Done done;
+                                  return stub_.Heartbeat(&context, caller, &done);
+                                });
+    joined_ = true;
+    return response;
+  }
+
+  absl::Status Leave(const proto::LeaveRequest& request) override {
+    if (!joined_) return absl::OkStatus();
+    connection_.Reset();
+    // A failing trainer has usually waited already, and this pserver may be what it waited for.
+    const bool failing = request.outcome().code() != 0;
+    const absl::Duration limit = std::min(timeouts_.heartbeat, absl::Seconds(failing ? 1 : 30));
+    return Unary(&Stub::Leave, request, {"a farewell", limit, "SHARDLINE_HEARTBEAT_TIMEOUT"})
+        .status();
+  }
+
+  absl::StatusOr<proto::OpenTableResponse> OpenTable(
+      const proto::OpenTableRequest& request) override {
+    return Unary(&Stub::OpenTable, request, Progress("a request to open a table"));
+  }
+
+  absl::Status Pull(const proto::PullRequest& request, ChunkSink sink) override {
+    return connection_.Call(Progress("a pull"), [&](grpc::ClientContext& context) {
+      const auto reader = stub_.Pull(&context, request);
+      absl::Status consumed;
+      for (proto::PullChunk chunk; consumed.ok() && reader->Read(&chunk);) consumed = sink(chunk);
+      if (!consumed.ok()) context.TryCancel();
+      const grpc::Status finished = reader->Finish();
+      return consumed.ok() ? finished : ToGrpc(consumed);
+    });
+  }
+
+  absl::Status Push(const proto::PushHeader& header, const Buffer& payload) override {
+    return connection_.Call(Progress("a push"), [&](grpc::ClientContext& context) {
+      proto::Done done;
+      context.set_initial_metadata_corked(true);
+      const auto writer = stub_.Push(&context, &done);
+      proto::PushChunk chunk;
+      *chunk.mutable_header() = header;
+      for (size_t sent = 0;; chunk.clear_header()) {
+        const size_t size = std::min<size_t>(kChunkBytes, payload.size() - sent);
+        chunk.set_payload(payload.Share(sent, size));
+        sent += size;
+        const bool last = sent == payload.size();
+        grpc::WriteOptions options;
+        if (last) options.set_last_message();
+        if (!writer->Write(chunk, options) || last) return writer->Finish();
+      }
+    });
+  }
+
+  absl::StatusOr<proto::AllGatherResponse> AllGather(
+      const proto::AllGatherRequest& request) override {
+    return Unary(&Stub::AllGather, request, Progress(request.purpose()));
+  }
+
+  absl::StatusOr<proto::HoldResponse> Hold(const proto::HoldRequest& request) override {
+    return Unary(&Stub::Hold, request, Progress("a request to hold pushes"));
+  }
+
+  absl::StatusOr<proto::SaveResponse> Save(const proto::SaveRequest& request) override {
+    return Unary(&Stub::Save, request, Progress("a request to save"));
+  }
+
+  absl::StatusOr<proto::LoadResponse> Load(const proto::LoadRequest& request) override {
+    return Unary(&Stub::Load, request, Progress("a request to load"));
+  }
+
+  absl::Status Commit(const proto::CommitRequest& request) override {
+    return Unary(&Stub::Commit, request, Progress("a request to commit")).status();
+  }
+
+ private:
+  // A pserver that is itself waiting knows for whom, so it gets time to give up first and say so.
+  Connection::Wait Progress(std::string_view what) const {
+    return {what, timeouts_.progress + timeouts_.heartbeat, "SHARDLINE_PROGRESS_TIMEOUT"};
+  }
+
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Unary(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
+                                                              Response*),
+                                 const Request& request, const Connection::Wait& wait) {
+    Response response;
+    RETURN_IF_ERROR(connection_.Call(wait, [&](grpc::ClientContext& context) {
+      return (stub_.*method)(&context, request, &response);
+    }));
+    return response;
+  }
+
+  const Timeouts timeouts_;
+  bool joined_ = false;
+  Stub stub_;
+  // Last, because its thread uses the stub.
+  Connection connection_;
+};
+
+}  // namespace
+
+std::unique_ptr<Shard> MakeRemoteShard(const Cluster& cluster, int index) {
+  return std::make_unique<RemoteShard>(cluster, index);
+}
+
+}  // namespace shardline::internal

@@ -1,0 +1,89 @@
+// How to describe a table or a dense tensor to the pservers.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace shardline {
+
+struct Sgd {
+  double lr = 0.01;
+};
+
+struct Momentum {
+  double lr = 0.01;
+  double momentum = 0.9;
+  bool nesterov = false;
+};
+
+struct Adagrad {
+  double lr = 0.01;
+  double epsilon = 1e-10;
+};
+
+// As torch.optim.SparseAdam: only the rows of a push move, and the table has one step counter.
+struct LazyAdam {
+  double lr = 0.001;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  // Scale epsilon by sqrt(1 - beta2^t), as torch.optim.Adam and Paddle 2 do.
+  bool scale_epsilon = false;
+};
+
+using Optimizer = std::variant<Sgd, Momentum, Adagrad, LazyAdam>;
+
+// Only the rows of a push decay.
+struct WeightDecay {
+  double rate = 0;
+  // Shrink the weights, as AdamW does, instead of adding `rate * weight` to the gradient.
+  bool decoupled = false;
+};
+
+// A factor on the learning rate, by the number of steps that the pushing trainer has taken.
+struct Schedule {
+  // From `boundaries[i]` steps on the factor is `factors[i]`, and before the first it is 1.
+  struct Piecewise {
+    std::vector<int64_t> boundaries;
+    std::vector<double> factors;
+  };
+  struct Cosine {
+    int64_t total_steps = 0;
+    double final_factor = 0;
+  };
+  struct Polynomial {
+    int64_t total_steps = 0;
+    double final_factor = 0;
+    double power = 1;
+  };
+
+  // The factor first rises in a line to 1 over this many steps.
+  int64_t warmup_steps = 0;
+  // Constant by default.
+  std::variant<Piecewise, Cosine, Polynomial> decay;
+};
+
+// A table with a row of `dim` floats for every uint64.
+struct TableOptions {
+  std::string name;
+  int dim = 0;
+  Optimizer optimizer;
+  WeightDecay weight_decay;
+  Schedule schedule;
+  // A row starts out uniform in [-init_range, init_range), fixed by (seed, name, id).
+  float init_range = 0.05f;
+  uint64_t seed = 0;
+};
+
+// A dense tensor, which is pulled and pushed whole.
+struct TensorOptions {
+  std::string name;
+  std::vector<int64_t> shape;
+  Optimizer optimizer;
+  WeightDecay weight_decay;
+  Schedule schedule;
+};
+
+}  // namespace shardline
