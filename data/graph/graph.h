@@ -1,0 +1,84 @@
+// A graph for node classification. Nodes are numbered from 0 in the order of their keys.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/split.h"
+
+namespace shardline {
+
+inline constexpr int64_t kMaxNodes = std::numeric_limits<int32_t>::max();
+
+// A list of numbers for each node, ascending and without repeats.
+struct NodeLists {
+  std::span<const int32_t> operator[](int64_t node) const {
+    return std::span(values).subspan(offsets[node], offsets[node + 1] - offsets[node]);
+  }
+
+  std::vector<int64_t> offsets;
+  std::vector<int32_t> values;
+};
+
+// A row of floats for each node. `dim` is 0 if there are none.
+struct Features {
+  // All zero. Fails if they would not fit in this machine's memory.
+  static absl::StatusOr<Features> Zeros(int64_t nodes, int64_t dim);
+
+  int64_t dim = 0;
+  std::vector<float> values;
+};
+
+// The nodes of each Split.
+using NodeSplits = std::array<std::vector<int32_t>, 3>;
+
+// A graph as a reader finds it.
+struct GraphParts {
+  // For each node, a number that identifies it whatever else the files hold: its id if that is an
+  // integer, and otherwise a fingerprint of it.
+  std::vector<uint64_t> keys;
+  // (source, target).
+  std::vector<std::pair<int32_t, int32_t>> edges;
+  // (node, class).
+  std::vector<std::pair<int32_t, int32_t>> labels;
+  int classes = 0;
+  Features features;
+  std::optional<NodeSplits> splits;
+};
+
+struct Graph {
+  // With `symmetric`, each edge also runs the other way. Where `parts` has no splits, its labelled
+  // nodes are dealt 60/20/20 by `seed`.
+  static absl::StatusOr<Graph> Build(GraphParts parts, bool symmetric, uint64_t seed);
+
+  int64_t nodes() const { return std::ssize(keys); }
+  const std::vector<int32_t>& nodes_of(Split split) const {
+    return splits[static_cast<int>(split)];
+  }
+  // Pairs of nodes that are joined in either direction, and self-loops.
+  int64_t UndirectedEdges() const;
+  // A line for people.
+  std::string Describe() const;
+
+  // Gives each feature mean 0 and variance 1 over the training nodes.
+  void StandardizeFeatures();
+
+  std::vector<uint64_t> keys;
+  // The sources of each node's in-edges.
+  NodeLists neighbors;
+  NodeLists labels;
+  int classes = 0;
+  bool multi_label = false;
+  Features features;
+  NodeSplits splits;
+  bool split_was_drawn = false;
+};
+
+}  // namespace shardline

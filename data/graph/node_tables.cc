@@ -1,0 +1,268 @@
+#include "data/graph/node_tables.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "common/random.h"
+#include "common/status.h"
+#include "data/npy.h"
+#include "data/text_file.h"
+#include "data/text_table.h"
+#include "nlohmann/json.hpp"
+
+namespace shardline {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<uint64_t> WholeNumber(std::string_view text) {
+  if (text.ends_with(".0")) text.remove_suffix(2);
+  uint64_t number = 0;
+  return absl::SimpleAtoi(text, &number) ? std::optional(number) : std::nullopt;
+}
+
+// Numbers the classes in the order of their names, so that the order of the rows does not matter.
+class LabelCollector {
+ public:
+  void Add(uint64_t key, std::string_view name) {
+    labels_.keys.push_back(key);
+    if (name.empty() || name == "-1" || name == "-1.0") return labels_.labels.push_back(-1);
+    const std::optional<uint64_t> number = WholeNumber(name);
+    const Name order = {number, number ? "" : absl::AsciiStrToLower(name)};
+    labels_.labels.push_back(first_seen_.try_emplace(order, first_seen_.size()).first->second);
+  }
+
+  int64_t rows() const { return std::ssize(labels_.keys); }
+
+  NodeLabels Finish(bool by_position) && {
+    std::vector<int32_t> final_number(first_seen_.size());
+    for (const auto& [name, seen] : first_seen_) final_number[seen] = labels_.classes++;
+    for (int32_t& label : labels_.labels) label = label < 0 ? label : final_number[label];
+    labels_.by_position = by_position;
+    return std::move(labels_);
+  }
+
+ private:
+  using Name = std::pair<std::optional<uint64_t>, std::string>;
+
+  NodeLabels labels_;
+  std::map<Name, int32_t> first_seen_;
+};
+
+std::optional<int> UsualIdColumn(const TextTable& table) {
+  return table.FindColumn({"id", "node", "node_id"});
+}
+
+absl::StatusOr<int> IdColumn(const TextTable& table, const std::string& name) {
+  if (!name.empty()) return table.Column(name);
+  return UsualIdColumn(table).value_or(table.FirstColumn());
+}
+
+absl::StatusOr<int> LabelColumn(const TextTable& table, const std::string& name, int id_column) {
+  if (!name.empty()) return table.Column(name);
+  const int first = table.FirstColumn();
+  if (table.columns() - first == 2) return id_column == first ? first + 1 : first;
+  const auto usual = table.FindColumn({"label", "class", "target", "category", "page_type"});
+  if (usual) return *usual;
+  return BadInput(table.path(), ": name the column of labels with --label_column; ",
+                  table.header().empty()
+                      ? absl::StrCat("they count from 1 to ", table.columns())
+                      : "its columns are " + absl::StrJoin(table.header(), ", "));
+}
+
+absl::Status CheckId(std::string_view id) {
+  return id.empty() ? BadInput("the node's id is empty") : absl::OkStatus();
+}
+
+absl::Status AppendFeature(double value, std::vector<float>& values) {
+  if (std::abs(value) > std::numeric_limits<float>::max()) {
+    return BadInput(value, " is too large for a float32");
+  }
+  values.push_back(static_cast<float>(value));
+  return absl::OkStatus();
+}
+
+// Reads the columns [begin, end) other than the id's.
+absl::Status AppendFeatureRow(const TextTable& table, TextTable::Cells cells, int id_column,
+                              int begin, int end, NodeFeatures& out) {
+  RETURN_IF_ERROR(CheckId(cells[id_column]));
+  out.keys.push_back(NodeKey(cells[id_column]));
+  const size_t before = out.features.values.size();
+  for (int column = begin; column < end; ++column) {
+    if (column == id_column) continue;
+    ASSIGN_OR_RETURN(const double value, table.Number(cells[column]));
+    RETURN_IF_ERROR(AppendFeature(value, out.features.values));
+  }
+  out.features.dim = static_cast<int64_t>(out.features.values.size() - before);
+  return absl::OkStatus();
+}
+
+using Lists = std::vector<std::vector<double>>;
+
+bool IsIndex(double value) {
+  return value >= 0 && value <= kMaxNodes && value == std::trunc(value);
+}
+
+// Lists of equal length are the features themselves, unless each is a set of indices that no row of
+// that length could hold. Other lists must be the indices of the features that are 1.
+absl::StatusOr<Features> FromLists(const Lists& lists) {
+  const size_t width = lists.empty() ? 0 : lists[0].size();
+  const bool even = std::ranges::all_of(lists, [&](auto& list) { return list.size() == width; });
+  const auto is_index_set = [](const std::vector<double>& list) {
+    return std::ranges::all_of(list, IsIndex) &&
+           std::set(list.begin(), list.end()).size() == list.size();
+  };
+  double largest = -1;
+  for (const auto& list : lists) {
+    for (double value : list) largest = std::max(largest, value);
+  }
+  if (even && (largest < width || !std::ranges::all_of(lists, is_index_set))) {
+    Features features{.dim = static_cast<int64_t>(width)};
+    for (const auto& list : lists) {
+      for (double value : list) RETURN_IF_ERROR(AppendFeature(value, features.values));
+    }
+    return features;
+  }
+  for (size_t row = 0; row < lists.size(); ++row) {
+    if (std::ranges::all_of(lists[row], IsIndex) && (largest > 1 || is_index_set(lists[row]))) {
+      continue;
+    }
+    return BadInput("its rows differ in length, as lists of feature indices do, but row ", row + 1,
+                    " is not such a list; is the file cut short?");
+  }
+  ASSIGN_OR_RETURN(Features features, Features::Zeros(std::ssize(lists), largest + 1));
+  for (size_t row = 0; row < lists.size(); ++row) {
+    for (double index : lists[row]) {
+      features.values[row * features.dim + static_cast<int64_t>(index)] = 1;
+    }
+  }
+  return features;
+}
+
+absl::StatusOr<NodeFeatures> WithLists(std::vector<uint64_t> keys, const Lists& lists,
+                                       const fs::path& path) {
+  absl::StatusOr<Features> features = FromLists(lists);
+  RETURN_IF_ERROR(WithContext(features.status(), path.string()));
+  return NodeFeatures{std::move(keys), *std::move(features)};
+}
+
+std::vector<uint64_t> Positions(size_t count) {
+  std::vector<uint64_t> keys(count);
+  std::iota(keys.begin(), keys.end(), 0);
+  return keys;
+}
+
+absl::StatusOr<NodeFeatures> ReadJsonFeatures(const fs::path& path) {
+  ASSIGN_OR_RETURN(const std::string text, ReadText(path));
+  std::vector<uint64_t> keys;
+  Lists lists;
+  try {
+    const nlohmann::json root = nlohmann::json::parse(text);
+    for (const auto& [id, list] : root.items()) {
+      const auto is_number = [](const nlohmann::json& value) { return value.is_number(); };
+      if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_number)) {
+        return BadInput(path.string(), ": the features of node '", id,
+                        "' are not a list of numbers");
+      }
+      keys.push_back(NodeKey(id));
+      list.get_to(lists.emplace_back());
+    }
+  } catch (const nlohmann::json::exception& error) {
+    return BadInput(path.string(), " is cut short or is not JSON: ", error.what());
+  }
+  return WithLists(std::move(keys), lists, path);
+}
+
+absl::StatusOr<NodeFeatures> ReadNpyFeatures(const fs::path& path) {
+  ASSIGN_OR_RETURN(const NpyArray array, NpyArray::Read(path));
+  if (array.shape().size() != 2 || array.shape()[1] == 0) {
+    return BadInput(path.string(), " is not a matrix");
+  }
+  ASSIGN_OR_RETURN(std::vector<float> values, array.As<float>());
+  return NodeFeatures{Positions(array.shape()[0]), {array.shape()[1], std::move(values)}};
+}
+
+absl::StatusOr<NodeFeatures> ReadFeatureLines(const TextTable& table, size_t nodes) {
+  Lists lists;
+  RETURN_IF_ERROR(table.ForEachList([&](TextTable::Cells cells) -> absl::Status {
+    std::vector<double>& list = lists.emplace_back();
+    for (std::string_view cell : cells) {
+      ASSIGN_OR_RETURN(list.emplace_back(), table.Number(cell));
+    }
+    return absl::OkStatus();
+  }));
+  // A blank line is a node with no feature set, or just a blank line. The count tells which.
+  while (lists.size() > nodes && lists.back().empty()) lists.pop_back();
+  if (lists.size() > nodes) std::erase(lists, std::vector<double>());
+  if (lists.size() != nodes) {
+    return BadInput(table.path(), " has ", lists.size(), " rows for ", nodes,
+                    " labels; is one of the files cut short?");
+  }
+  return WithLists(Positions(nodes), lists, table.path());
+}
+
+}  // namespace
+
+uint64_t NodeKey(std::string_view id) {
+  const std::optional<uint64_t> number = WholeNumber(id);
+  return number ? *number : Fingerprint(id);
+}
+
+absl::StatusOr<NodeLabels> ReadLabelTable(const fs::path& path, const std::string& id_column,
+                                          const std::string& label_column) {
+  ASSIGN_OR_RETURN(const TextTable table, TextTable::Read(path, {{id_column, label_column}}));
+  const bool by_position = table.columns() == 1;
+  int id = 0;
+  int label = 0;
+  if (!by_position) {
+    ASSIGN_OR_RETURN(id, IdColumn(table, id_column));
+    ASSIGN_OR_RETURN(label, LabelColumn(table, label_column, id));
+    if (id == label) return BadInput(path.string(), ": ids and labels cannot be the same column");
+  }
+  LabelCollector collector;
+  RETURN_IF_ERROR(table.ForEachRow([&](TextTable::Cells cells) {
+    collector.Add(by_position ? collector.rows() : NodeKey(cells[id]), cells[label]);
+    return CheckId(cells[id]);
+  }));
+  return std::move(collector).Finish(by_position);
+}
+
+absl::StatusOr<NodeFeatures> ReadFeatureFile(const fs::path& path, const std::string& id_column,
+                                             const NodeLabels& labels) {
+  const std::string name = absl::AsciiStrToLower(path.filename().string());
+  if (name.ends_with(".json") || name.ends_with(".json.gz")) return ReadJsonFeatures(path);
+  if (name.ends_with(".npy")) return ReadNpyFeatures(path);
+
+  ASSIGN_OR_RETURN(const TextTable table, TextTable::Read(path, {{id_column}}));
+  if (labels.by_position && !UsualIdColumn(table) && !table.FindColumn({id_column})) {
+    return ReadFeatureLines(table, labels.keys.size());
+  }
+  ASSIGN_OR_RETURN(const int id, IdColumn(table, id_column));
+  NodeFeatures out;
+  RETURN_IF_ERROR(table.ForEachRow([&](TextTable::Cells cells) {
+    return AppendFeatureRow(table, cells, id, table.FirstColumn(), table.columns(), out);
+  }));
+  return out;
+}
+
+absl::StatusOr<std::pair<NodeLabels, NodeFeatures>> ReadContentTable(const fs::path& path) {
+  ASSIGN_OR_RETURN(const TextTable table, TextTable::Read(path));
+  if (table.columns() < 2) return BadInput(path.string(), ": expected an id, features and a class");
+  LabelCollector collector;
+  NodeFeatures features;
+  RETURN_IF_ERROR(table.ForEachRow([&](TextTable::Cells cells) {
+    collector.Add(NodeKey(cells.front()), cells.back());
+    return AppendFeatureRow(table, cells, 0, 1, table.columns() - 1, features);
+  }));
+  return std::pair(std::move(collector).Finish(false), std::move(features));
+}
+
+}  // namespace shardline

@@ -1,0 +1,72 @@
+// NumPy's .npy arrays and .npz archives. Pickled objects are never read.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+struct zip;
+
+namespace shardline {
+
+class NpyArray {
+ public:
+  static absl::StatusOr<NpyArray> Read(const std::filesystem::path& path);
+  // `owner` keeps `bytes` alive, and `name` begins error messages.
+  static absl::StatusOr<NpyArray> Parse(std::string_view bytes, std::shared_ptr<const void> owner,
+                                        std::string name);
+
+  const std::vector<int64_t>& shape() const { return shape_; }
+  const std::string& name() const { return name_; }
+
+  // The elements in row-major order, as float or int64_t. Any numeric type is converted, but a
+  // value that is not finite, or not whole where an integer is wanted, is an error.
+  template <typename T>
+  absl::StatusOr<std::vector<T>> As() const;
+
+  // The ASCII text of a string scalar.
+  absl::StatusOr<std::string> AsText() const;
+
+ private:
+  absl::Status ParseHeader(std::string_view header);
+  template <typename Stored, typename T>
+  absl::StatusOr<std::vector<T>> Convert() const;
+
+  std::string name_;
+  std::shared_ptr<const void> owner_;
+  std::string_view data_;
+  // Such as "f4", without the byte order.
+  std::string type_;
+  int64_t item_bytes_ = 0;
+  bool big_endian_ = false;
+  bool column_major_ = false;
+  std::vector<int64_t> shape_;
+};
+
+// Entries may be stored or deflated. Not thread-safe.
+class NpzArchive {
+ public:
+  static absl::StatusOr<NpzArchive> Open(const std::filesystem::path& path);
+
+  bool Has(const std::string& key) const;
+  absl::StatusOr<NpyArray> Get(const std::string& key) const;
+
+  template <typename T>
+  absl::StatusOr<std::vector<T>> GetAs(const std::string& key) const {
+    const absl::StatusOr<NpyArray> array = Get(key);
+    return array.ok() ? array->As<T>() : array.status();
+  }
+
+  const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+  std::shared_ptr<zip> archive_;
+};
+
+}  // namespace shardline

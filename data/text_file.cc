@@ -1,0 +1,86 @@
+#include "data/text_file.h"
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "common/file.h"
+#include "common/status.h"
+#include "zlib.h"
+
+namespace shardline {
+namespace {
+
+absl::StatusOr<std::string> Gunzip(const std::filesystem::path& path) {
+  gzFile file = gzopen(path.c_str(), "rbe");
+  if (file == nullptr) return BadInput(ErrnoText());
+  absl::Cleanup close = [file] { gzclose(file); };
+  std::string text;
+  std::array<char, 1 << 16> block;
+  for (int size = 0; (size = gzread(file, block.data(), block.size())) > 0;) {
+    text.append(block.data(), size);
+  }
+  int error = Z_OK;
+  gzerror(file, &error);
+  if (error != Z_OK) return BadInput("its gzip data is cut short or damaged");
+  return text;
+}
+
+void AppendUtf8(uint32_t code, std::string& text) {
+  if (code < 0x80) return text.push_back(static_cast<char>(code));
+  const int more = code < 0x800 ? 1 : (code < 0x10000 ? 2 : 3);
+  text.push_back(static_cast<char>((0xff80 >> more) | (code >> (6 * more))));
+  for (int i = more - 1; i >= 0; --i) {
+    text.push_back(static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3f)));
+  }
+}
+
+absl::StatusOr<std::string> FromUtf16(std::string_view bytes, bool big_endian) {
+  if (bytes.size() % 2 != 0) return BadInput("its UTF-16 text is cut short");
+  const auto unit = [&](size_t i) -> uint32_t {
+    return static_cast<uint8_t>(bytes[i + !big_endian]) << 8 |
+           static_cast<uint8_t>(bytes[i + big_endian]);
+  };
+  std::string text;
+  for (size_t i = 0; i < bytes.size(); i += 2) {
+    uint32_t code = unit(i);
+    if (code >> 10 == 0x36 && i + 2 < bytes.size()) {  // A surrogate pair.
+      i += 2;
+      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(i) & 0x3ff));
+    }
+    AppendUtf8(code, text);
+  }
+  return text;
+}
+
+absl::StatusOr<std::string> Decode(std::string_view bytes, const std::filesystem::path& path) {
+  std::string text;
+  if (bytes.starts_with("\x1f\x8b")) {
+    ASSIGN_OR_RETURN(text, Gunzip(path));
+  } else {
+    text = bytes;
+  }
+  // Without a byte-order mark, the zero half of a first ASCII character gives UTF-16 away.
+  const bool big_endian = text.starts_with("\xfe\xff") || text.starts_with('\0');
+  if (big_endian || text.starts_with("\xff\xfe") || (text.size() > 1 && text[1] == '\0')) {
+    ASSIGN_OR_RETURN(text, FromUtf16(text, big_endian));
+  }
+  if (absl::StrContains(text, '\0')) return BadInput("it is not a text file");
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  if (absl::StrContains(text, '\r')) absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
+  return text;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadText(const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  absl::StatusOr<std::string> text = Decode(file.bytes(), path);
+  RETURN_IF_ERROR(WithContext(text.status(), "cannot read " + path.string()));
+  return text;
+}
+
+}  // namespace shardline

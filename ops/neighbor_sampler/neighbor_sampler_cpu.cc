@@ -1,0 +1,121 @@
+#include <algorithm>
+#include <numeric>
+
+#include "common/random.h"
+#include "common/status.h"
+#include "ops/neighbor_sampler/neighbor_sampler.h"
+
+namespace shardline {
+namespace {
+
+constexpr int64_t kPrefetchAhead = 32;
+// A few thousand edges, which repay waking a thread.
+constexpr int64_t kNodesPerThread = 256;
+
+// Fills `picks` with distinct positions in [first, first + degree), each subset being equally
+// likely. `taken` is scratch space, all zero before and after.
+void PickEdges(int64_t first, int64_t degree, Random random, std::vector<uint8_t>& taken,
+               std::span<int64_t> picks) {
+  if (degree == std::ssize(picks)) return std::iota(picks.begin(), picks.end(), first);
+  if (std::ssize(taken) < degree) taken.resize(degree);
+  int64_t last = degree - std::ssize(picks);
+  for (int64_t& pick : picks) {
+    const auto drawn = static_cast<int64_t>(random.Below(last + 1));
+    const int64_t chosen = taken[drawn] != 0 ? last : drawn;
+    taken[chosen] = 1;
+    pick = first + chosen;
+    ++last;
+  }
+  for (int64_t pick : picks) taken[pick - first] = 0;
+}
+
+// Replaces each position with the neighbour that is there.
+void LookUp(std::span<const int32_t> neighbors, std::span<int64_t> picks) {
+  for (int64_t i = 0; i < std::ssize(picks); ++i) {
+    if (i + kPrefetchAhead < std::ssize(picks)) {
+      __builtin_prefetch(&neighbors[picks[i + kPrefetchAhead]]);
+    }
+    picks[i] = neighbors[picks[i]];
+  }
+}
+
+}  // namespace
+
+NeighborSampler::NeighborSampler(Adjacency graph)
+    : graph_(graph), local_(graph.offsets.empty() ? 0 : graph.offsets.size() - 1, -1) {}
+
+absl::StatusOr<Subgraph> NeighborSampler::Sample(std::span<const int64_t> seeds,
+                                                 std::span<const int> fanouts, uint64_t key,
+                                                 ThreadPool* pool) {
+  for (int fanout : fanouts) {
+    if (fanout < 0) return BadInput("sampling: a fan-out of ", fanout, " is negative");
+  }
+  Subgraph subgraph{.within_hops = {std::ssize(seeds)}, .offsets = {0}};
+  absl::Status status;
+  for (int64_t seed : seeds) {
+    if (seed < 0 || seed >= std::ssize(local_) || local_[seed] >= 0) {
+      status = BadInput("sampling: seed ", seed, " is repeated or is not one of the graph's ",
+                        local_.size(), " nodes");
+      break;
+    }
+    local_[seed] = static_cast<int32_t>(subgraph.nodes.size());
+    subgraph.nodes.push_back(seed);
+  }
+  if (status.ok()) {
+    for (int fanout : fanouts) SampleHop(fanout, key, pool, subgraph);
+  }
+  for (int64_t node : subgraph.nodes) local_[node] = -1;
+  RETURN_IF_ERROR(status);
+  return subgraph;
+}
+
+void NeighborSampler::SampleHop(int fanout, uint64_t key, ThreadPool* pool, Subgraph& subgraph) {
+  const auto degree = [&](int64_t node) { return graph_.offsets[node + 1] - graph_.offsets[node]; };
+  std::vector<int64_t>& offsets = subgraph.offsets;
+  const int64_t first = std::ssize(offsets) - 1;
+  const std::span<const int64_t> frontier = std::span(subgraph.nodes).subspan(first);
+  for (int64_t node : frontier) {
+    offsets.push_back(offsets.back() + std::min<int64_t>(fanout, degree(node)));
+  }
+  subgraph.sources.resize(offsets.back());
+  // The edges of frontier nodes [begin, end).
+  const auto edges = [&](int64_t begin, int64_t end) {
+    return std::span(subgraph.sources.data() + offsets[first + begin],
+                     subgraph.sources.data() + offsets[first + end]);
+  };
+
+  const auto pick = [&](int64_t begin, int64_t end) {
+    std::vector<uint8_t> taken;
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t node = frontier[i];
+      PickEdges(graph_.offsets[node], degree(node), Random(Key(key, node)), taken, edges(i, i + 1));
+    }
+    LookUp(graph_.neighbors, edges(begin, end));
+  };
+  if (pool == nullptr) {
+    pick(0, std::ssize(frontier));
+  } else {
+    pool->ParallelFor(std::ssize(frontier), kNodesPerThread, pick);
+  }
+  Relabel(edges(0, std::ssize(frontier)), subgraph.nodes);
+  subgraph.within_hops.push_back(std::ssize(subgraph.nodes));
+}
+
+void NeighborSampler::Relabel(std::span<int64_t> sources, std::vector<int64_t>& nodes) {
+  auto count = static_cast<int32_t>(nodes.size());
+  nodes.resize(count + sources.size());
+  for (int64_t i = 0; i < std::ssize(sources); ++i) {
+    if (i + kPrefetchAhead < std::ssize(sources)) {
+      __builtin_prefetch(&local_[sources[i + kPrefetchAhead]]);
+    }
+    // Whether a node is new cannot be predicted, so this does the same stores either way.
+    int32_t& local = local_[sources[i]];
+    const bool is_new = local < 0;
+    nodes[count] = sources[i];
+    sources[i] = local = is_new ? count : local;
+    count += is_new;
+  }
+  nodes.resize(count);
+}
+
+}  // namespace shardline
