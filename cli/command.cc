@@ -1,0 +1,46 @@
+#include "cli/command.h"
+
+#include <exception>
+#include <iostream>
+#include <new>
+#include <vector>
+
+#include "common/log.h"
+#include "common/machine.h"
+
+namespace shardline::cli {
+
+int Main(int argc, char** argv, absl::FunctionRef<Exit(Arguments)> command) {
+  InitLogging();
+  KeepFreedMemory();
+  try {
+    const Exit exit = command(std::vector<std::string>(argv + 1, argv + argc));
+    return exit.ok() ? *exit : ReportExit(exit.status());
+  } catch (const std::bad_alloc&) {
+    return ReportExit(Failure("out of memory"));
+  } catch (const std::exception& error) {
+    // LibTorch follows its message with a stack trace.
+    const std::string_view message = error.what();
+    return ReportExit(Failure(message.substr(0, message.find('\n'))));
+  }
+}
+
+bool WantsHelp(Arguments arguments) {
+  for (const std::string& argument : arguments) {
+    if (argument == "--") break;
+    if (argument == "--help" || argument == "-h") return true;
+  }
+  return false;
+}
+
+Exit PrintHelp(std::string_view usage, const Options& options) {
+  std::cout << usage << "\nFlags:\n" << options.Help();
+  return 0;
+}
+
+absl::Status ParseOnlyFlags(Options& options, Arguments arguments) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> rest, options.ParseFlags(arguments));
+  return rest.empty() ? absl::OkStatus() : BadInput("unexpected argument '", rest[0], "'");
+}
+
+}  // namespace shardline::cli

@@ -1,0 +1,58 @@
+#include <array>
+#include <iostream>
+
+#include "absl/strings/str_format.h"
+#include "cli/command.h"
+#include "common/status.h"
+
+namespace shardline::cli {
+namespace {
+
+constexpr std::string_view kVersion = "0.1.0";
+
+struct Subcommand {
+  std::string_view name;
+  std::string_view summary;
+  Exit (*run)(Arguments);
+};
+
+constexpr auto kSubcommands = std::to_array<Subcommand>({
+    {"train", "train a model, alone or as part of a job", TrainCommand},
+    {"eval", "evaluate a checkpoint", EvalCommand},
+    {"launch", "start the pservers and trainers of a job", LaunchCommand},
+    {"pserver", "serve one shard of a job's parameters", PserverCommand},
+    {"inspect", "describe a graph or a checkpoint", InspectCommand},
+});
+
+std::string Usage() {
+  std::string usage = "Usage: shardline COMMAND [--help]\n\nCommands:\n";
+  for (const Subcommand& command : kSubcommands) {
+    absl::StrAppendFormat(&usage, "  %-9s %s\n", command.name, command.summary);
+  }
+  return usage;
+}
+
+Exit Dispatch(Arguments arguments) {
+  if (arguments.empty()) {
+    std::cerr << Usage();
+    return 2;
+  }
+  for (const Subcommand& command : kSubcommands) {
+    if (command.name == arguments[0]) return command.run(arguments.subspan(1));
+  }
+  if (arguments[0] == "--version") {
+    std::cout << "shardline " << kVersion << '\n';
+  } else if (arguments[0] == "help" || WantsHelp(arguments.first(1))) {
+    std::cout << Usage();
+  } else {
+    return BadInput("unknown command '", arguments[0], "'; `shardline --help` lists them");
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace shardline::cli
+
+int main(int argc, char** argv) {
+  return shardline::cli::Main(argc, argv, shardline::cli::Dispatch);
+}

@@ -1,0 +1,82 @@
+#include "cli/model_command.h"
+
+#include <filesystem>
+
+#include "common/log.h"
+#include "data/text_file.h"
+#include "models/registry.h"
+#include "server/pserver.h"
+#include "worker/training.h"
+
+namespace shardline::cli {
+namespace {
+
+constexpr const char* kModelSetting = "model";
+
+}  // namespace
+
+absl::Status ModelCommand::Select(Arguments arguments) {
+  options.Add("data", &data_, "The data set's file or folder, or 'demo' for a generated one.");
+  options.Add("config", &config_, "A YAML file whose keys are these flags. Flags beat it.")
+      .Alias("c");
+  options.Add("json", &json, "Print the result as one line of JSON.");
+  options.Add("log_dir", &log_dir_, "Also write this process's log into this folder.");
+  loop.AddSharedTo(options);
+  if (arguments.empty() || arguments[0].starts_with('-')) {
+    if (WantsHelp(arguments)) return absl::OkStatus();
+    return BadInput("name a model first; the models are: ", ModelNames());
+  }
+  name_ = arguments[0];
+  ASSIGN_OR_RETURN(recipe_, MakeRecipe(name_));
+  recipe_->AddTo(options);
+  return absl::OkStatus();
+}
+
+absl::Status ModelCommand::Parse(Arguments arguments) {
+  RETURN_IF_ERROR(ParseOnlyFlags(options, arguments.subspan(1)));
+  if (!config_.empty()) {
+    ASSIGN_OR_RETURN(const std::string text, ReadText(config_));
+    RETURN_IF_ERROR(options.ParseYaml(text, config_));
+  }
+  if (loop.device == "cuda") return BadInput("--device cuda: this build has no CUDA support");
+  ASSIGN_OR_RETURN(cluster, Cluster::FromEnvironment(CurrentEnvironment()));
+  if (log_dir_.empty()) return absl::OkStatus();
+  // Not the names that `launch` uses, as both may be given the same folder.
+  const std::string_view role = cluster.role == Role::kPserver ? "serverlog." : "workerlog.";
+  return AlsoLogTo(std::filesystem::path(log_dir_) / absl::StrCat(role, cluster.index));
+}
+
+absl::Status ModelCommand::Adopt(const Checkpoint& checkpoint) {
+  const auto& saved = checkpoint.manifest().settings();
+  const auto model = saved.find(kModelSetting);
+  if (model == saved.end() || model->second != name_) {
+    return BadInput(checkpoint.folder().string(), " is not a checkpoint of ", name_);
+  }
+  return options.RestoreSettings({saved.begin(), saved.end()});
+}
+
+std::map<std::string, std::string> ModelCommand::SettingsToSave() const {
+  std::map<std::string, std::string> settings = options.SavedSettings();
+  settings[kModelSetting] = name_;
+  return settings;
+}
+
+Exit ModelCommand::Run(absl::FunctionRef<absl::Status()> prepare,
+                       absl::FunctionRef<absl::Status(Model&)> work) {
+  if (cluster.role == Role::kPserver) {
+    RETURN_IF_ERROR(RunPserver(cluster));
+    return 0;
+  }
+  const absl::Status prepared = prepare();
+  const auto model = prepared.ok() ? recipe_->Build(data_, loop.seed) : prepared;
+  if (!model.ok()) {
+    // Reported first, as the news may make a launcher stop this process.
+    const int code = ReportExit(model.status());
+    AbandonJob(cluster, model.status());
+    return code;
+  }
+  RETURN_IF_ERROR(work(**model));
+  return 0;
+}
+
+}  // namespace shardline::cli

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "cli/command.h"
+#include "common/checkpoint.h"
+#include "common/cluster.h"
+#include "models/recipe.h"
+#include "worker/train_options.h"
+
+namespace shardline::cli {
+
+// The steps that `train MODEL` and `eval MODEL` share.
+class ModelCommand {
+ public:
+  // Finds the model named by the first argument, and adds its flags and the shared ones.
+  absl::Status Select(Arguments arguments);
+  // Reads the remaining arguments, the config file and the role variables.
+  absl::Status Parse(Arguments arguments);
+
+  // Takes the settings that were not given from a checkpoint of this model.
+  absl::Status Adopt(const Checkpoint& checkpoint);
+  std::map<std::string, std::string> SettingsToSave() const;
+
+  // Serves, if that is this process's role. Otherwise runs `prepare`, builds the model and passes
+  // it to `work`.
+  Exit Run(absl::FunctionRef<absl::Status()> prepare, absl::FunctionRef<absl::Status(Model&)> work);
+
+  Options options;
+  TrainOptions loop;
+  Cluster cluster;
+  bool json = false;
+
+ private:
+  std::string name_;
+  std::unique_ptr<Recipe> recipe_;
+  std::string data_;
+  std::string config_;
+  std::string log_dir_;
+};
+
+}  // namespace shardline::cli

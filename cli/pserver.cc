@@ -1,0 +1,37 @@
+#include "server/pserver.h"
+
+#include "cli/command.h"
+#include "common/status.h"
+
+namespace shardline::cli {
+namespace {
+
+constexpr std::string_view kUsage = R"(Usage: shardline pserver [FLAGS]
+       shardline-pserver [FLAGS]
+
+Serves one shard for any model until all trainers have finished. Variables say which shard.
+
+Example: PADDLE_PSERVERS=127.0.0.1 PADDLE_PORT=6184 PADDLE_TRAINERS_NUM=2 shardline-pserver
+)";
+
+}  // namespace
+
+Exit PserverCommand(Arguments arguments) {
+  Options options;
+  PserverOptions settings;
+  options.Add("push_buffer_mb", &settings.push_buffer_mb, "Memory for pushes on their way in.")
+      .Range(1, 1 << 20);
+  if (WantsHelp(arguments)) return PrintHelp(kUsage, options);
+  RETURN_IF_ERROR(ParseOnlyFlags(options, arguments));
+
+  Environment environment = CurrentEnvironment();
+  if (std::string& role = environment["TRAINING_ROLE"]; role.empty()) role = "PSERVER";
+  ASSIGN_OR_RETURN(const Cluster cluster, Cluster::FromEnvironment(environment));
+  if (cluster.role != Role::kPserver) {
+    return BadInput("TRAINING_ROLE=TRAINER, but this command can only be a pserver");
+  }
+  RETURN_IF_ERROR(RunPserver(cluster, settings));
+  return 0;
+}
+
+}  // namespace shardline::cli

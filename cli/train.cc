@@ -1,0 +1,71 @@
+#include <limits>
+
+#include "cli/model_command.h"
+#include "cli/report.h"
+#include "common/log.h"
+#include "worker/training.h"
+
+namespace shardline::cli {
+namespace {
+
+constexpr std::string_view kUsage = R"(Usage: shardline train MODEL --data PATH [FLAGS]
+
+Trains a model, saves it and evaluates it. Environment variables make the process a pserver or one
+of several trainers; with none it trains alone. `shardline train MODEL --help` adds a model's flags.
+
+Example: shardline train graphsage --data demo --epochs 3
+)";
+
+absl::Status PrepareResume(ModelCommand& command) {
+  std::string& resume = command.loop.resume;
+  if (resume == "auto") {
+    resume = Checkpoint::ExistsAt(command.loop.output) ? command.loop.output : "";
+    if (resume.empty()) LogInfo("no checkpoint in ", command.loop.output, " yet; starting afresh");
+  }
+  if (resume.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(resume));
+  resume = checkpoint.folder();
+  RETURN_IF_ERROR(command.Adopt(checkpoint));
+  // These decide which samples each step takes.
+  const auto& saved = checkpoint.manifest().settings();
+  for (const char* name : {"seed", "batch_size", "CPU_NUM"}) {
+    const std::string now = command.SettingsToSave().at(name);
+    if (!saved.contains(name) || saved.at(name) == now) continue;
+    return BadInput(resume, " was trained with ", name, " ", saved.at(name), ", not ", now,
+                    "; to change it, use --warm_start_from_dir instead of --resume");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TrainAndReport(ModelCommand& command, Model& model) {
+  ASSIGN_OR_RETURN(const TrainResult result,
+                   Train(model, command.cluster, command.loop, command.SettingsToSave()));
+  Report report = {{"mode", command.loop.mode},
+                   {"steps", result.steps},
+                   {"skipped_steps", result.skipped_steps},
+                   {"loss", result.loss}};
+  for (const auto& [name, value] : result.metrics) report[name] = value;
+  report["checkpoint"] = result.checkpoint;
+  report["weights_sha256"] = result.weights_sha256;
+  PrintReport(report, command.json);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Exit TrainCommand(Arguments arguments) {
+  ModelCommand command;
+  RETURN_IF_ERROR(command.Select(arguments));
+  command.loop.AddTrainingTo(command.options);
+  if (WantsHelp(arguments)) return PrintHelp(kUsage, command.options);
+  RETURN_IF_ERROR(command.Parse(arguments));
+  // Asking for steps overrides a number of epochs that was not asked for in the same way.
+  if (command.loop.steps > 0 &&
+      command.options.SourceOf("steps") > command.options.SourceOf("epochs")) {
+    command.loop.epochs = std::numeric_limits<int>::max();
+  }
+  return command.Run([&] { return PrepareResume(command); },
+                     [&](Model& model) { return TrainAndReport(command, model); });
+}
+
+}  // namespace shardline::cli

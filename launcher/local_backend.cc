@@ -1,0 +1,188 @@
+#include "launcher/local_backend.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+#include <iostream>
+#include <map>
+#include <optional>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "common/file.h"
+#include "common/log.h"
+#include "common/mutex.h"
+#include "launcher/process.h"
+#include "launcher/relay.h"
+
+namespace shardline {
+namespace {
+
+using Process = LocalPlan::Process;
+
+// Between SIGTERM and SIGKILL.
+constexpr absl::Duration kStopGrace = absl::Seconds(5);
+// For pservers to end by themselves after the last trainer. Freeing a large table takes a while.
+constexpr absl::Duration kPserverGrace = absl::Seconds(10);
+constexpr int kTailLines = 10;
+constexpr int kExitBySignal = 128;
+
+// Delivers the signals that matter through a descriptor instead of handlers.
+absl::StatusOr<Descriptor> TakeOverSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (int number : {SIGCHLD, SIGINT, SIGTERM, SIGQUIT}) sigaddset(&signals, number);
+  struct sigaction hangup{};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);  // Unless under nohup.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGCHLD, SIG_DFL);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  Descriptor fd(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
+  if (!fd.valid()) return Failure("cannot watch signals: ", ErrnoText());
+  return fd;
+}
+
+std::string LastLines(const std::filesystem::path& path, int count) {
+  const absl::StatusOr<MappedFile> file = MappedFile::Open(path);
+  const std::string_view text = absl::StripTrailingAsciiWhitespace(file.ok() ? file->bytes() : "");
+  size_t start = text.size();
+  while (start > 0 && (text[start - 1] != '\n' || --count > 0)) --start;
+  return std::string(text.substr(start));
+}
+
+class Supervisor {
+ public:
+  Supervisor(const Job& job, const LocalPlan& plan) : job_(job), plan_(plan) {}
+
+  absl::StatusOr<int> Run() {
+    ASSIGN_OR_RETURN(signals_, TakeOverSignals());
+    {
+      const DescendantGuard guard;
+      for (const Process& process : plan_.processes) RETURN_IF_ERROR(Start(process));
+      Supervise(Deadline::max(), [&] { return exit_code_ || !IsRunning(Role::kTrainer); });
+      Supervise(After(kPserverGrace), [&] { return exit_code_ || running_.empty(); });
+      if (!exit_code_ && !running_.empty()) {
+        LogWarning("stopping the pservers, which outlived all trainers");
+      }
+      exit_code_ = exit_code_.value_or(0);
+      Stop();
+    }
+    for (Relay& relay : relays_) relay.Finish();
+    Report();
+    return *exit_code_;
+  }
+
+ private:
+  const Process& shown() const { return plan_.processes[job_.servers]; }
+
+  absl::Status Start(const Process& process) {
+    Descriptor log(open(process.log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    if (!log.valid()) return BadInput("cannot write ", process.log.string(), ": ", ErrnoText());
+    std::vector<Descriptor> ends;
+    if (&process == &shown()) {
+      for (int target : {STDOUT_FILENO, STDERR_FILENO}) {
+        ASSIGN_OR_RETURN(relays_.emplace_back(), Relay::Open(target, log.get()));
+        ends.push_back(relays_.back().TakeChildEnd());
+      }
+    }
+    const auto stream = [&](size_t i) { return ends.empty() ? log.get() : ends[i].get(); };
+    ASSIGN_OR_RETURN(const pid_t pid,
+                     Spawn(job_.command, process.environment, stream(0), stream(1)));
+    running_[pid] = &process;
+    if (!ends.empty()) shown_log_ = std::move(log);
+    return absl::OkStatus();
+  }
+
+  bool IsRunning(Role role) const {
+    return std::ranges::any_of(running_, [&](auto& entry) { return entry.second->role == role; });
+  }
+
+  // Relays output and takes note of signals and exits, until `done()` or the deadline.
+  template <typename Done>
+  void Supervise(Deadline deadline, Done done) {
+    while (!done() && Now() < deadline) {
+      std::vector<pollfd> watched = {{signals_.get(), POLLIN}};
+      for (const Relay& relay : relays_) watched.push_back({relay.fd(), POLLIN});
+      poll(watched.data(), watched.size(), /*milliseconds=*/200);
+      for (Relay& relay : relays_) relay.Pump();
+      for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof(info)) > 0;) {
+        if (info.ssi_signo != SIGCHLD) Interrupt(static_cast<int>(info.ssi_signo));
+        // Of several that ended together, the signal names the first.
+        if (info.ssi_signo == SIGCHLD) Reap(static_cast<pid_t>(info.ssi_pid));
+      }
+      Reap(-1);
+    }
+  }
+
+  void Interrupt(int signal) {
+    impatient_ = exit_code_.has_value();
+    if (exit_code_) return;
+    exit_code_ = kExitBySignal + signal;
+    verdict_ = absl::StrCat("stopped the job on a signal (", strsignal(signal), ")");
+  }
+
+  void Reap(pid_t which) {
+    int status = 0;
+    for (pid_t pid = 0; (pid = waitpid(which, &status, WNOHANG)) > 0;) {
+      const auto ended = running_.extract(pid);
+      if (ended.empty() || status == 0 || exit_code_) continue;
+      failed_ = ended.mapped();
+      const bool killed = WIFSIGNALED(status);
+      exit_code_ = killed ? kExitBySignal + WTERMSIG(status) : WEXITSTATUS(status);
+      verdict_ = absl::StrCat(
+          "stopped the job, as ", failed_->name(),
+          killed ? absl::StrCat(" died of a signal (", strsignal(WTERMSIG(status)), ")")
+                 : absl::StrCat(" exited with code ", *exit_code_),
+          "; its log is ", failed_->log.string());
+    }
+  }
+
+  void Stop() {
+    for (const auto& [pid, process] : running_) {
+      kill(-pid, SIGTERM);
+      kill(-pid, SIGCONT);
+    }
+    Supervise(After(kStopGrace), [&] { return running_.empty() || impatient_; });
+  }
+
+  void Report() const {
+    // The cause is on the screen already if trainer 0 met it too.
+    if (failed_ != nullptr &&
+        !absl::StrContains(LastLines(shown().log, kTailLines), LastLines(failed_->log, 1))) {
+      std::cerr << "The end of " << failed_->name() << "'s log:\n"
+                << LastLines(failed_->log, kTailLines) << '\n';
+    }
+    if (!verdict_.empty()) LogInfo(verdict_);
+  }
+
+  const Job& job_;
+  const LocalPlan& plan_;
+  Descriptor signals_;
+  Descriptor shown_log_;
+  std::vector<Relay> relays_;
+  std::map<pid_t, const Process*> running_;
+  // Set when the job's fate is decided; later exits are only its consequences.
+  std::optional<int> exit_code_;
+  const Process* failed_ = nullptr;
+  std::string verdict_;
+  // A second Ctrl-C skips the grace.
+  bool impatient_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<int> RunLocally(const Job& job, const LocalPlan& plan) {
+  RETURN_IF_ERROR(CreateFolder(job.log_dir));
+  LogInfo("starting ", job.servers, job.servers == 1 ? " pserver and " : " pservers and ",
+          job.trainers, job.trainers == 1 ? " trainer" : " trainers", "; logs are in ",
+          job.log_dir.string());
+  return Supervisor(job, plan).Run();
+}
+
+}  // namespace shardline

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "launcher/job.h"
+#include "launcher/local_plan.h"
+
+namespace shardline {
+
+// Runs a job on this machine and shows trainer 0's output. The first failure, or a signal to stop,
+// ends every process and all that they started.
+//
+// Returns 0, the exit code of the first process to fail, or 128 plus the signal that killed it or
+// stopped the launcher. Takes over this process's signals, so it must be its only thread.
+absl::StatusOr<int> RunLocally(const Job& job, const LocalPlan& plan);
+
+}  // namespace shardline

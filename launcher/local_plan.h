@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/cluster.h"
+#include "launcher/descriptor.h"
+#include "launcher/job.h"
+
+namespace shardline {
+
+// The processes of a job on this machine.
+struct LocalPlan {
+  struct Process {
+    // Such as "trainer 0".
+    std::string name() const;
+
+    Role role;
+    int index;
+    Environment environment;
+    std::filesystem::path log;
+  };
+
+  // Gives each process its role, its share of `cores` and, first on its PATH, this program's
+  // folder.
+  static absl::StatusOr<LocalPlan> Create(const Job& job, const Environment& inherited, int cores);
+
+  // Pservers first.
+  std::vector<Process> processes;
+  // Bound but not listening, so that the pservers can have these ports and nobody else is given
+  // one.
+  std::vector<Descriptor> reserved_ports;
+};
+
+}  // namespace shardline

@@ -1,0 +1,112 @@
+#include "launcher/process.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
+#include "common/file.h"
+#include "common/mutex.h"
+#include "common/status.h"
+#include "launcher/descriptor.h"
+
+namespace shardline {
+namespace {
+
+// A process stuck in the kernel may not die even when killed.
+constexpr absl::Duration kReapTimeout = absl::Seconds(10);
+
+// The null-terminated form that exec takes.
+std::vector<char*> Pointers(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1);
+  for (size_t i = 0; i < strings.size(); ++i) pointers[i] = const_cast<char*>(strings[i].c_str());
+  return pointers;
+}
+
+std::set<pid_t> Children() {
+  std::set<pid_t> children;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
+    pid_t pid = 0;
+    std::string stat;
+    if (!absl::SimpleAtoi(entry.path().filename().string(), &pid) ||
+        !std::getline(std::ifstream(entry.path() / "stat"), stat, '\0')) {
+      continue;
+    }
+    // "pid (name) state parent ...", where the name may hold anything.
+    char state = 0;
+    pid_t parent = 0;
+    std::istringstream(stat.substr(stat.rfind(')') + 1)) >> state >> parent;
+    if (parent == getpid()) children.insert(pid);
+  }
+  return children;
+}
+
+}  // namespace
+
+absl::StatusOr<pid_t> Spawn(const std::vector<std::string>& command, const Environment& environment,
+                            int stdout_fd, int stderr_fd) {
+  std::vector<std::string> settings;
+  for (const auto& [name, value] : environment) settings.push_back(absl::StrCat(name, "=", value));
+  const std::vector<char*> argv = Pointers(command);
+  std::vector<char*> envp = Pointers(settings);
+
+  // Closes unused if exec succeeds, and otherwise brings back its errno.
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return Failure("cannot make a pipe: ", ErrnoText());
+  const Descriptor report(ends[0]);
+  Descriptor reporter(ends[1]);
+
+  const pid_t launcher = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) return Failure("cannot start a process: ", ErrnoText());
+  if (pid == 0) {
+    setpgid(0, 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != launcher) _exit(1);
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
+    std::signal(SIGPIPE, SIG_DFL);
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(stdout_fd, STDOUT_FILENO);
+    dup2(stderr_fd, STDERR_FILENO);
+    environ = envp.data();
+    execvp(argv[0], argv.data());
+    const int error = errno;
+    _exit(write(reporter.get(), &error, sizeof(error)) < 0 ? 1 : 127);
+  }
+
+  reporter = Descriptor();
+  int error = 0;
+  if (read(report.get(), &error, sizeof(error)) <= 0) return pid;
+  waitpid(pid, nullptr, 0);
+  errno = error;
+  return BadInput("cannot run ", command[0], ": ", ErrnoText());
+}
+
+DescendantGuard::DescendantGuard() : inherited_(Children()) { prctl(PR_SET_CHILD_SUBREAPER, 1); }
+
+DescendantGuard::~DescendantGuard() {
+  // Killing one generation hands over the next.
+  for (const Deadline deadline = After(kReapTimeout); Now() < deadline;) {
+    std::set<pid_t> children = Children();
+    for (pid_t pid : inherited_) children.erase(pid);
+    if (children.empty()) break;
+    for (pid_t pid : children) kill(pid, SIGKILL);
+    absl::SleepFor(absl::Milliseconds(5));
+    for (pid_t pid : children) waitpid(pid, nullptr, WNOHANG);
+  }
+  prctl(PR_SET_CHILD_SUBREAPER, 0);
+}
+
+}  // namespace shardline

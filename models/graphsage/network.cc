@@ -1,0 +1,175 @@
+#include "models/graphsage/network.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <span>
+#include <string>
+
+#include "common/random.h"
+#include "ops/torch/segment.h"
+
+namespace shardline::graphsage {
+namespace {
+
+using at::Tensor;
+
+// These two widths do not follow the hidden size.
+constexpr int64_t kPoolWidth = 512;
+constexpr int64_t kLstmWidth = 128;
+constexpr double kNormEpsilon = 1e-12;
+
+Tensor View(std::span<const int64_t> values) {
+  return at::from_blob(const_cast<int64_t*>(values.data()), {std::ssize(values)}, at::kLong);
+}
+
+// Glorot's uniform initialisation.
+Tensor RandomWeights(int64_t inputs, int64_t outputs, Random& random) {
+  Tensor weights = at::empty({inputs, outputs});
+  const float range = std::sqrt(6.0f / static_cast<float>(inputs + outputs));
+  std::generate_n(weights.data_ptr<float>(), weights.numel(),
+                  [&] { return range * random.Signed(); });
+  return weights;
+}
+
+// The sampled in-edges of the first nodes of a subgraph.
+struct Edges {
+  int64_t targets() const { return std::ssize(offsets) - 1; }
+  int64_t degree(int64_t node) const { return offsets[node + 1] - offsets[node]; }
+
+  std::span<const int64_t> offsets;
+  std::span<const int64_t> sources;
+};
+
+}  // namespace
+
+class Dense : public torch::nn::Module {
+ public:
+  Dense(int64_t inputs, int64_t outputs, Random& random)
+      : weight_(register_parameter("weight", RandomWeights(inputs, outputs, random))),
+        bias_(register_parameter("bias", at::zeros({outputs}))) {}
+
+  Tensor operator()(const Tensor& x) const { return at::addmm(bias_, x, weight_); }
+
+ private:
+  Tensor weight_;
+  Tensor bias_;
+};
+
+// The last hidden state of an LSTM that runs over each node's in-neighbours; zero if it has none.
+class Lstm : public torch::nn::Module {
+ public:
+  explicit Lstm(Random& random)
+      : input_(
+            register_module("input", std::make_shared<Dense>(kLstmWidth, 4 * kLstmWidth, random))),
+        recurrent_(
+            register_parameter("recurrent", RandomWeights(kLstmWidth, 4 * kLstmWidth, random))) {}
+
+  Tensor operator()(const Tensor& x, const Edges& edges) const {
+    // With the nodes by falling degree, those still running at any time are a prefix.
+    std::vector<int64_t> order(edges.targets());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](int64_t v) { return edges.degree(v); });
+    std::vector<int64_t> running(order.empty() ? 0 : edges.degree(order[0]));
+    std::vector<int64_t> sources_by_time;
+    for (int64_t time = 0; time < std::ssize(running); ++time) {
+      for (int64_t node : order) {
+        if (edges.degree(node) <= time) break;
+        sources_by_time.push_back(edges.sources[edges.offsets[node] + time]);
+        ++running[time];
+      }
+    }
+
+    Tensor hidden = at::zeros({edges.targets(), kLstmWidth}, x.options());
+    if (running.empty()) return hidden;
+    Tensor cell = hidden;
+    std::vector<Tensor> finished;
+    // A node's share of the gates is the same wherever it is a neighbour, so it is computed once.
+    const Tensor shares = (*input_)(x).index_select(0, View(sources_by_time).clone());
+    for (const Tensor& share : shares.split_with_sizes(running)) {
+      const int64_t count = share.size(0);
+      finished.push_back(hidden.slice(0, count));
+      const std::vector<Tensor> gates =
+          at::addmm(share, hidden.slice(0, 0, count), recurrent_).chunk(4, 1);
+      // In Paddle's order: candidate, input, forget, output.
+      cell = gates[0].tanh() * gates[1].sigmoid() + cell.slice(0, 0, count) * gates[2].sigmoid();
+      hidden = cell.tanh() * gates[3].sigmoid();
+    }
+    finished.push_back(hidden);
+    std::ranges::reverse(finished);
+    return at::cat(finished).index_select(0, View(order).argsort());
+  }
+
+ private:
+  std::shared_ptr<Dense> input_;
+  Tensor recurrent_;
+};
+
+class Layer : public torch::nn::Module {
+ public:
+  Layer(Aggregator aggregator, int64_t inputs, int64_t hidden, Random& random)
+      : aggregator_(aggregator) {
+    int64_t width = inputs;
+    if (aggregator != Aggregator::kMean) {
+      width = aggregator == Aggregator::kLstm ? kLstmWidth : kPoolWidth;
+      pool_ = register_module("pool", std::make_shared<Dense>(inputs, width, random));
+    }
+    if (aggregator == Aggregator::kLstm)
+      lstm_ = register_module("lstm", std::make_shared<Lstm>(random));
+    self_ = register_module("self", std::make_shared<Dense>(inputs, hidden, random));
+    neighbors_ = register_module("neighbors", std::make_shared<Dense>(width, hidden, random));
+  }
+
+  // The outputs of the targets of `edges`. Node v's input is x[rows[v]], or x[v] with no `rows`.
+  Tensor operator()(const Tensor& x, const Tensor& rows, const Edges& edges) const {
+    const Tensor own = rows.defined() ? x.index_select(0, rows.slice(0, 0, edges.targets()))
+                                      : x.slice(0, 0, edges.targets());
+    const Tensor z = at::cat({(*self_)(own), (*neighbors_)(Aggregate(x, rows, edges))}, 1).relu_();
+    return z * (z.square().sum(1, /*keepdim=*/true) + kNormEpsilon).rsqrt();
+  }
+
+ private:
+  Tensor Aggregate(const Tensor& x, const Tensor& rows, const Edges& edges) const {
+    const Tensor sources = View(edges.sources);
+    const Tensor offsets = View(edges.offsets);
+    if (aggregator_ == Aggregator::kMean) {
+      // Reads the features where they are. Most are used once, so a copy would double the work.
+      return ops::SegmentMean(x, rows.defined() ? rows.index_select(0, sources) : sources, offsets);
+    }
+    const Tensor pooled = (*pool_)(rows.defined() ? x.index_select(0, rows) : x).relu_();
+    if (aggregator_ == Aggregator::kMeanPool) return ops::SegmentMean(pooled, sources, offsets);
+    if (aggregator_ == Aggregator::kMaxPool) return ops::SegmentMax(pooled, sources, offsets);
+    return (*lstm_)(pooled, edges);
+  }
+
+  const Aggregator aggregator_;
+  std::shared_ptr<Dense> pool_;
+  std::shared_ptr<Lstm> lstm_;
+  std::shared_ptr<Dense> self_;
+  std::shared_ptr<Dense> neighbors_;
+};
+
+Network::Network(const NetworkShape& shape, uint64_t seed) {
+  Random random(Key(seed, Fingerprint("graphsage")));
+  for (int64_t i = 0; i < shape.layers; ++i) {
+    const int64_t inputs = i == 0 ? shape.inputs : 2 * shape.hidden;
+    layers_.push_back(
+        register_module("layer" + std::to_string(i),
+                        std::make_shared<Layer>(shape.aggregator, inputs, shape.hidden, random)));
+  }
+  head_ = register_module("head", std::make_shared<Dense>(2 * shape.hidden, shape.classes, random));
+}
+
+Tensor Network::Forward(const Tensor& inputs, bool whole_graph, const Subgraph& subgraph) const {
+  TORCH_CHECK(subgraph.within_hops.size() == layers_.size() + 1, "GraphSAGE needs a hop per layer");
+  Tensor x = inputs;
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    const int64_t targets = subgraph.within_hops[layers_.size() - 1 - i];
+    const Edges edges{std::span(subgraph.offsets).first(targets + 1),
+                      std::span(subgraph.sources).first(subgraph.offsets[targets])};
+    x = (*layers_[i])(x, i == 0 && whole_graph ? View(subgraph.nodes) : Tensor(), edges);
+  }
+  return (*head_)(x);
+}
+
+}  // namespace shardline::graphsage

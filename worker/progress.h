@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "common/mutex.h"
+
+namespace shardline {
+
+// Shows how training goes: a bar on a terminal, and log lines everywhere.
+class Progress {
+ public:
+  // A line is logged every `steps_per_log` steps. If that is 0: after an epoch or some seconds, but
+  // after at most about twenty of the epochs.
+  Progress(int64_t first_step, int64_t total_steps, int64_t steps_per_epoch, int64_t steps_per_log);
+  ~Progress();
+
+  // `step` counts from 1.
+  void Record(int64_t step, int64_t samples, double loss);
+
+  // The mean over the steps of the last log line. NaN before that.
+  double recent_loss() const { return recent_loss_; }
+
+ private:
+  std::string Rates() const;
+  void DrawBar(int64_t step);
+
+  const int64_t first_step_;
+  const int64_t total_steps_;
+  const int64_t steps_per_epoch_;
+  const int64_t steps_per_log_;
+  const bool terminal_;
+  const Deadline started_ = Now();
+  Deadline drawn_;
+  double recent_loss_;
+
+  // Since the last log line.
+  Deadline logged_ = Now();
+  int64_t samples_ = 0;
+  double loss_sum_ = 0;
+};
+
+}  // namespace shardline
