@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <new>
 #include <span>
 
 #include "absl/strings/cord.h"
@@ -12,7 +13,10 @@ namespace shardline {
 class Buffer {
  public:
   Buffer() = default;
-  explicit Buffer(size_t size) : bytes_(new char[size]), size_(size) {}
+  explicit Buffer(size_t size)
+      : bytes_(new (kAlignment) char[size],
+               [](char* bytes) { operator delete[](bytes, kAlignment); }),
+        size_(size) {}
 
   char* data() const { return bytes_.get(); }
   size_t size() const { return size_; }
@@ -29,6 +33,9 @@ class Buffer {
   }
 
  private:
+  // A cache line, so that vectors do not straddle two.
+  static constexpr std::align_val_t kAlignment{64};
+
   std::shared_ptr<char[]> bytes_;
   size_t size_ = 0;
 };

@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "common/loopback.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "grpcpp/security/server_credentials.h"
@@ -20,11 +21,18 @@ constexpr auto kTransport = std::to_array<std::pair<const char*, int>>({
     // A fixed window is what bounds the bytes that a call can have in flight. Left to probe, gRPC
     // would buffer as much as a fast network delivers, whether or not anyone reads it.
     {GRPC_ARG_HTTP2_BDP_PROBE, 0},
-    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 << 20},
+    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 8 << 20},
     // With the default of 16 KB, framing costs as much as the copy.
     {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20},
     {GRPC_ARG_ENABLE_CHANNELZ, 0},
 });
+
+class UnpacedSockets : public grpc::ServerBuilderOption {
+  void UpdateArguments(grpc::ChannelArguments* arguments) override {
+    arguments->SetSocketMutator(NewUnpacedSocketMutator());
+  }
+  void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>*) override {}
+};
 
 }  // namespace
 
@@ -40,6 +48,7 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint) {
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  if (IsLoopback(endpoint)) arguments.SetSocketMutator(NewUnpacedSocketMutator());
   // The scheme keeps a host called "unix" from being taken for one.
   return grpc::CreateCustomChannel("dns:///" + endpoint, grpc::InsecureChannelCredentials(),
                                    arguments);
@@ -49,6 +58,7 @@ void ListenOn(const std::string& endpoint, grpc::ServerBuilder& builder) {
   for (const auto& [name, value] : kTransport) builder.AddChannelArgument(name, value);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  if (IsLoopback(endpoint)) builder.SetOption(std::make_unique<UnpacedSockets>());
   builder.AddListeningPort(endpoint, grpc::InsecureServerCredentials());
 }
 

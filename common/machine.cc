@@ -34,6 +34,9 @@ int ComputeThreads() {
 
 void KeepFreedMemory() {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  // A call may run on any thread. With few arenas it gets the block that the last call freed, which
+  // is still in the cache, and fewer of them hoard memory.
+  mallopt(M_ARENA_MAX, std::max(1, AvailableCores() / 2));
   mallopt(M_TRIM_THRESHOLD, 256 << 20);
 }
 

@@ -11,15 +11,28 @@ namespace shardline::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-bool AllFinite(const float* values, size_t count) {
+template <bool kCopy>
+HWY_INLINE bool CheckFinite(const float* values, size_t count, float* out) {
   const hn::ScalableTag<float> d;
   const size_t lanes = hn::Lanes(d);
-  const size_t body = count - count % lanes;
-  auto finite = hn::IsFinite(hn::LoadN(d, values + body, count - body));
-  for (size_t i = 0; i < body; i += lanes) {
-    finite = hn::And(finite, hn::IsFinite(hn::LoadU(d, values + i)));
-  }
+  auto finite = hn::FirstN(d, lanes);
+  const auto take = [&](size_t i, size_t n) HWY_ATTR {
+    const auto vector = hn::LoadN(d, values + i, n);
+    finite = hn::And(finite, hn::IsFinite(vector));
+    if constexpr (kCopy) hn::StoreN(vector, d, out + i, n);
+  };
+  size_t i = 0;
+  for (; i + lanes <= count; i += lanes) take(i, lanes);
+  if (i < count) take(i, count - i);
   return hn::AllTrue(d, finite);
+}
+
+bool AllFinite(const float* values, size_t count) {
+  return CheckFinite<false>(values, count, nullptr);
+}
+
+bool CopyAndCheckFinite(const float* values, size_t count, float* out) {
+  return CheckFinite<true>(values, count, out);
 }
 
 void AddTo(float* sum, const float* values, size_t count) {
@@ -38,10 +51,15 @@ HWY_AFTER_NAMESPACE();
 namespace shardline {
 
 HWY_EXPORT(AllFinite);
+HWY_EXPORT(CopyAndCheckFinite);
 HWY_EXPORT(AddTo);
 
 bool AllFinite(std::span<const float> values) {
   return HWY_DYNAMIC_DISPATCH(AllFinite)(values.data(), values.size());
+}
+
+bool CopyAndCheckFinite(std::span<const float> values, float* out) {
+  return HWY_DYNAMIC_DISPATCH(CopyAndCheckFinite)(values.data(), values.size(), out);
 }
 
 void AddTo(float* sum, std::span<const float> values) {

@@ -7,6 +7,9 @@ namespace shardline {
 
 bool AllFinite(std::span<const float> values);
 
+// Copies `values` to `out`, and returns whether all are finite.
+bool CopyAndCheckFinite(std::span<const float> values, float* out);
+
 // sum[i] += values[i] for each of `values`.
 void AddTo(float* sum, std::span<const float> values);
 

@@ -1,15 +1,11 @@
 #include "server/local_shard.h"
 
 #include <algorithm>
-#include <functional>
-#include <set>
 #include <string>
 #include <utility>
 
-#include "common/routing.h"
 #include "common/status.h"
 #include "common/table_spec.h"
-#include "common/vector_math.h"
 #include "google/protobuf/util/message_differencer.h"
 
 namespace shardline {
@@ -99,20 +95,6 @@ TableList LocalShard::tables() {
   return tables_;
 }
 
-absl::StatusOr<std::shared_ptr<SparseTable>> LocalShard::FindTable(int handle) {
-  MutexLock lock(tables_mutex_);
-  if (handle < 0 || handle >= std::ssize(tables_)) return BadInput("no table ", handle, " is open");
-  return tables_[handle];
-}
-
-absl::Status LocalShard::CheckOwned(std::span<const uint64_t> ids) const {
-  for (uint64_t id : ids) {
-    const int owner = ShardOfId(id, place_.count);
-    if (owner != place_.index) return BadInput("id ", id, " belongs to pserver ", owner);
-  }
-  return absl::OkStatus();
-}
-
 absl::Status LocalShard::Pull(const proto::PullRequest& request, ChunkSink sink) {
   RETURN_IF_ERROR(membership_.Admit(request.caller()));
   proto::PullChunk chunk;
@@ -125,13 +107,14 @@ absl::Status LocalShard::Pull(const proto::PullRequest& request, ChunkSink sink)
     chunk.set_offset(end);
     return status;
   };
+  const TableList open = tables();
   for (const proto::PullRequest::Part& part : request.parts()) {
-    ASSIGN_OR_RETURN(const auto table, FindTable(part.table()));
+    ASSIGN_OR_RETURN(const auto table, FindTable(open, part.table()));
     std::span<const uint64_t> ids(part.ids().data(), part.ids().size());
-    RETURN_IF_ERROR(CheckOwned(ids));
     const size_t row_bytes = table->spec().dim() * sizeof(float);
     while (!ids.empty()) {
       const size_t count = std::min(ids.size(), (kChunkBytes - rows.size() - 1) / row_bytes + 1);
+      RETURN_IF_ERROR(place_.CheckOwns(ids.first(count)));
       const Buffer buffer(count * row_bytes);
       table->Gather(ids.first(count), reinterpret_cast<float*>(buffer.data()));
       rows.Append(buffer.Share(0, buffer.size()));
@@ -142,61 +125,25 @@ absl::Status LocalShard::Pull(const proto::PullRequest& request, ChunkSink sink)
   return rows.empty() ? absl::OkStatus() : flush();
 }
 
-absl::StatusOr<int64_t> LocalShard::AdmitPush(const proto::PushHeader& header) {
+absl::StatusOr<IncomingPush> LocalShard::AdmitPush(const proto::PushHeader& header) {
   RETURN_IF_ERROR(membership_.Admit(header.caller()));
-  std::set<int> seen;
-  int64_t bytes = 0;
-  for (const proto::PushHeader::Part& part : header.parts()) {
-    ASSIGN_OR_RETURN(const auto table, FindTable(part.table()));
-    const proto::TableSpec& spec = table->spec();
-    if (!seen.insert(part.table()).second) return BadInput("a push has ", spec.name(), " twice");
-    const int64_t row_bytes = sizeof(uint64_t) + spec.dim() * sizeof(float);
-    if (part.rows() < 0 || part.rows() > RowStore::kMaxRows - table->rows() ||
-        __builtin_add_overflow(bytes, part.rows() * row_bytes, &bytes)) {
-      return BadInput("table ", spec.name(), " has no room for ", part.rows(), " more rows");
-    }
-  }
-  RETURN_IF_ERROR(ledger_.Admit(header.caller().rank(), header.step()));
-  return bytes;
+  ASSIGN_OR_RETURN(IncomingPush push, IncomingPush::Create(header, tables(), place_));
+  RETURN_IF_ERROR(ledger_.Admit(push.rank(), push.step()));
+  return push;
+}
+
+absl::Status LocalShard::ApplyPush(const IncomingPush& push) {
+  if (push.step() > 0)
+    return ledger_.ApplyOnce(push.rank(), push.step(), [&] { push.Apply(pool_); });
+  // First values are stored only where there are none, so they need no guard against repeats.
+  push.Apply(pool_);
+  return absl::OkStatus();
 }
 
 absl::Status LocalShard::Push(const proto::PushHeader& header, const Buffer& payload) {
-  ASSIGN_OR_RETURN(const size_t bytes, AdmitPush(header));
-  if (payload.size() != bytes)
-    return BadInput("a push has ", payload.size(), " bytes, not ", bytes);
-
-  struct Part {
-    std::shared_ptr<SparseTable> table;
-    std::span<const uint64_t> ids;
-    std::span<const float> rows;
-  };
-  std::vector<Part> parts;
-  size_t offset = 0;
-  for (const proto::PushHeader::Part& part : header.parts()) {
-    ASSIGN_OR_RETURN(auto table, FindTable(part.table()));
-    parts.push_back({std::move(table), payload.As<uint64_t>(offset, part.rows())});
-    offset += parts.back().ids.size_bytes();
-  }
-  for (auto& [table, ids, rows] : parts) {
-    rows = payload.As<float>(offset, ids.size() * table->spec().dim());
-    offset += rows.size_bytes();
-    RETURN_IF_ERROR(CheckOwned(ids));
-    if (std::ranges::adjacent_find(ids, std::greater_equal(), HashId) != ids.end()) {
-      return BadInput("table ", table->spec().name(), ": ids are repeated or out of hash order");
-    }
-    if (!AllFinite(rows))
-      return BadInput("table ", table->spec().name(), ": a value is not finite");
-  }
-
-  if (header.step() == 0) {
-    for (const auto& [table, ids, rows] : parts) table->Insert(ids, rows.data(), nullptr);
-    return absl::OkStatus();
-  }
-  return ledger_.ApplyOnce(header.caller().rank(), header.step(), [&] {
-    for (const auto& [table, ids, rows] : parts) {
-      table->Update(ids, rows.data(), header.step(), pool_);
-    }
-  });
+  ASSIGN_OR_RETURN(IncomingPush push, AdmitPush(header));
+  RETURN_IF_ERROR(push.Check(payload, payload.size()));
+  return ApplyPush(push);
 }
 
 absl::StatusOr<proto::AllGatherResponse> LocalShard::AllGather(

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "common/cluster.h"
 #include "common/shard.h"
 #include "common/thread_pool.h"
+#include "server/incoming_push.h"
 #include "server/membership.h"
 #include "server/push_ledger.h"
 #include "server/rendezvous.h"
@@ -36,8 +35,9 @@ class LocalShard final : public Shard {
   absl::StatusOr<proto::LoadResponse> Load(const proto::LoadRequest& request) override;
   absl::Status Commit(const proto::CommitRequest& request) override;
 
-  // Waits until a push may come in, and returns the size that its payload must have.
-  absl::StatusOr<int64_t> AdmitPush(const proto::PushHeader& header);
+  // Push in two halves, for a payload that has yet to arrive. The first waits out a checkpoint.
+  absl::StatusOr<IncomingPush> AdmitPush(const proto::PushHeader& header);
+  absl::Status ApplyPush(const IncomingPush& push);
 
   // As Membership::AwaitEnd, and then wakes every call that is waiting.
   absl::Status AwaitEnd();
@@ -51,9 +51,6 @@ class LocalShard final : public Shard {
     std::vector<int64_t> trainer_steps;
   };
 
-  absl::StatusOr<std::shared_ptr<SparseTable>> FindTable(int handle);
-  absl::Status CheckOwned(std::span<const uint64_t> ids) const;
-
   const Cluster cluster_;
   const ShardPlace place_;
   ThreadPool pool_;
@@ -62,7 +59,6 @@ class LocalShard final : public Shard {
   PushLedger ledger_;
 
   Mutex tables_mutex_;
-  // By handle.
   TableList tables_ ABSL_GUARDED_BY(tables_mutex_);
 
   // Held throughout each call that saves or restores.

@@ -106,6 +106,10 @@ HWY_EXPORT(AdamRow);
 RowUpdate::RowUpdate(const proto::Optimizer& optimizer, int dim, int64_t update,
                      int64_t trainer_step)
     : dim_(dim) {
+  // Until a target is chosen, the pointers below lead to a stub that asks the CPU on every call.
+  if (hwy::ChosenTarget& target = hwy::GetChosenTarget(); !target.IsInitialized()) {
+    target.Update(hwy::SupportedTargets());
+  }
   const double lr = optimizer.lr() * ScheduleFactor(optimizer.schedule(), trainer_step - 1);
   Coefficients& c = coefficients_;
   c.rate = lr;

@@ -5,13 +5,14 @@
 #include <limits>
 #include <vector>
 
+#include "common/prefetch.h"
 #include "common/routing.h"
 
 namespace shardline {
 
 // Maps the ids of one bucket to row numbers, by linear probing over 12-byte slots. It grows by 40%
 // when 80% full, so an id costs 15 to 21 bytes; a table that doubles would take up to 30.
-// Not thread-safe, except for Prefetch.
+// Not thread-safe, except for PrefetchSlot.
 class RowIndex {
  public:
   static constexpr uint32_t kAbsent = std::numeric_limits<uint32_t>::max();
@@ -28,13 +29,11 @@ class RowIndex {
   }
 
   // If the index grows meanwhile this fetches the wrong address, which does no harm.
-  void Prefetch(uint64_t hash) const {
+  void PrefetchSlot(uint64_t hash) const {
     const uintptr_t slot = address_.load(std::memory_order_relaxed) +
                            Home(hash, capacity_.load(std::memory_order_relaxed)) * sizeof(Slot);
-    // NOLINTBEGIN(performance-no-int-to-ptr)
-    __builtin_prefetch(reinterpret_cast<const void*>(slot));
-    __builtin_prefetch(reinterpret_cast<const void*>(slot + 3 * sizeof(Slot)));
-    // NOLINTEND(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    Prefetch<Access::kRead>(reinterpret_cast<const void*>(slot), 2 * kCacheLineBytes);
   }
 
   template <typename Visit>
@@ -78,7 +77,7 @@ class RowIndex {
 
   std::vector<Slot> slots_;
   size_t size_ = 0;
-  // Copies of slots_.data() and slots_.size() for Prefetch, which holds no lock.
+  // Copies of slots_.data() and slots_.size() for PrefetchSlot, which holds no lock.
   std::atomic<uintptr_t> address_ = 0;
   std::atomic<uint64_t> capacity_ = 0;
 };

@@ -58,10 +58,10 @@ grpc::Status ShardService::Push(Context*, grpc::ServerReader<proto::PushChunk>* 
 absl::Status ShardService::ReceivePush(grpc::ServerReader<proto::PushChunk>& reader) {
   proto::PushChunk chunk;
   if (!reader.Read(&chunk)) return BrokenStream();
-  const proto::PushHeader header = chunk.header();
   // Admission comes first. Were pushes that a checkpoint holds back to take up the budget, they
   // could keep out the ones that it is waiting for.
-  ASSIGN_OR_RETURN(const int64_t bytes, shard_.AdmitPush(header));
+  ASSIGN_OR_RETURN(IncomingPush push, shard_.AdmitPush(chunk.header()));
+  const int64_t bytes = push.bytes();
   if (!push_budget_.Acquire(bytes, After(timeout_))) {
     return Failure("waited ", timeout_, " for room to receive a push (SHARDLINE_PROGRESS_TIMEOUT)");
   }
@@ -82,7 +82,8 @@ absl::Status ShardService::ReceivePush(grpc::ServerReader<proto::PushChunk>& rea
     for (std::string_view slice : chunk.payload().Chunks()) {
       next = std::ranges::copy(slice, next).out;
     }
-    if (next == end) return shard_.Push(header, payload);
+    RETURN_IF_ERROR(push.Check(payload, next - payload.data()));
+    if (next == end) return shard_.ApplyPush(push);
     if (!reader.Read(&chunk)) return BrokenStream();
   }
 }

@@ -2,22 +2,13 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/checkpoint.h"
 #include "proto/pserver.pb.h"
-#include "server/sparse_table.h"
+#include "server/shard_place.h"
 
 namespace shardline {
-
-using TableList = std::vector<std::shared_ptr<SparseTable>>;
-
-struct ShardPlace {
-  int index = 0;
-  int count = 1;
-};
 
 // Writes and syncs this shard's file in `folder`. No update may run meanwhile.
 absl::StatusOr<proto::SaveResponse> WriteSnapshot(const std::filesystem::path& folder,

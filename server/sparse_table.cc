@@ -14,11 +14,10 @@ namespace {
 
 constexpr int64_t kBlockIds = 512;
 // How many ids ahead to prefetch: enough to keep the core's queue of cache misses full.
-constexpr int64_t kSlotsAhead = 16;
-constexpr int64_t kRowsAhead = 8;
+constexpr int64_t kSlotsAhead = 32;
+constexpr int64_t kRowsAhead = 16;
 // Beyond this much of a row the hardware's own prefetcher takes over.
-constexpr int64_t kPrefetchFloats = 256;
-constexpr int64_t kCacheLineFloats = 16;
+constexpr size_t kPrefetchBytes = 1024;
 // A smaller piece of an update would not repay waking a thread.
 constexpr int64_t kFloatsPerThread = 64 << 10;
 
@@ -37,7 +36,10 @@ class SparseTable::Block {
   // Finds the rows. Where there is none, `missing(i)` may add one, and returns its number.
   template <typename Missing>
   void Locate(Missing missing) {
-    const auto prefetch = [&](int64_t i) { bucket(i).index.Prefetch(hashes_[i]); };
+    const auto prefetch = [&](int64_t i) {
+      Prefetch<Access::kWrite>(&bucket(i).mutex);
+      bucket(i).index.PrefetchSlot(hashes_[i]);
+    };
     Sweep(kSlotsAhead, prefetch, [&](int64_t i) {
       RowIndex& index = bucket(i).index;
       uint32_t number = index.Find(ids_[i], hashes_[i]);
@@ -50,12 +52,18 @@ class SparseTable::Block {
   }
 
   // Calls `visit(i, row)`, which will touch the first `floats` of the row. It is null if absent.
-  template <typename Visit>
-  void ForEachRow(int64_t floats, Visit visit) {
-    floats = std::min(floats, kPrefetchFloats);
+  template <Access kAccess, typename Visit>
+  void ForEachRow(size_t floats, Visit visit) {
+    const size_t bytes = std::min(floats * sizeof(float), kPrefetchBytes);
+    // Each row also misses the TLB, and a core overlaps only the page walks that fit in its window
+    // of instructions. So the pages are touched first, in a loop that does nothing else.
+    for (const float* row : std::span(rows_).first(size_)) {
+      if (row == nullptr) continue;
+      Prefetch<kAccess>(row);
+      Prefetch<kAccess>(row + bytes / sizeof(float) - 1);
+    }
     const auto prefetch = [&](int64_t i) {
-      if (rows_[i] == nullptr) return;
-      for (int64_t j = 0; j < floats; j += kCacheLineFloats) __builtin_prefetch(rows_[i] + j);
+      if (rows_[i] != nullptr) Prefetch<kAccess>(rows_[i], bytes);
     };
     Sweep(kRowsAhead, prefetch, [&](int64_t i) { visit(i, rows_[i]); });
   }
@@ -64,8 +72,8 @@ class SparseTable::Block {
   Bucket& bucket(int64_t i) const { return table_.buckets_[BucketOfHash(hashes_[i])]; }
 
   // Calls `visit(i)` under the lock of each id's bucket, `ahead` ids after `prefetch(i)`.
-  template <typename Prefetch, typename Visit>
-  void Sweep(int64_t ahead, Prefetch prefetch, Visit visit) {
+  template <typename Fetch, typename Visit>
+  void Sweep(int64_t ahead, Fetch prefetch, Visit visit) {
     for (int64_t i = 0; i < std::min(ahead, size_); ++i) prefetch(i);
     for (int64_t i = 0; i < size_;) {
       Bucket& locked = bucket(i);
@@ -102,7 +110,7 @@ void SparseTable::Gather(std::span<const uint64_t> ids, float* weights) const {
   for (int64_t first = 0; first < std::ssize(ids); first += kBlockIds) {
     Block block(*this, ids.subspan(first));
     block.Locate([](int64_t) { return RowIndex::kAbsent; });
-    block.ForEachRow(dim_, [&](int64_t i, const float* row) {
+    block.ForEachRow<Access::kRead>(dim_, [&](int64_t i, const float* row) {
       float* out = weights + (first + i) * dim_;
       if (row == nullptr) return Initialize(ids[first + i], out);
       std::copy_n(row, dim_, out);
@@ -122,7 +130,7 @@ void SparseTable::Update(std::span<const uint64_t> ids, const float* gradients,
         Initialize(ids[first + i], store_.row(number));
         return number;
       });
-      block.ForEachRow(store_.row_floats(), [&](int64_t i, float* row) {
+      block.ForEachRow<Access::kWrite>(store_.row_floats(), [&](int64_t i, float* row) {
         update.Apply(row, gradients + (first + i) * dim_);
       });
     }

@@ -47,7 +47,7 @@ class SparseTable {
   int64_t updates() const { return updates_; }
 
  private:
-  struct Bucket {
+  struct alignas(kCacheLineBytes) Bucket {
     Mutex mutex;
     // Guarded by `mutex`, as are the rows that it points to.
     RowIndex index;

@@ -126,12 +126,13 @@ absl::StatusOr<ModelRunner::StepResult> ModelRunner::Step(Inputs& inputs) {
   return StepResult{loss.item<double>(), skipped};
 }
 
-absl::Status ModelRunner::Train(BatchLoader& loader, bool overlap,
+absl::Status ModelRunner::Train(BatchLoader& loader, int64_t overlap_after,
                                 absl::FunctionRef<absl::Status(const StepResult&)> after_step) {
   return Catching([&]() -> absl::Status {
     model_.network().train();
     ASSIGN_OR_RETURN(std::unique_ptr<Inputs> next, Request(loader, true));
     while (const std::unique_ptr<Inputs> current = std::exchange(next, nullptr)) {
+      const bool overlap = overlap_after >= 0 && client_.step() >= overlap_after;
       if (overlap) {
         ASSIGN_OR_RETURN(next, Request(loader, true));
       }

@@ -33,9 +33,9 @@ class ModelRunner {
                                                              const Settings& settings);
   ~ModelRunner();
 
-  // Takes a step on each batch. With `overlap`, a step's weights are pulled while the step before
-  // it computes, and so lack that step's update.
-  absl::Status Train(BatchLoader& loader, bool overlap,
+  // Takes a step on each batch. Once the client has taken `overlap_after` steps, unless that is
+  // negative, a step's weights are pulled while the step before computes, and so lack its update.
+  absl::Status Train(BatchLoader& loader, int64_t overlap_after,
                      absl::FunctionRef<absl::Status(const StepResult&)> after_step);
 
   // The sum of Model::Tally over the batches. Empty if there are none.

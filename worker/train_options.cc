@@ -23,8 +23,10 @@ void TrainOptions::AddTrainingTo(Options& options) {
   options.Add("CPU_NUM", &batches_per_step, "Batches that a trainer joins into one step.")
       .Range(1)
       .Saved();
-  options.Add("overlap", &overlap,
-              "With pservers, pull a step's weights while the step before it computes.");
+  options
+      .Add("overlap_after", &overlap_after,
+           "After this many steps, pull weights while the step before computes. -1 never does.")
+      .Range(-1);
   options.Add("optimizer", &optimizer, "For dense weights and embeddings alike.")
       .OneOf({"adam", "adagrad", "momentum", "sgd"})
       .Saved();

@@ -28,7 +28,8 @@ struct TrainOptions {
   std::string mode = "async";
   int epochs = 10;
   int64_t steps = 0;
-  bool overlap = true;
+  // Early updates are large, and weights that lack one cost accuracy. Later ones are small.
+  int64_t overlap_after = 100;
 
   std::string optimizer = "adam";
   double lr = 0.01;

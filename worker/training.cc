@@ -171,7 +171,7 @@ class TrainingRun {
       const bool due = options_.steps_per_save > 0 && step % options_.steps_per_save == 0;
       return due && step < total && client_.rank() == 0 ? Save() : absl::OkStatus();
     };
-    RETURN_IF_ERROR(runner_->Train(loader, options_.overlap, after_step));
+    RETURN_IF_ERROR(runner_->Train(loader, options_.overlap_after, after_step));
     result_.steps = client_.step();
     result_.loss = progress.recent_loss();
     return absl::OkStatus();
@@ -211,7 +211,7 @@ absl::StatusOr<TrainResult> Train(Model& model, const Cluster& cluster, const Tr
                                   const std::map<std::string, std::string>& settings) {
   TrainOptions adjusted = options;
   // In one process there is no network to hide, and so nothing to gain from stale weights.
-  adjusted.overlap &= !cluster.pservers.empty();
+  if (cluster.pservers.empty()) adjusted.overlap_after = -1;
   return WithClient(cluster, [&](Client& client) {
     return TrainingRun(model, client, adjusted, settings).Run();
   });

@@ -2,65 +2,76 @@
 
 #include <algorithm>
 #include <bit>
-#include <memory>
 #include <numeric>
+#include <utility>
 
 #include "common/routing.h"
 
 namespace shardline::internal {
 namespace {
 
-struct Entry {
-  auto operator<=>(const Entry&) const = default;
+// Keeps the cache of a table under 50 MB.
+constexpr size_t kMostCachedIds = 1 << 20;
 
-  uint64_t hash;
-  uint32_t position;
-};
-
-// Sorts a list in which few entries are out of place, and then only by a little. Many repeats of
-// two ids that share a bin break that, so past a budget of moves it hands over to std::sort.
-void FinishSort(std::span<Entry> entries) {
-  int64_t moves_left = 4 * std::ssize(entries);
-  for (size_t i = 1; i < entries.size(); ++i) {
-    const Entry entry = entries[i];
-    size_t j = i;
-    for (; j > 0 && entries[j - 1].hash > entry.hash; --j) entries[j] = entries[j - 1];
-    entries[j] = entry;
-    moves_left -= static_cast<int64_t>(i - j);
-    if (moves_left < 0) return std::sort(entries.begin(), entries.end());
+// A stable insertion sort, for a list in which entries are out of place only by a little. Many
+// repeats of two ids that share a bin break that, so it gives up after a few moves for each entry.
+bool TryFinishSort(std::span<uint64_t> hashes, std::span<uint32_t> positions) {
+  int64_t moves_left = 4 * std::ssize(hashes);
+  for (size_t i = 1; i < hashes.size() && moves_left >= 0; ++i) {
+    for (size_t j = i; j > 0 && hashes[j - 1] > hashes[j]; --j, --moves_left) {
+      std::swap(hashes[j - 1], hashes[j]);
+      std::swap(positions[j - 1], positions[j]);
+    }
   }
+  return moves_left >= 0;
 }
 
 }  // namespace
 
-IdGroups::IdGroups(std::span<const uint64_t> ids) : positions_(ids.size()) {
+IdGroups::IdGroups(std::span<const uint64_t> ids) : ids_(ids.size()), positions_(ids.size()) {
   const uint32_t count = ids.size();
-  // Two to four bins for each id.
-  const int bits = std::bit_width(count) + 1;
-  std::vector<uint32_t> next((size_t{1} << bits) + 1);
-  for (uint64_t id : ids) ++next[(HashId(id) >> (64 - bits)) + 1];
-  std::partial_sum(next.begin(), next.end(), next.begin());
-  const auto entries = std::make_unique_for_overwrite<Entry[]>(count);
+  // One or two bins for each id. Until the end, `starts_` counts by bin and `ids_` holds hashes.
+  const int bits = std::bit_width(count | 1);
+  starts_.resize((size_t{1} << bits) + 1);
+  for (uint64_t id : ids) ++starts_[HashId(id) >> (64 - bits)];
+  std::exclusive_scan(starts_.begin(), starts_.end(), starts_.begin(), uint32_t{0});
   for (uint32_t i = 0; i < count; ++i) {
     const uint64_t hash = HashId(ids[i]);
-    entries[next[hash >> (64 - bits)]++] = {hash, i};
+    const uint32_t place = starts_[hash >> (64 - bits)]++;
+    ids_[place] = hash;
+    positions_[place] = i;
   }
-  FinishSort({entries.get(), count});
+  if (!TryFinishSort(ids_, positions_)) {
+    std::ranges::stable_sort(positions_, {}, [&](uint32_t i) { return HashId(ids[i]); });
+  }
 
-  ids_.reserve(count);
-  starts_.reserve(count + 1);
+  uint32_t groups = 0;
+  uint64_t previous = 0;
   for (uint32_t i = 0; i < count; ++i) {
-    positions_[i] = entries[i].position;
-    if (i > 0 && entries[i].hash == entries[i - 1].hash) continue;
-    ids_.push_back(ids[entries[i].position]);
-    starts_.push_back(i);
+    const uint64_t id = ids[positions_[i]];
+    ids_[groups] = id;
+    starts_[groups] = i;
+    groups += (std::exchange(previous, id) != id) | (i == 0);
   }
-  starts_.push_back(count);
+  ids_.resize(groups);
+  starts_.resize(groups + 1);
+  starts_.back() = count;
 }
 
 int64_t IdGroups::FirstOfShard(int shard, int shards) const {
   const auto owner = [shards](uint64_t id) { return ShardOfId(id, shards); };
   return std::ranges::lower_bound(ids_, shard, {}, owner) - ids_.begin();
+}
+
+std::shared_ptr<const IdGroups> GroupCache::Get(std::span<const uint64_t> ids) {
+  for (const Entry& entry : entries_) {
+    if (entry.groups != nullptr && std::ranges::equal(entry.ids, ids)) return entry.groups;
+  }
+  auto groups = std::make_shared<const IdGroups>(ids);
+  if (ids.size() > kMostCachedIds) return groups;
+  std::ranges::rotate(entries_, entries_.begin() + 1);
+  entries_.back().ids.assign(ids.begin(), ids.end());
+  return entries_.back().groups = std::move(groups);
 }
 
 }  // namespace shardline::internal

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -29,6 +31,22 @@ class IdGroups {
   std::vector<uint64_t> ids_;
   std::vector<uint32_t> starts_;
   std::vector<uint32_t> positions_;
+};
+
+// Remembers the groups of one table's last few lists of ids, since a step pushes the ids that it
+// pulled.
+class GroupCache {
+ public:
+  std::shared_ptr<const IdGroups> Get(std::span<const uint64_t> ids);
+
+ private:
+  struct Entry {
+    std::vector<uint64_t> ids;
+    std::shared_ptr<const IdGroups> groups;
+  };
+
+  // Oldest first. With overlap, a step's push comes after the next step's pull.
+  std::array<Entry, 2> entries_;
 };
 
 }  // namespace shardline::internal

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "proto/table.pb.h"
+#include "worker/client/id_groups.h"
 #include "worker/client/table_options.h"
 
 namespace shardline::internal {
@@ -18,6 +19,8 @@ struct OpenTable {
   std::vector<int> handles;
   // For a dense tensor, the ids of its slices.
   std::vector<uint64_t> slice_ids;
+  // Used only by the thread that calls the client.
+  mutable GroupCache groups;
 };
 
 // Checks the options and fills in all but the handles.

@@ -56,6 +56,7 @@ class ReplyReader {
   // Takes as much of the current row as `slice` has, and returns how much that is.
   size_t FillRow(std::string_view slice) {
     const Run<float>& run = runs_[run_];
+    run.selection->PrefetchAfter(run.begin + row_);
     const size_t taken = std::min(slice.size(), run.row_bytes() - byte_);
     for (uint32_t position : run.selection->groups().positions(run.begin + row_)) {
       const std::span<std::byte> row = std::as_writable_bytes(run.selection->row(position));
@@ -99,10 +100,16 @@ absl::Status SumRows(const Run<const float>& run, float* sum) {
   const Selection<const float>& selection = *run.selection;
   const size_t dim = selection.dim();
   for (int64_t group = run.begin; group < run.end; ++group, sum += dim) {
+    selection.PrefetchAfter(group);
     const std::span<const uint32_t> positions = selection.groups().positions(group);
-    std::fill(std::ranges::copy(selection.row(positions[0]), sum).out, sum + dim, 0);
-    for (uint32_t position : positions.subspan(1)) AddTo(sum, selection.row(position));
-    if (AllFinite({sum, dim})) continue;
+    const std::span<const float> first = selection.row(positions[0]);
+    bool finite = CopyAndCheckFinite(first, sum);
+    if (first.size() < dim) std::fill(sum + first.size(), sum + dim, 0);
+    if (positions.size() > 1) {
+      for (uint32_t position : positions.subspan(1)) AddTo(sum, selection.row(position));
+      finite = AllFinite({sum, dim});
+    }
+    if (finite) continue;
     const OpenTable& table = selection.table();
     return absl::OutOfRangeError(
         absl::StrCat("table ", table.spec.name(), ": a value",

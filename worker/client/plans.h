@@ -1,13 +1,16 @@
 // Turns a caller's ids and rows into what each shard is sent, and its replies back into rows.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <span>
+#include <type_traits>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/prefetch.h"
 #include "common/shard.h"
-#include "worker/client/id_groups.h"
 #include "worker/client/open_table.h"
 
 namespace shardline::internal {
@@ -21,7 +24,7 @@ class Selection {
                                           std::span<Float> rows);
 
   const OpenTable& table() const { return *table_; }
-  const IdGroups& groups() const { return groups_; }
+  const IdGroups& groups() const { return *groups_; }
   size_t dim() const { return dim_; }
 
   // The last slice of a dense tensor may be shorter than `dim`.
@@ -30,12 +33,25 @@ class Selection {
     return rest.size() < dim_ ? rest : rest.first(dim_);
   }
 
+  // Groups are in hash order, so their rows lie at random in the caller's memory. This fetches the
+  // row of a group that comes a little after `group`.
+  void PrefetchAfter(int64_t group) const {
+    constexpr int64_t kAhead = 16;
+    constexpr size_t kMostBytes = 512;
+    if (group + kAhead >= std::ssize(groups().ids())) return;
+    const std::span<Float> ahead = row(groups().positions(group + kAhead)[0]);
+    // The caller's rows need not begin on a cache line.
+    const size_t skew = reinterpret_cast<uintptr_t>(ahead.data()) % kCacheLineBytes;
+    Prefetch<std::is_const_v<Float> ? Access::kRead : Access::kWrite>(
+        ahead.data(), skew + std::min(ahead.size_bytes(), kMostBytes));
+  }
+
  private:
   Selection(const OpenTable& table, std::span<const uint64_t> ids, std::span<Float> rows)
-      : table_(&table), groups_(ids), rows_(rows), dim_(table.spec.dim()) {}
+      : table_(&table), groups_(table.groups.Get(ids)), rows_(rows), dim_(table.spec.dim()) {}
 
   const OpenTable* table_;
-  IdGroups groups_;
+  std::shared_ptr<const IdGroups> groups_;
   std::span<Float> rows_;
   size_t dim_;
 };

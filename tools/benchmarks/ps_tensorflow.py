@@ -1,0 +1,91 @@
+"""TensorFlow's side of `tools/compare ps`. It runs in an environment of its own.
+
+    ps_tensorflow.py server PS_PORT WORKER_PORT
+    ps_tensorflow.py worker PS_PORT WORKER_PORT FOLDER
+
+The worker speaks the protocol that ps.py describes.
+"""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow.compat.v1 as tf
+
+LR, BETA1, BETA2, EPSILON = 0.01, 0.9, 0.999, 1e-8
+
+
+def lazy_adam(weights: Any, ids: Any, gradient: Any) -> Any:
+    """The update of TensorFlow Addons' LazyAdam, which first sums the rows of equal ids."""
+    ids, positions = tf.unique(ids)
+    gradient = tf.math.unsorted_segment_sum(gradient, positions, tf.size(ids))
+    first, second = (tf.Variable(tf.zeros(weights.shape)) for _ in range(2))
+    step = tf.Variable(0.0, dtype=tf.float64).assign_add(1.0)
+    rate = tf.cast(LR * tf.sqrt(1 - BETA2**step) / (1 - BETA1**step), tf.float32)
+    m = BETA1 * tf.gather(first, ids) + (1 - BETA1) * gradient
+    v = BETA2 * tf.gather(second, ids) + (1 - BETA2) * tf.square(gradient)
+    return tf.group(
+        tf.raw_ops.ResourceScatterUpdate(resource=first.handle, indices=ids, updates=m),
+        tf.raw_ops.ResourceScatterUpdate(resource=second.handle, indices=ids, updates=v),
+        tf.raw_ops.ResourceScatterSub(
+            resource=weights.handle, indices=ids, updates=rate * m / (tf.sqrt(v) + EPSILON)
+        ),
+    )
+
+
+def work(target: str, folder: Path) -> None:
+    batches, gradients, first_gradient = (
+        np.load(folder / f"{name}.npy") for name in ("ids", "gradients", "first_gradient")
+    )
+    with tf.device("/job:worker/task:0"):
+        ids = tf.placeholder(tf.int64, [None])
+        gradient = tf.placeholder(tf.float32, [None, gradients.shape[-1]])
+    with tf.device("/job:ps/task:0"):
+        weights = tf.Variable(tf.zeros(first_gradient.shape))
+        gathered = tf.gather(weights, ids)
+        update = lazy_adam(weights, ids, gradient)
+    with tf.device("/job:worker/task:0"):
+        # The rows arrive in the worker's runtime, where a model would use them. Only the final
+        # check pays for handing them on to Python.
+        arrived = tf.identity(gathered)
+        corner = arrived[0, 0]
+
+    session = tf.Session(target)
+    session.run(tf.global_variables_initializer())
+    pull = session.make_callable(corner, [ids])
+    push = session.make_callable(update, [ids, gradient])
+    push(np.arange(len(first_gradient)), first_gradient)
+    print("ready", flush=True)
+
+    for line in sys.stdin:
+        if line.strip() == "dump":
+            np.concatenate([session.run(arrived, {ids: batch}) for batch in batches]).tofile(
+                folder / "tensorflow.f32"
+            )
+            print("done", flush=True)
+            continue
+        for step in range(*map(int, line.split())):
+            batch = batches[step % len(batches)]
+            began = time.perf_counter()
+            pull(batch)
+            pulled = time.perf_counter()
+            push(batch, gradients[step % len(gradients)])
+            print(pulled - began, time.perf_counter() - pulled, end=" ")
+        print(flush=True)
+
+
+def main() -> None:
+    role, ps_port, worker_port = sys.argv[1:4]
+    tf.disable_eager_execution()
+    cluster = {"ps": [f"127.0.0.1:{ps_port}"], "worker": [f"127.0.0.1:{worker_port}"]}
+    server = tf.distribute.Server(cluster, job_name="ps" if role == "server" else "worker")
+    if role == "server":
+        sys.stdin.read()
+    else:
+        work(server.target, Path(sys.argv[4]))
+
+
+if __name__ == "__main__":
+    main()
