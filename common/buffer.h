@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
-#include <new>
 #include <span>
 
 #include "absl/strings/cord.h"
+#include "common/prefetch.h"
 
 namespace shardline {
 
@@ -13,10 +14,12 @@ namespace shardline {
 class Buffer {
  public:
   Buffer() = default;
-  explicit Buffer(size_t size)
-      : bytes_(new (kAlignment) char[size],
-               [](char* bytes) { operator delete[](bytes, kAlignment); }),
-        size_(size) {}
+  // Begins on a cache line. That is arranged here because glibc cannot reuse a freed aligned block
+  // for another of the same size, and its heap then grows without bound.
+  explicit Buffer(size_t size) : size_(size) {
+    const std::shared_ptr<char[]> block(new char[size + kCacheLineBytes]);
+    bytes_ = {block, block.get() + -reinterpret_cast<uintptr_t>(block.get()) % kCacheLineBytes};
+  }
 
   char* data() const { return bytes_.get(); }
   size_t size() const { return size_; }
@@ -33,9 +36,6 @@ class Buffer {
   }
 
  private:
-  // A cache line, so that vectors do not straddle two.
-  static constexpr std::align_val_t kAlignment{64};
-
   std::shared_ptr<char[]> bytes_;
   size_t size_ = 0;
 };

@@ -1,7 +1,8 @@
 #include "common/channel.h"
 
-#include <array>
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "common/loopback.h"
 #include "grpcpp/create_channel.h"
@@ -17,15 +18,24 @@ constexpr int kMaxMessageBytes = 16 << 20;
 // Longer messages would pass gRPC's limit on metadata, and be lost with their call.
 constexpr size_t kMaxErrorBytes = 2000;
 
-constexpr auto kTransport = std::to_array<std::pair<const char*, int>>({
-    // A fixed window is what bounds the bytes that a call can have in flight. Left to probe, gRPC
-    // would buffer as much as a fast network delivers, whether or not anyone reads it.
-    {GRPC_ARG_HTTP2_BDP_PROBE, 0},
-    {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 8 << 20},
-    // With the default of 16 KB, framing costs as much as the copy.
-    {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20},
-    {GRPC_ARG_ENABLE_CHANNELZ, 0},
-});
+// What both ends set.
+std::vector<std::pair<const char*, int>> TransportSettings(absl::Duration silence) {
+  return {
+      // A fixed window is what bounds the bytes that a call can have in flight. Left to probe, gRPC
+      // would buffer as much as a fast network delivers, whether or not anyone reads it.
+      {GRPC_ARG_HTTP2_BDP_PROBE, 0},
+      {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 8 << 20},
+      // With the default of 16 KB, framing costs as much as the copy.
+      {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20},
+      {GRPC_ARG_ENABLE_CHANNELZ, 0},
+      // Neither a deadline nor a cancellation ends a call that is writing to a full socket, as it
+      // is when the peer has been stopped. TCP_USER_TIMEOUT does, and gRPC sets that to the
+      // keepalive timeout if there is any keepalive time.
+      {GRPC_ARG_KEEPALIVE_TIME_MS, absl::ToInt64Milliseconds(absl::Hours(1))},
+      {GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+       absl::ToInt64Milliseconds(std::clamp(silence, absl::Seconds(1), absl::Hours(1)))},
+  };
+}
 
 class UnpacedSockets : public grpc::ServerBuilderOption {
   void UpdateArguments(grpc::ChannelArguments* arguments) override {
@@ -36,9 +46,9 @@ class UnpacedSockets : public grpc::ServerBuilderOption {
 
 }  // namespace
 
-std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint) {
+std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint, absl::Duration silence) {
   grpc::ChannelArguments arguments;
-  for (const auto& [name, value] : kTransport) arguments.SetInt(name, value);
+  for (const auto& [name, value] : TransportSettings(silence)) arguments.SetInt(name, value);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
@@ -54,8 +64,9 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint) {
                                    arguments);
 }
 
-void ListenOn(const std::string& endpoint, grpc::ServerBuilder& builder) {
-  for (const auto& [name, value] : kTransport) builder.AddChannelArgument(name, value);
+void ListenOn(const std::string& endpoint, absl::Duration silence, grpc::ServerBuilder& builder) {
+  for (const auto& [name, value] : TransportSettings(silence))
+    builder.AddChannelArgument(name, value);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   if (IsLoopback(endpoint)) builder.SetOption(std::make_unique<UnpacedSockets>());

@@ -176,13 +176,20 @@ absl::Status Options::ParseYaml(std::string_view text, const std::filesystem::pa
   const auto place = [&](const YAML::Mark& mark) {
     return absl::StrCat(path.string(), ":", mark.line + 1);
   };
-  YAML::Node root;
+  std::vector<YAML::Node> documents;
   try {
-    root = YAML::Load(std::string(text));
+    documents = YAML::LoadAll(std::string(text));
   } catch (const YAML::Exception& error) {
     return BadInput(place(error.mark), ": ", error.msg);
   }
-  if (root.IsNull()) return absl::OkStatus();
+  const auto is_empty = [](const YAML::Node& document) { return document.IsNull(); };
+  const auto first = std::ranges::find_if_not(documents, is_empty);
+  if (first == documents.end()) return absl::OkStatus();
+  if (const auto second = std::find_if_not(first + 1, documents.end(), is_empty);
+      second != documents.end()) {
+    return BadInput(place(second->Mark()), ": a second document begins; remove the --- before it");
+  }
+  const YAML::Node& root = *first;
   if (!root.IsMap()) return BadInput(place(root.Mark()), ": expected lines of 'key: value'");
 
   std::set<const Option*> seen;

@@ -10,6 +10,12 @@ namespace {
 
 constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
 
+// "#tag" is not one: it may be an id.
+bool BeginsWithComment(std::string_view text) {
+  return (text.starts_with('#') || text.starts_with('%')) &&
+         (text.size() == 1 || !absl::ascii_isalpha(text[1]));
+}
+
 }  // namespace
 
 size_t RowScanner::PaddingAtFront(std::string_view text) const {
@@ -22,7 +28,7 @@ void RowScanner::SkipPadding() {
 }
 
 void RowScanner::SkipComments() {
-  for (SkipPadding(); rest_.starts_with('#') || rest_.starts_with('%'); SkipPadding()) {
+  for (SkipPadding(); BeginsWithComment(rest_); SkipPadding()) {
     rest_.remove_prefix(std::min(rest_.find('\n'), rest_.size() - 1) + 1);
     ++next_line_;
   }

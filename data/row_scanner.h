@@ -11,7 +11,8 @@
 namespace shardline {
 
 // Cuts text into rows of cells. Cells lose the spaces around them and may be quoted as in CSV.
-// Lines that begin with # or % are comments. Copies carry on from the same place.
+// A line that begins with # or %, and no letter right after, is a comment. Copies carry on from the
+// same place.
 class RowScanner {
  public:
   // As a separator, any run of spaces and tabs.

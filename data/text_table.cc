@@ -90,14 +90,6 @@ bool IsMostlyNumeric(std::span<const SampleRow> rows, size_t column) {
   return 2 * std::ranges::count_if(rows, numeric) > std::ssize(rows);
 }
 
-// Words that do not have the shape of the table below them.
-bool IsTitle(const SampleRow& row, std::span<const SampleRow> below) {
-  if (below.empty() || row.numeric[0]) return false;
-  return row.cells.size() != UsualWidth(below) ||
-         (row.filled() == 1 && below[0].filled() > 1 &&
-          (IsMostlyNumeric(below, 0) || !below[0].numeric[0]));
-}
-
 bool IsHeader(const SampleRow& row, std::span<const SampleRow> below,
               std::span<const std::string> names) {
   const auto is_name = [&](std::string_view cell) {
@@ -109,11 +101,31 @@ bool IsHeader(const SampleRow& row, std::span<const SampleRow> below,
     return is_name(row.cells[0]) ||
            (row.cells[0].empty() && !below.empty() && !below[0].cells[0].empty());
   }
+  if (std::ranges::any_of(row.cells, [&](auto& cell) { return !cell.empty() && is_name(cell); })) {
+    return true;
+  }
+  // Words above numbers, unless one of them recurs below as a class would.
+  bool above_numbers = false;
   for (size_t column = 0; column < row.cells.size(); ++column) {
     const std::string& cell = row.cells[column];
-    if (!cell.empty() && (is_name(cell) || IsMostlyNumeric(below, column))) return true;
+    if (cell.empty()) continue;
+    const auto repeats = [&](const SampleRow& other) {
+      return other.cells != row.cells && column < other.cells.size() && other.cells[column] == cell;
+    };
+    if (std::ranges::any_of(below, repeats)) return false;
+    above_numbers |= IsMostlyNumeric(below, column);
   }
-  return false;
+  return above_numbers;
+}
+
+// Words that do not have the shape of the table below them. A spreadsheet pads its title with empty
+// cells, so a lone first cell is one too if a header or numbers follow.
+bool IsTitle(const SampleRow& row, std::span<const SampleRow> below,
+             std::span<const std::string> names) {
+  if (below.empty() || row.numeric[0]) return false;
+  if (row.cells.size() != UsualWidth(below)) return true;
+  return row.filled() == 1 && below.back().filled() > 1 &&
+         (IsHeader(below[0], below.subspan(1), names) || IsMostlyNumeric(below, 0));
 }
 
 }  // namespace
@@ -135,7 +147,7 @@ absl::Status TextTable::FindFirstRow(std::span<const std::string> names) {
   std::span<const SampleRow> rows = sample;
   for (; !rows.empty(); rows = rows.subspan(1)) {
     const SampleRow& row = rows[0];
-    if (header_.empty() && IsTitle(row, rows.subspan(1))) {
+    if (header_.empty() && IsTitle(row, rows.subspan(1), names)) {
       LogInfo(path_, ":", row.after.line(), ": taken for a title, and skipped");
     } else if (IsHeader(row, rows.subspan(1), names) &&
                (header_.empty() || IsMostlyNumeric(rows, 0))) {

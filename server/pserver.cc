@@ -22,7 +22,7 @@ absl::Status RunPserver(const Cluster& cluster, const PserverOptions& options) {
   LocalShard shard(cluster, ComputeThreads());
   ShardService service(shard, options.push_buffer_mb << 20, cluster.timeouts.progress);
   grpc::ServerBuilder builder;
-  ListenOn(endpoint, builder);
+  ListenOn(endpoint, cluster.timeouts.heartbeat, builder);
   builder.RegisterService(&service);
   // Keep idle threads rather than start one for nearly every call.
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 4 + cluster.trainers);

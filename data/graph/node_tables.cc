@@ -111,32 +111,39 @@ bool IsIndex(double value) {
   return value >= 0 && value <= kMaxNodes && value == std::trunc(value);
 }
 
-// Lists of equal length are the features themselves, unless each is a set of indices that no row of
-// that length could hold. Other lists must be the indices of the features that are 1.
-absl::StatusOr<Features> FromLists(const Lists& lists) {
-  const size_t width = lists.empty() ? 0 : lists[0].size();
-  const bool even = std::ranges::all_of(lists, [&](auto& list) { return list.size() == width; });
-  const auto is_index_set = [](const std::vector<double>& list) {
-    return std::ranges::all_of(list, IsIndex) &&
-           std::set(list.begin(), list.end()).size() == list.size();
-  };
-  double largest = -1;
-  for (const auto& list : lists) {
-    for (double value : list) largest = std::max(largest, value);
-  }
-  if (even && (largest < width || !std::ranges::all_of(lists, is_index_set))) {
+bool IsIndexSet(const std::vector<double>& list) {
+  return std::ranges::all_of(list, IsIndex) &&
+         std::set(list.begin(), list.end()).size() == list.size();
+}
+
+// Lists of different lengths hold the indices of the features that are 1. Lists of one length hold
+// the features themselves, except that with `expect_indices` they are indices if they can be.
+absl::StatusOr<Features> FromLists(const Lists& lists, bool expect_indices) {
+  if (lists.empty()) return Features{};
+  const size_t width = lists[0].size();
+  // Leaves out the last row, which may be cut short.
+  const bool even = std::all_of(lists.begin(), lists.end() - 1,
+                                [&](const auto& list) { return list.size() == width; });
+  const bool could_be_indices = std::ranges::all_of(lists, IsIndexSet);
+  if (even && (!could_be_indices || (!expect_indices && lists.back().size() == width))) {
+    if (lists.back().size() != width) {
+      return BadInput("its last row has ", lists.back().size(), " features, and the others ", width,
+                      "; is the file cut short?");
+    }
     Features features{.dim = static_cast<int64_t>(width)};
     for (const auto& list : lists) {
       for (double value : list) RETURN_IF_ERROR(AppendFeature(value, features.values));
     }
     return features;
   }
+
+  double largest = -1;
   for (size_t row = 0; row < lists.size(); ++row) {
-    if (std::ranges::all_of(lists[row], IsIndex) && (largest > 1 || is_index_set(lists[row]))) {
-      continue;
+    if (!IsIndexSet(lists[row])) {
+      return BadInput("its rows differ in length, as lists of feature indices do, but row ",
+                      row + 1, " is not such a list");
     }
-    return BadInput("its rows differ in length, as lists of feature indices do, but row ", row + 1,
-                    " is not such a list; is the file cut short?");
+    for (double index : lists[row]) largest = std::max(largest, index);
   }
   ASSIGN_OR_RETURN(Features features, Features::Zeros(std::ssize(lists), largest + 1));
   for (size_t row = 0; row < lists.size(); ++row) {
@@ -148,8 +155,8 @@ absl::StatusOr<Features> FromLists(const Lists& lists) {
 }
 
 absl::StatusOr<NodeFeatures> WithLists(std::vector<uint64_t> keys, const Lists& lists,
-                                       const fs::path& path) {
-  absl::StatusOr<Features> features = FromLists(lists);
+                                       bool expect_indices, const fs::path& path) {
+  absl::StatusOr<Features> features = FromLists(lists, expect_indices);
   RETURN_IF_ERROR(WithContext(features.status(), path.string()));
   return NodeFeatures{std::move(keys), *std::move(features)};
 }
@@ -178,7 +185,7 @@ absl::StatusOr<NodeFeatures> ReadJsonFeatures(const fs::path& path) {
   } catch (const nlohmann::json::exception& error) {
     return BadInput(path.string(), " is cut short or is not JSON: ", error.what());
   }
-  return WithLists(std::move(keys), lists, path);
+  return WithLists(std::move(keys), lists, /*expect_indices=*/true, path);
 }
 
 absl::StatusOr<NodeFeatures> ReadNpyFeatures(const fs::path& path) {
@@ -206,7 +213,7 @@ absl::StatusOr<NodeFeatures> ReadFeatureLines(const TextTable& table, size_t nod
     return BadInput(table.path(), " has ", lists.size(), " rows for ", nodes,
                     " labels; is one of the files cut short?");
   }
-  return WithLists(Positions(nodes), lists, table.path());
+  return WithLists(Positions(nodes), lists, /*expect_indices=*/false, table.path());
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ class RemoteShard final : public Shard {
  public:
   RemoteShard(const Cluster& cluster, int index)
       : timeouts_(cluster.timeouts),
-        stub_(MakeChannel(cluster.pservers[index])),
+        stub_(MakeChannel(cluster.pservers[index], timeouts_.heartbeat)),
         connection_(absl::StrCat("pserver ", index, " at ", cluster.pservers[index])) {}
 
   absl::StatusOr<proto::JoinResponse> Join(const proto::JoinRequest& request) override {

@@ -1,0 +1,134 @@
+"""The local back end, with small shell programs as its processes."""
+
+import os
+import pty
+import re
+import select
+import signal
+import socket
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from tests.cluster.harness import DEADLINE, PROGRAMS, is_running, wait_until
+
+# Each process leaves a child in its group and one in a session of its own, and lists all three.
+SPREAD = """
+sleep 170 & child=$!
+setsid sleep 170 & echo $$ $child $! >"$$.tmp" && mv "$$.tmp" "$$.pids"
+"""
+TRAIN = ["shardline", "train", "graphsage", "--data", "demo"]
+
+
+def await_pids(lab, processes):
+    wait_until(lambda: len(list(lab.folder.glob("*.pids"))) == processes, "all have started")
+    return [int(pid) for file in lab.folder.glob("*.pids") for pid in file.read_text().split()]
+
+
+def test_each_process_gets_its_role_port_threads_and_log(lab):
+    cores = len(os.sched_getaffinity(0))
+    job = lab.launch(2, 2, "env", PADDLE_PSERVERS="left-over", PADDLE_TRAINER_ID=9, KEPT="a b")
+    assert job.wait() == 0
+    logs = {path.stem: path.read_text() for path in (lab.folder / "logs").iterdir()}
+    assert job.output == logs["trainer.0"]
+    seen = {name: dict(re.findall(r"^(\w+)=(.*)$", log, re.M)) for name, log in logs.items()}
+    assert sorted(seen) == ["pserver.0", "pserver.1", "trainer.0", "trainer.1"]
+    endpoints = seen["trainer.0"]["PADDLE_PSERVERS_IP_PORT_LIST"].split(",")
+    assert len(set(endpoints)) == 2
+    for index in (0, 1):
+        pserver, trainer = seen[f"pserver.{index}"], seen[f"trainer.{index}"]
+        assert f"{pserver['POD_IP']}:{pserver['PADDLE_PORT']}" == endpoints[index]
+        assert (pserver["TRAINING_ROLE"], trainer["TRAINING_ROLE"]) == ("PSERVER", "TRAINER")
+        assert (trainer["PADDLE_TRAINER_ID"], trainer["KEPT"]) == (str(index), "a b")
+        assert 1 <= int(trainer["OMP_NUM_THREADS"]) <= max(1, cores // 2)
+        assert "PADDLE_PSERVERS" not in trainer
+        assert trainer["PATH"].startswith(f"{PROGRAMS.resolve()}:")
+
+
+def test_the_first_failure_is_returned_and_nothing_is_left(lab):
+    script = f"""{SPREAD}
+    [ "$PADDLE_TRAINER_ID" = 1 ] || {{ trap 'exit 9' TERM; wait; }}
+    until [ -e go ]; do sleep 0.05; done
+    echo the cause >&2; exit 7"""
+    job = lab.launch(1, 2, "sh", "-c", script)
+    pids = await_pids(lab, 3)
+    (lab.folder / "go").touch()
+    assert job.wait() == 7
+    assert "the cause" in job.log
+    assert "trainer 1 exited with code 7" in job.log
+    assert not any(map(is_running, pids))
+
+
+@pytest.mark.parametrize(
+    ("number", "prelude"), [(signal.SIGINT, ""), (signal.SIGTERM, "trap '' TERM")]
+)
+def test_a_signal_stops_everything_even_what_ignores_it(lab, number, prelude):
+    job = lab.launch(1, 2, "sh", "-c", f"{prelude}{SPREAD} wait")
+    pids = await_pids(lab, 3)
+    job.signal(number)
+    assert job.wait() == 128 + number
+    assert not any(map(is_running, pids))
+
+
+def test_children_do_not_outlive_a_killed_launcher(lab):
+    job = lab.launch(1, 1, "sh", "-c", "echo $$ >$$.tmp; mv $$.tmp $$.pids; exec sleep 600")
+    pids = await_pids(lab, 2)
+    job.signal(signal.SIGKILL)
+    wait_until(lambda: not any(map(is_running, pids)), "the children have died")
+
+
+def test_a_job_whose_trainer_crashed_frees_its_ports_and_can_be_launched_again(lab):
+    note = (
+        'echo $$ >$$.tmp; mv $$.tmp "$TRAINING_ROLE$PADDLE_TRAINER_ID$PADDLE_PORT.pids"; exec "$@"'
+    )
+    job = lab.launch(
+        2, 2, "sh", "-c", note, "sh", *TRAIN, "--epochs", 10_000, "--steps_per_save", 5
+    )
+    pids = await_pids(lab, 4)
+    wait_until(lambda: "saved" in job.log, "there is a checkpoint")
+    os.kill(int((lab.folder / "TRAINER1.pids").read_text()), signal.SIGKILL)
+    assert job.wait() == 128 + signal.SIGKILL
+    assert "trainer 1 died of a signal" in job.log
+    assert not any(map(is_running, pids))
+    for file in lab.folder.glob("PSERVER*.pids"):
+        socket.create_server(("127.0.0.1", int(file.stem.removeprefix("PSERVER")))).close()
+
+    again = lab.launch(2, 2, *TRAIN, "--resume", "auto", "--json")
+    assert again.result()["test_accuracy"] > 0.9
+    assert "resumed from" in again.log
+
+
+def test_a_dry_run_prints_commands_that_a_shell_runs_faithfully(lab):
+    job = lab.shardline("launch", "--trainers", 2, "--dry_run", "--", "echo", "it's $HOME; *")
+    assert job.wait() == 0
+    assert subprocess.check_output(["sh", "-c", job.output], text=True) == "it's $HOME; *\n" * 2
+    assert not (lab.folder / "logs").exists()
+
+
+@pytest.mark.parametrize("prefix", [[], ["shardline", "launch", "--servers", "1", "--"]])
+def test_a_terminal_gets_a_bar_and_a_log_does_not(lab, prefix):
+    command = [*prefix, *TRAIN, "--epochs", "2"]
+    screen, terminal = pty.openpty()
+    lab.callback(os.close, screen)
+    process = subprocess.Popen(
+        [PROGRAMS / "shardline", *command[1:]],
+        cwd=lab.folder,
+        env=lab.environment({}),
+        stdout=subprocess.DEVNULL,
+        stderr=terminal,
+    )
+    lab.callback(process.kill)
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError):  # How a terminal says that its last writer has gone.
+        while select.select([screen], [], [], DEADLINE)[0]:
+            shown += os.read(screen, 4096)
+    assert process.wait(DEADLINE) == 0
+    assert re.search(rb"\r\x1b\[K\[#+ *\] \d+/58  loss", shown)
+
+    piped = lab.shardline(*command[1:])
+    assert piped.wait() == 0
+    for log in (piped.log_path, *lab.folder.glob("logs/*/trainer.0.log")):
+        assert b"step 58/58" in log.read_bytes()
+        assert not re.search(rb"[\r\x1b#]", log.read_bytes())

@@ -1,0 +1,156 @@
+// The pserver's own checks, with requests that Shardline's client would never send.
+
+#include "server/local_shard.h"
+
+#include <cmath>
+#include <cstring>
+#include <future>
+
+#include "server/byte_budget.h"
+#include "tests/matchers.h"
+
+namespace shardline {
+namespace {
+
+class LocalShardTest : public testing::Test {
+ protected:
+  LocalShardTest() {
+    join.set_protocol_version(kProtocolVersion);
+    join.set_shards(2);
+    join.set_trainers(1);
+    EXPECT_OK(shard.Join(join));
+    proto::OpenTableRequest open;
+    open.mutable_spec()->set_name("t");
+    open.mutable_spec()->set_dim(1);
+    open.mutable_spec()->mutable_optimizer()->set_lr(1);
+    open.mutable_spec()->mutable_optimizer()->mutable_sgd();
+    EXPECT_OK(shard.OpenTable(open));
+    for (uint64_t id = 0; own.size() < 3 || foreign.empty(); ++id) {
+      (ShardOfId(id, 2) == 0 ? own : foreign).push_back(id);
+    }
+    own.resize(3);
+    std::ranges::sort(own, {}, HashId);
+  }
+
+  static proto::PushHeader Header(int64_t step, int64_t rows, int table = 0) {
+    proto::PushHeader header;
+    header.set_step(step);
+    header.add_parts()->set_table(table);
+    header.mutable_parts(0)->set_rows(rows);
+    return header;
+  }
+
+  static Buffer Payload(const std::vector<uint64_t>& ids, const std::vector<float>& rows) {
+    Buffer payload(8 * ids.size() + 4 * rows.size());
+    std::ranges::copy(ids, payload.As<uint64_t>(0, 0).data());
+    std::ranges::copy(rows, payload.As<float>(8 * ids.size(), 0).data());
+    return payload;
+  }
+
+  absl::Status Push(int64_t step, const std::vector<uint64_t>& ids,
+                    const std::vector<float>& rows) {
+    return shard.Push(Header(step, std::ssize(ids)), Payload(ids, rows));
+  }
+
+  std::vector<float> Weights() {
+    std::vector<float> weights(own.size());
+    shard.tables()[0]->Gather(own, weights.data());
+    return weights;
+  }
+
+  LocalShard shard{{.role = Role::kPserver, .pservers = {"a:1", "a:2"}}, 1};
+  proto::JoinRequest join;
+  std::vector<uint64_t> own;
+  std::vector<uint64_t> foreign;
+};
+
+TEST_F(LocalShardTest, ARepeatedPushIsAppliedAndCountedOnce) {
+  for (int64_t step : {1, 1, 2, 1, 2}) ASSERT_OK(Push(step, own, {1, 2, 3}));
+  EXPECT_THAT(Weights(), testing::ElementsAre(-2, -4, -6));
+  EXPECT_EQ(shard.tables()[0]->updates(), 2);
+}
+
+TEST_F(LocalShardTest, ABadPushChangesNothing) {
+  EXPECT_BAD_INPUT(Push(1, own, {1, 2, NAN}), "a value is not finite");
+  EXPECT_BAD_INPUT(Push(1, own, {1, 2}), "has 32 bytes, not 36");
+  EXPECT_BAD_INPUT(Push(1, {own[0], own[0]}, {1, 2}), "repeated or out of hash order");
+  EXPECT_BAD_INPUT(Push(1, {own[0], foreign[0]}, {1, 2}), "belongs to pserver 1");
+  EXPECT_BAD_INPUT(Push(2, own, {1, 2, 3}), "push 2 of trainer 0 does not follow its push 0");
+  EXPECT_BAD_INPUT(shard.Push(Header(1, 0, 5), {}), "no table 5");
+  EXPECT_BAD_INPUT(shard.Push(Header(1, -1), {}), "no room");
+  EXPECT_BAD_INPUT(shard.Push(Header(1, int64_t{1} << 62), {}), "no room");
+  EXPECT_EQ(shard.tables()[0]->rows(), 0);
+  EXPECT_EQ(shard.tables()[0]->updates(), 0);
+}
+
+TEST_F(LocalShardTest, APayloadIsCheckedWhollyHoweverItIsCut) {
+  for (int bad = 0; bad < 3; ++bad) {
+    std::vector<float> rows = {1, 2, 3};
+    rows[bad] = INFINITY;
+    for (const Buffer& payload :
+         {Payload(own, rows), Payload({own[1], own[0], own[2]}, {1, 2, 3})}) {
+      for (size_t cut = 0; cut <= payload.size(); ++cut) {
+        IncomingPush push = shard.AdmitPush(Header(1, 3)).value();
+        EXPECT_FALSE(push.Check(payload, cut).ok() && push.Check(payload, payload.size()).ok());
+      }
+    }
+  }
+}
+
+TEST_F(LocalShardTest, StrangersAreTurnedAway) {
+  proto::PullRequest pull;
+  const auto sink = [](const proto::PullChunk&) { return absl::OkStatus(); };
+  pull.mutable_caller()->set_rank(-1);
+  EXPECT_BAD_INPUT(shard.Pull(pull, sink), "there is no trainer -1");
+  pull.mutable_caller()->set_rank(0);
+  pull.add_parts()->add_ids(foreign[0]);
+  EXPECT_BAD_INPUT(shard.Pull(pull, sink), "belongs to pserver 1");
+  join.set_protocol_version(kProtocolVersion + 1);
+  EXPECT_BAD_INPUT(shard.Join(join), "it speaks protocol 1");
+}
+
+TEST(PushLedger, ACheckpointLetsInThePushesOfItsCutAndNoOthers) {
+  PushLedger ledger(2, absl::Minutes(1));
+  ASSERT_OK(ledger.ApplyOnce(0, 1, [] {}));
+  EXPECT_THAT(ledger.Hold(), testing::ElementsAre(1, 0));
+  auto later = std::async(std::launch::async, [&] { return ledger.ApplyOnce(0, 2, [] {}); });
+  auto within = std::async(std::launch::async, [&] { return ledger.ApplyOnce(1, 1, [] {}); });
+  ASSERT_OK(ledger.DrainTo({{1, 1}}));
+  EXPECT_OK(within.get());
+  EXPECT_EQ(ledger.applied(0), 1);
+  ledger.Release();
+  EXPECT_OK(later.get());
+}
+
+TEST(PushLedger, ItsWaitsEndAndSayWhatWasAwaited) {
+  PushLedger ledger(2, absl::Milliseconds(20));
+  ledger.Hold();
+  EXPECT_FAILURE(ledger.Admit(0, 1), "for a checkpoint");
+  EXPECT_FAILURE(ledger.DrainTo({{0, 1}}), "for push 1 of trainer 1");
+}
+
+TEST(Rendezvous, ATrainerWhoseAnswerWasLostGetsItAgain) {
+  Rendezvous rendezvous(1, absl::Minutes(1));
+  proto::AllGatherRequest request;
+  request.set_round(1);
+  request.set_value("first");
+  ASSERT_OK(rendezvous.Meet(request));
+  request.set_value("ignored");
+  EXPECT_EQ(rendezvous.Meet(request).value().values(0), "first");
+  request.set_round(3);
+  EXPECT_FAILURE(rendezvous.Meet(request), "the job is at meeting 2");
+}
+
+TEST(ByteBudget, GrantsUpToItsLimitAndAnythingWhenIdle) {
+  ByteBudget budget(100);
+  EXPECT_TRUE(budget.Acquire(60, Now()));
+  EXPECT_TRUE(budget.Acquire(40, Now()));
+  EXPECT_FALSE(budget.Acquire(1, Now()));
+  auto large =
+      std::async(std::launch::async, [&] { return budget.Acquire(500, After(absl::Minutes(1))); });
+  budget.Release(100);
+  EXPECT_TRUE(large.get());
+}
+
+}  // namespace
+}  // namespace shardline
