@@ -18,13 +18,19 @@ constexpr int kMaxMessageBytes = 16 << 20;
 // Longer messages would pass gRPC's limit on metadata, and be lost with their call.
 constexpr size_t kMaxErrorBytes = 2000;
 
+// How far a sender may run ahead of its reader. A trainer has asked for what it is sent, while a
+// pserver may hold a window, at about twice its size in memory, for every trainer that is waiting.
+constexpr int kPullWindowBytes = 8 << 20;
+constexpr int kPushWindowBytes = 2 << 20;
+
 // What both ends set.
-std::vector<std::pair<const char*, int>> TransportSettings(absl::Duration silence) {
+std::vector<std::pair<const char*, int>> TransportSettings(int window_bytes,
+                                                           absl::Duration silence) {
   return {
       // A fixed window is what bounds the bytes that a call can have in flight. Left to probe, gRPC
       // would buffer as much as a fast network delivers, whether or not anyone reads it.
       {GRPC_ARG_HTTP2_BDP_PROBE, 0},
-      {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 8 << 20},
+      {GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, window_bytes},
       // With the default of 16 KB, framing costs as much as the copy.
       {GRPC_ARG_HTTP2_MAX_FRAME_SIZE, 4 << 20},
       {GRPC_ARG_ENABLE_CHANNELZ, 0},
@@ -48,7 +54,8 @@ class UnpacedSockets : public grpc::ServerBuilderOption {
 
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint, absl::Duration silence) {
   grpc::ChannelArguments arguments;
-  for (const auto& [name, value] : TransportSettings(silence)) arguments.SetInt(name, value);
+  for (const auto& [name, value] : TransportSettings(kPullWindowBytes, silence))
+    arguments.SetInt(name, value);
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
@@ -65,7 +72,7 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint, absl::Du
 }
 
 void ListenOn(const std::string& endpoint, absl::Duration silence, grpc::ServerBuilder& builder) {
-  for (const auto& [name, value] : TransportSettings(silence))
+  for (const auto& [name, value] : TransportSettings(kPushWindowBytes, silence))
     builder.AddChannelArgument(name, value);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);

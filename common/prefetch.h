@@ -16,6 +16,7 @@ enum class Access { kRead, kWrite };
 template <Access kAccess>
 inline void Prefetch(const void* address, size_t bytes = 1) {
   for (size_t offset = 0; offset < bytes; offset += kCacheLineBytes) {
+    // NOLINTNEXTLINE(bugprone-branch-clone): it does not look at the instructions.
     if constexpr (kAccess == Access::kWrite) {
       asm volatile("prefetchw (%0,%1)" : : "r"(address), "r"(offset));
     } else {

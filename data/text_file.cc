@@ -1,5 +1,6 @@
 #include "data/text_file.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string_view>
@@ -14,19 +15,28 @@
 namespace shardline {
 namespace {
 
-absl::StatusOr<std::string> Gunzip(const std::filesystem::path& path) {
-  gzFile file = gzopen(path.c_str(), "rbe");
-  if (file == nullptr) return BadInput(ErrnoText());
-  absl::Cleanup close = [file] { gzclose(file); };
+absl::StatusOr<std::string> Gunzip(std::string_view bytes) {
+  constexpr int kGzipWindowBits = 16 + MAX_WBITS;
+  z_stream stream{};
+  if (inflateInit2(&stream, kGzipWindowBits) != Z_OK) return Failure("out of memory");
+  absl::Cleanup end = [&] { inflateEnd(&stream); };
   std::string text;
   std::array<char, 1 << 16> block;
-  for (int size = 0; (size = gzread(file, block.data(), block.size())) > 0;) {
-    text.append(block.data(), size);
+  while (true) {
+    const auto offered = static_cast<uInt>(std::min(bytes.size(), block.size()));
+    stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(bytes.data()));
+    stream.avail_in = offered;
+    stream.next_out = reinterpret_cast<Bytef*>(block.data());
+    stream.avail_out = block.size();
+    const int result = inflate(&stream, Z_NO_FLUSH);
+    if (result != Z_OK && result != Z_STREAM_END)
+      return BadInput("its gzip data is cut short or damaged");
+    bytes.remove_prefix(offered - stream.avail_in);
+    text.append(block.data(), block.size() - stream.avail_out);
+    if (result != Z_STREAM_END) continue;
+    if (bytes.empty()) return text;
+    inflateReset(&stream);  // Gzip files may be joined end to end.
   }
-  int error = Z_OK;
-  gzerror(file, &error);
-  if (error != Z_OK) return BadInput("its gzip data is cut short or damaged");
-  return text;
 }
 
 void AppendUtf8(uint32_t code, std::string& text) {
@@ -56,10 +66,10 @@ absl::StatusOr<std::string> FromUtf16(std::string_view bytes, bool big_endian) {
   return text;
 }
 
-absl::StatusOr<std::string> Decode(std::string_view bytes, const std::filesystem::path& path) {
+absl::StatusOr<std::string> Decode(std::string_view bytes) {
   std::string text;
   if (bytes.starts_with("\x1f\x8b")) {
-    ASSIGN_OR_RETURN(text, Gunzip(path));
+    ASSIGN_OR_RETURN(text, Gunzip(bytes));
   } else {
     text = bytes;
   }
@@ -78,7 +88,7 @@ absl::StatusOr<std::string> Decode(std::string_view bytes, const std::filesystem
 
 absl::StatusOr<std::string> ReadText(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-  absl::StatusOr<std::string> text = Decode(file.bytes(), path);
+  absl::StatusOr<std::string> text = Decode(file.bytes());
   RETURN_IF_ERROR(WithContext(text.status(), "cannot read " + path.string()));
   return text;
 }

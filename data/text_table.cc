@@ -26,10 +26,12 @@ std::optional<double> ParseNumber(std::string_view cell, char separator) {
   if (cell.starts_with('+')) cell.remove_prefix(1);
   const char point = separator != ',' && absl::StrContains(cell, ',') ? ',' : '.';
   double value = 0;
-  const char* end = cell.data() + cell.size();
+
   const auto result = fast_float::from_chars_advanced(
-      cell.data(), end, value, fast_float::parse_options(fast_float::chars_format::general, point));
-  if (result.ec != std::errc() || result.ptr != end || !std::isfinite(value)) return std::nullopt;
+      cell.begin(), cell.end(), value,
+      fast_float::parse_options(fast_float::chars_format::general, point));
+  if (result.ec != std::errc() || result.ptr != cell.end() || !std::isfinite(value))
+    return std::nullopt;
   return value;
 }
 

@@ -17,7 +17,7 @@ constexpr int64_t kBlockIds = 512;
 constexpr int64_t kSlotsAhead = 32;
 constexpr int64_t kRowsAhead = 16;
 // Beyond this much of a row the hardware's own prefetcher takes over.
-constexpr size_t kPrefetchBytes = 1024;
+constexpr size_t kPrefetchFloats = 256;
 // A smaller piece of an update would not repay waking a thread.
 constexpr int64_t kFloatsPerThread = 64 << 10;
 
@@ -54,16 +54,16 @@ class SparseTable::Block {
   // Calls `visit(i, row)`, which will touch the first `floats` of the row. It is null if absent.
   template <Access kAccess, typename Visit>
   void ForEachRow(size_t floats, Visit visit) {
-    const size_t bytes = std::min(floats * sizeof(float), kPrefetchBytes);
+    floats = std::min(floats, kPrefetchFloats);
     // Each row also misses the TLB, and a core overlaps only the page walks that fit in its window
     // of instructions. So the pages are touched first, in a loop that does nothing else.
     for (const float* row : std::span(rows_).first(size_)) {
       if (row == nullptr) continue;
       Prefetch<kAccess>(row);
-      Prefetch<kAccess>(row + bytes / sizeof(float) - 1);
+      Prefetch<kAccess>(row + floats - 1);
     }
     const auto prefetch = [&](int64_t i) {
-      if (rows_[i] != nullptr) Prefetch<kAccess>(rows_[i], bytes);
+      if (rows_[i] != nullptr) Prefetch<kAccess>(rows_[i], floats * sizeof(float));
     };
     Sweep(kRowsAhead, prefetch, [&](int64_t i) { visit(i, rows_[i]); });
   }

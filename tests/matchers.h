@@ -13,10 +13,10 @@
 
 namespace shardline {
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 
 template <typename T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
@@ -27,7 +27,7 @@ inline testing::AssertionResult Ok(const auto& result) {
 
 // Whether `result` is an error with this exit code, whose message contains `text`.
 inline testing::AssertionResult Ends(int exit_code, const auto& result, std::string_view text) {
-  const absl::Status& status = StatusOf(result);
+  const absl::Status status = StatusOf(result);
   if (ExitCode(status) == exit_code && absl::StrContains(status.message(), text)) {
     return testing::AssertionSuccess();
   }

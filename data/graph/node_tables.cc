@@ -11,6 +11,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "common/log.h"
 #include "common/random.h"
 #include "common/status.h"
 #include "data/npy.h"
@@ -24,9 +25,19 @@ namespace {
 namespace fs = std::filesystem;
 
 std::optional<uint64_t> WholeNumber(std::string_view text) {
-  if (text.ends_with(".0")) text.remove_suffix(2);
-  uint64_t number = 0;
-  return absl::SimpleAtoi(text, &number) ? std::optional(number) : std::nullopt;
+  if (uint64_t number = 0; absl::SimpleAtoi(text, &number)) return number;
+  // Pandas writes 7.0 and NumPy 7.000e+00, but "7e1" is more likely a piece of a hash.
+  double real = 0;
+  if (text.find_first_of(".+") == text.npos || !absl::SimpleAtod(text, &real) || real < 0 ||
+      real >= 0x1p53 || real != std::trunc(real)) {
+    return std::nullopt;
+  }
+  return static_cast<uint64_t>(real);
+}
+
+bool MeansNoLabel(std::string_view text) {
+  double number = 0;
+  return text.empty() || (absl::SimpleAtod(text, &number) && number == -1);
 }
 
 // Numbers the classes in the order of their names, so that the order of the rows does not matter.
@@ -34,7 +45,7 @@ class LabelCollector {
  public:
   void Add(uint64_t key, std::string_view name) {
     labels_.keys.push_back(key);
-    if (name.empty() || name == "-1" || name == "-1.0") return labels_.labels.push_back(-1);
+    if (MeansNoLabel(name)) return labels_.labels.push_back(-1);
     const std::optional<uint64_t> number = WholeNumber(name);
     const Name order = {number, number ? "" : absl::AsciiStrToLower(name)};
     labels_.labels.push_back(first_seen_.try_emplace(order, first_seen_.size()).first->second);
@@ -42,7 +53,8 @@ class LabelCollector {
 
   int64_t rows() const { return std::ssize(labels_.keys); }
 
-  NodeLabels Finish(bool by_position) && {
+  NodeLabels Finish(bool by_position, const fs::path& path) && {
+    WarnOfLoneClasses(path);
     std::vector<int32_t> final_number(first_seen_.size());
     for (const auto& [name, seen] : first_seen_) final_number[seen] = labels_.classes++;
     for (int32_t& label : labels_.labels) label = label < 0 ? label : final_number[label];
@@ -52,6 +64,20 @@ class LabelCollector {
 
  private:
   using Name = std::pair<std::optional<uint64_t>, std::string>;
+
+  // A misspelt class name would otherwise pass for a class.
+  void WarnOfLoneClasses(const fs::path& path) const {
+    std::vector<int64_t> sizes(first_seen_.size());
+    for (int32_t label : labels_.labels) {
+      if (label >= 0) ++sizes[label];
+    }
+    for (const auto& [name, seen] : first_seen_) {
+      if (name.first || sizes[seen] != 1) continue;
+      return LogWarning(path.string(), ": ", std::ranges::count(sizes, 1), " of ", sizes.size(),
+                        " classes have only one node, such as '", name.second,
+                        "'; is it misspelt?");
+    }
+  }
 
   NodeLabels labels_;
   std::map<Name, int32_t> first_seen_;
@@ -239,7 +265,7 @@ absl::StatusOr<NodeLabels> ReadLabelTable(const fs::path& path, const std::strin
     collector.Add(by_position ? collector.rows() : NodeKey(cells[id]), cells[label]);
     return CheckId(cells[id]);
   }));
-  return std::move(collector).Finish(by_position);
+  return std::move(collector).Finish(by_position, path);
 }
 
 absl::StatusOr<NodeFeatures> ReadFeatureFile(const fs::path& path, const std::string& id_column,
@@ -269,7 +295,7 @@ absl::StatusOr<std::pair<NodeLabels, NodeFeatures>> ReadContentTable(const fs::p
     collector.Add(NodeKey(cells.front()), cells.back());
     return AppendFeatureRow(table, cells, 0, 1, table.columns() - 1, features);
   }));
-  return std::pair(std::move(collector).Finish(false), std::move(features));
+  return std::pair(std::move(collector).Finish(false, path), std::move(features));
 }
 
 }  // namespace shardline

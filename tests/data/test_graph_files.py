@@ -47,6 +47,14 @@ def test_dangling_citations_are_counted(lab, graphs):
     assert "warning: cora.cites: left out 2 of 5431 citations" in process.log
 
 
+def test_a_class_with_one_node_is_pointed_out(lab):
+    (lab.folder / "edges.csv").write_text("1,2\n")
+    (lab.folder / "labels.csv").write_text("1,cat\n2,Cat\n3,cat.\n")
+    process = lab.shardline("inspect", ".", "--json")
+    assert process.result()["classes"] == 2
+    assert "1 of 2 classes have only one node, such as 'cat.'" in process.log
+
+
 class Generated:
     """A small directed graph with a shuffled split, which can be saved in several layouts."""
 
@@ -60,7 +68,7 @@ class Generated:
 
     def save_text(self, folder, with_splits):
         folder.mkdir()
-        np.savetxt(folder / "edges.txt", np.stack(self.matrix.coords, 1), "%d")
+        np.savetxt(folder / "edges.txt", np.stack(self.matrix.coords, 1))
         np.savetxt(folder / "labels.txt", self.labels, "%d")
         np.savetxt(folder / "features.txt.gz", self.features)
         for name, nodes in self.splits.items() if with_splits else ():

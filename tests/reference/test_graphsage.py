@@ -75,7 +75,8 @@ def test_logits_and_gradients_match_pytorch(tmp_path, aggregator, layers):
 
 
 @pytest.mark.parametrize(
-    ("aggregator", "count"), [("mean", 230_697), ("meanpool", 692_265), ("maxpool", 692_265), ("lstm", 526_889)]
+    ("aggregator", "count"),
+    [("mean", 230_697), ("meanpool", 692_265), ("maxpool", 692_265), ("lstm", 526_889)],
 )
 def test_the_reddit_model_has_the_parameters_of_its_formula(tmp_path, aggregator, count):
     _, weights = dump(tmp_path, aggregator, layers=2, inputs=602, hidden=128, classes=41)

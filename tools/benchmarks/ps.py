@@ -59,7 +59,7 @@ class Side:
         for command in commands:
             self.worker = subprocess.Popen(
                 command,
-                env=inherited | variables,
+                env={**inherited, **variables},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
