@@ -65,12 +65,6 @@ absl::Status Membership::Leave(const proto::Caller& caller, const absl::Status& 
   return absl::OkStatus();
 }
 
-void Membership::Fail(const absl::Status& cause) {
-  MutexLock lock(mutex_);
-  failure_.Update(cause);
-  mutex_.NotifyAll();
-}
-
 void Membership::ExpireSilent() {
   std::vector<int> absent;
   std::vector<int> silent;

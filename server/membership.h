@@ -29,9 +29,6 @@ class Membership {
   // An `outcome` that is an error fails the job.
   absl::Status Leave(const proto::Caller& caller, const absl::Status& outcome);
 
-  // Ends the job with `cause`, unless it has failed already.
-  void Fail(const absl::Status& cause);
-
   // Returns when all trainers have left, or with the first failure: a trainer reported one, did
   // not join in time, or fell silent.
   absl::Status AwaitEnd();
