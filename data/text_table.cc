@@ -26,12 +26,12 @@ std::optional<double> ParseNumber(std::string_view cell, char separator) {
   if (cell.starts_with('+')) cell.remove_prefix(1);
   const char point = separator != ',' && absl::StrContains(cell, ',') ? ',' : '.';
   double value = 0;
-
   const auto result = fast_float::from_chars_advanced(
       cell.begin(), cell.end(), value,
       fast_float::parse_options(fast_float::chars_format::general, point));
-  if (result.ec != std::errc() || result.ptr != cell.end() || !std::isfinite(value))
+  if (result.ec != std::errc() || result.ptr != cell.end() || !std::isfinite(value)) {
     return std::nullopt;
+  }
   return value;
 }
 
@@ -62,17 +62,24 @@ std::vector<SampleRow> Sample(RowScanner scanner) {
   return rows;
 }
 
+// The first separator that gives all rows one width, or else the first that splits most of them.
 // The comma comes last, as it also occurs within the numbers of files that use the others.
 char FindSeparator(std::string_view text) {
+  std::optional<char> likely;
   for (char separator : {'\t', ';', '|', ','}) {
     const std::vector<SampleRow> rows = Sample(RowScanner(text, separator));
-    const auto split = std::ranges::count_if(rows, [](auto& row) { return row.cells.size() > 1; });
-    // Tabs may also pad the cells of a table that spaces separate.
-    const bool tabs_only_pad = separator == '\t' && !rows.empty() && rows.back().filled() < 2 &&
-                               absl::StrContains(rows.back().cells[0], ' ');
-    if (split > 0 && 2 * split >= std::ssize(rows) && !tabs_only_pad) return separator;
+    const auto width = [](const SampleRow& row) { return row.cells.size(); };
+    const auto split = std::ranges::count_if(rows, [&](auto& row) { return width(row) > 1; });
+    if (split == 0 || 2 * split < std::ssize(rows)) continue;
+    // Tabs may only pad the rows of a table that spaces separate.
+    if (separator == '\t' && rows.back().filled() < 2 &&
+        absl::StrContains(rows.back().cells[0], ' ')) {
+      continue;
+    }
+    if (std::ranges::count(rows, width(rows[0]), width) == std::ssize(rows)) return separator;
+    if (!likely) likely = separator;
   }
-  return RowScanner::kBlanks;
+  return likely.value_or(RowScanner::kBlanks);
 }
 
 // The commonest number of cells; of equally common ones, that which is seen last.
@@ -201,6 +208,8 @@ absl::Status TextTable::Scan(Visitor visit) const {
     if (status.ok()) status = visit(scanner.cells());
     if (!status.ok()) return WithContext(status, absl::StrCat(path_, ":", scanner.line()));
   }
+  // A file that was cut within its last number shows no other sign of it.
+  if (!text_->ends_with('\n')) LogWarning(path_, " ends in the middle of a line; is it cut short?");
   return absl::OkStatus();
 }
 

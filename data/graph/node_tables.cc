@@ -83,13 +83,9 @@ class LabelCollector {
   std::map<Name, int32_t> first_seen_;
 };
 
-std::optional<int> UsualIdColumn(const TextTable& table) {
-  return table.FindColumn({"id", "node", "node_id"});
-}
-
-absl::StatusOr<int> IdColumn(const TextTable& table, const std::string& name) {
+absl::StatusOr<int> IdColumn(const TextTable& table, const std::string& name, int otherwise) {
   if (!name.empty()) return table.Column(name);
-  return UsualIdColumn(table).value_or(table.FirstColumn());
+  return UsualIdColumn(table).value_or(otherwise);
 }
 
 absl::StatusOr<int> LabelColumn(const TextTable& table, const std::string& name, int id_column) {
@@ -244,6 +240,10 @@ absl::StatusOr<NodeFeatures> ReadFeatureLines(const TextTable& table, size_t nod
 
 }  // namespace
 
+std::optional<int> UsualIdColumn(const TextTable& table) {
+  return table.FindColumn({"id", "node", "node_id"});
+}
+
 uint64_t NodeKey(std::string_view id) {
   const std::optional<uint64_t> number = WholeNumber(id);
   return number ? *number : Fingerprint(id);
@@ -256,7 +256,7 @@ absl::StatusOr<NodeLabels> ReadLabelTable(const fs::path& path, const std::strin
   int id = 0;
   int label = 0;
   if (!by_position) {
-    ASSIGN_OR_RETURN(id, IdColumn(table, id_column));
+    ASSIGN_OR_RETURN(id, IdColumn(table, id_column, table.FirstColumn()));
     ASSIGN_OR_RETURN(label, LabelColumn(table, label_column, id));
     if (id == label) return BadInput(path.string(), ": ids and labels cannot be the same column");
   }
@@ -278,7 +278,8 @@ absl::StatusOr<NodeFeatures> ReadFeatureFile(const fs::path& path, const std::st
   if (labels.by_position && !UsualIdColumn(table) && !table.FindColumn({id_column})) {
     return ReadFeatureLines(table, labels.keys.size());
   }
-  ASSIGN_OR_RETURN(const int id, IdColumn(table, id_column));
+  // Even a nameless index is the id here, as the column after it could only be a feature.
+  ASSIGN_OR_RETURN(const int id, IdColumn(table, id_column, 0));
   NodeFeatures out;
   RETURN_IF_ERROR(table.ForEachRow([&](TextTable::Cells cells) {
     return AppendFeatureRow(table, cells, id, table.FirstColumn(), table.columns(), out);

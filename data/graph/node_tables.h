@@ -4,16 +4,21 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "data/graph/graph.h"
+#include "data/text_table.h"
 
 namespace shardline {
 
 // See GraphParts::keys. "7", "007" and "7.0" are the same node.
 uint64_t NodeKey(std::string_view id);
+
+// The column whose name says that it holds node ids.
+std::optional<int> UsualIdColumn(const TextTable& table);
 
 struct NodeLabels {
   bool by_position = false;

@@ -114,7 +114,7 @@ absl::Status ReadEdges(const GraphFiles& files, Assembler& graph) {
 absl::Status ForEachId(const fs::path& path,
                        absl::FunctionRef<absl::Status(std::string_view)> visit) {
   ASSIGN_OR_RETURN(const TextTable table, TextTable::Read(path));
-  const int column = table.FindColumn({"id", "node", "node_id"}).value_or(table.FirstColumn());
+  const int column = UsualIdColumn(table).value_or(table.FirstColumn());
   return table.ForEachRow([&](TextTable::Cells cells) { return visit(cells[column]); });
 }
 

@@ -47,12 +47,13 @@ def test_dangling_citations_are_counted(lab, graphs):
     assert "warning: cora.cites: left out 2 of 5431 citations" in process.log
 
 
-def test_a_class_with_one_node_is_pointed_out(lab):
-    (lab.folder / "edges.csv").write_text("1,2\n")
+def test_a_class_with_one_node_and_a_last_line_with_no_end_are_pointed_out(lab):
+    (lab.folder / "edges.csv").write_text("1,2")
     (lab.folder / "labels.csv").write_text("1,cat\n2,Cat\n3,cat.\n")
     process = lab.shardline("inspect", ".", "--json")
     assert process.result()["classes"] == 2
     assert "1 of 2 classes have only one node, such as 'cat.'" in process.log
+    assert "edges.csv ends in the middle of a line" in process.log
 
 
 class Generated:

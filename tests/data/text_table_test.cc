@@ -44,6 +44,10 @@ TEST(TextTable, EveryWayOfSavingATableReadsAlike) {
   }
 }
 
+TEST(TextTable, ACharacterWithinOneColumnIsNotTheSeparator) {
+  EXPECT_EQ(Read("1,a;b\n2,c;d;e\n3,f\n").value(), ": 1|a;b / 2|c;d;e / 3|f");
+}
+
 TEST(TextTable, ReadsUtf16AndGzip) {
   EXPECT_EQ(Read("\xff\xfe"
                  "1\0,\0\xe9\0\x3d\xd8\x00\xde"s)

@@ -49,7 +49,7 @@ def test_facebook_reaches_0_90_with_learned_embeddings(lab, graphs, start):
 
 @pytest.mark.slow
 def test_blogcatalog_learns_several_labels_for_a_node(lab, graphs):
-    result = by_launch(lab, "--data", graphs / "blogcatalog")
+    result = by_launch(lab, "--data", graphs / "blogcatalog", "--samples", 50)
     # Always naming the largest group is right for 1,623 of 10,312 nodes.
     assert result["test_accuracy"] > 0.2
     assert result["test_micro_f1"] > 0.1
