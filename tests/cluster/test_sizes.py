@@ -81,10 +81,10 @@ def test_64_trainers_wait_for_one_slow_pserver_whose_memory_stays_bounded(lab):
     for trainer in job.trainers:
         trainer.reply()
     assert (job.trainers[0].pull("t", ids) == -128).all()
-    # The buffer, the documented 8 MB for each trainer, the table, and the program.
+    # The buffer, the documented 5 MB for each trainer, the table, and the program.
     peak = pserver.memory("VmHWM")
     print(f"peak {peak / MB:.0f} MB")
-    assert peak < (48 + 64 * 8 + 24 + 100) * MB
+    assert peak < (48 + 64 * 5 + 24 + 200) * MB
 
 
 @pytest.mark.parametrize("dim", [2, pytest.param(64, marks=pytest.mark.slow)])
