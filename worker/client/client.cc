@@ -86,10 +86,9 @@ class Client::Impl {
     });
   }
 
-  std::future<absl::Status> QueuePull(absl::StatusOr<internal::PullPlan> plan) {
+  std::future<absl::Status> QueuePull(internal::PullPlan plan) {
     queue_used_ = true;
-    return queue_.Submit(
-        [this, plan = std::move(plan)] { return plan.ok() ? Fetch(*plan) : plan.status(); });
+    return queue_.Submit([this, plan = std::move(plan)] { return Fetch(plan); });
   }
 
   void QueuePush(PackedPushes pushes) {
@@ -196,7 +195,11 @@ absl::Status Client::Pull(const std::vector<Rows<float>>& reads) {
 }
 
 std::future<absl::Status> Client::PullAsync(const std::vector<Rows<float>>& reads) {
-  return impl_->QueuePull(impl_->Plan(reads));
+  absl::StatusOr<internal::PullPlan> plan = impl_->Plan(reads);
+  if (plan.ok()) return impl_->QueuePull(*std::move(plan));
+  std::promise<absl::Status> refusal;
+  refusal.set_value(plan.status());
+  return refusal.get_future();
 }
 
 absl::Status Client::Push(const std::vector<Rows<const float>>& gradients) {
