@@ -28,9 +28,11 @@ dependencies:
   - gmock=1.17.0
   - gtest=1.17.0
   - numpy=2.5.4
+  - openmpi=5.0.11
   - pytest=9.1.1
   - safetensors=0.7.0
   - scipy=1.18.1
+  - tensorboard=2.20.0
   # Linters
   - buildifier=8.5.1
   - clang-22=22.1.0  # for the compiler headers that clang-tidy reads
