@@ -33,11 +33,10 @@ Exit EvalCommand(Arguments arguments) {
     report = {{"checkpoint", path}, {"step", checkpoint.step()}};
     return command.Adopt(checkpoint);
   };
-  return command.Run(prepare, [&](Model& model) -> absl::Status {
-    ASSIGN_OR_RETURN(const Metrics metrics, Evaluate(model, command.cluster, command.loop, path));
+  return command.Run(prepare, [&](Model& model, Job& job) -> absl::StatusOr<Report> {
+    ASSIGN_OR_RETURN(const Metrics metrics, Evaluate(model, job, command.loop, path));
     for (const auto& [name, value] : metrics) report[name] = value;
-    PrintReport(report, command.json);
-    return absl::OkStatus();
+    return report;
   });
 }
 

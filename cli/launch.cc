@@ -32,7 +32,7 @@ std::string ShellQuoted(const std::string& word) {
   return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", R"('\'')"}}), "'");
 }
 
-void PrintPlan(const Job& job, const LocalPlan& plan, const Environment& inherited) {
+void PrintPlan(const JobSpec& job, const LocalPlan& plan, const Environment& inherited) {
   for (const LocalPlan::Process& process : plan.processes) {
     std::cout << "# " << process.name() << "\nenv";
     for (const auto& [name, value] : process.environment) {
@@ -48,7 +48,7 @@ void PrintPlan(const Job& job, const LocalPlan& plan, const Environment& inherit
 
 Exit LaunchCommand(Arguments arguments) {
   Options options;
-  Job job;
+  JobSpec job;
   std::string backend = "local";
   std::string log_dir;
   bool dry_run = false;

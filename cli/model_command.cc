@@ -6,7 +6,7 @@
 #include "data/text_file.h"
 #include "models/registry.h"
 #include "server/pserver.h"
-#include "worker/training.h"
+#include "worker/job.h"
 
 namespace shardline::cli {
 namespace {
@@ -19,7 +19,7 @@ absl::Status ModelCommand::Select(Arguments arguments) {
   options.Add("data", &data_, "The data set's file or folder, or 'demo' for a generated one.");
   options.Add("config", &config_, "A YAML file whose keys are these flags. Flags beat it.")
       .Alias("c");
-  options.Add("json", &json, "Print the result as one line of JSON.");
+  options.Add("json", &json_, "Print the result as one line of JSON.");
   options.Add("log_dir", &log_dir_, "Also write this process's log into this folder.");
   loop.AddSharedTo(options);
   if (arguments.empty() || arguments[0].starts_with('-')) {
@@ -35,8 +35,8 @@ absl::Status ModelCommand::Select(Arguments arguments) {
 absl::Status ModelCommand::Parse(Arguments arguments) {
   RETURN_IF_ERROR(ParseOnlyFlags(options, arguments.subspan(1)));
   if (!config_.empty()) {
-    ASSIGN_OR_RETURN(const std::string text, ReadText(config_));
-    RETURN_IF_ERROR(options.ParseYaml(text, config_));
+    ASSIGN_OR_RETURN(const Text text, ReadText(config_));
+    RETURN_IF_ERROR(options.ParseYaml(text.view, config_));
   }
   if (loop.device == "cuda") return BadInput("--device cuda: this build has no CUDA support");
   ASSIGN_OR_RETURN(cluster, Cluster::FromEnvironment(CurrentEnvironment()));
@@ -62,20 +62,25 @@ std::map<std::string, std::string> ModelCommand::SettingsToSave() const {
 }
 
 Exit ModelCommand::Run(absl::FunctionRef<absl::Status()> prepare,
-                       absl::FunctionRef<absl::Status(Model&)> work) {
+                       absl::FunctionRef<absl::StatusOr<Report>(Model&, Job&)> work) {
   if (cluster.role == Role::kPserver) {
     RETURN_IF_ERROR(RunPserver(cluster));
     return 0;
   }
-  const absl::Status prepared = prepare();
-  const auto model = prepared.ok() ? recipe_->Build(data_, loop.seed) : prepared;
-  if (!model.ok()) {
+  Job job(cluster);
+  const auto report = [&]() -> absl::StatusOr<Report> {
+    RETURN_IF_ERROR(prepare());
+    ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, recipe_->Build(data_, loop.seed, job));
+    return work(*model, job);
+  }();
+  if (!report.ok()) {
     // Reported first, as the news may make a launcher stop this process.
-    const int code = ReportExit(model.status());
-    AbandonJob(cluster, model.status());
+    const int code = ReportExit(report.status());
+    job.Leave(report.status()).IgnoreError();
     return code;
   }
-  RETURN_IF_ERROR(work(**model));
+  RETURN_IF_ERROR(job.Leave(absl::OkStatus()));
+  PrintReport(*report, json_);
   return 0;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "cli/command.h"
+#include "cli/report.h"
 #include "common/checkpoint.h"
 #include "common/cluster.h"
 #include "models/recipe.h"
@@ -24,14 +25,14 @@ class ModelCommand {
   absl::Status Adopt(const Checkpoint& checkpoint);
   std::map<std::string, std::string> SettingsToSave() const;
 
-  // Serves, if that is this process's role. Otherwise runs `prepare`, builds the model and passes
-  // it to `work`.
-  Exit Run(absl::FunctionRef<absl::Status()> prepare, absl::FunctionRef<absl::Status(Model&)> work);
+  // Serves, if that is this process's role. Otherwise runs `prepare`, builds the model, passes it
+  // to `work`, and prints what that reports once the job has ended well.
+  Exit Run(absl::FunctionRef<absl::Status()> prepare,
+           absl::FunctionRef<absl::StatusOr<Report>(Model&, Job&)> work);
 
   Options options;
   TrainOptions loop;
   Cluster cluster;
-  bool json = false;
 
  private:
   std::string name_;
@@ -39,6 +40,7 @@ class ModelCommand {
   std::string data_;
   std::string config_;
   std::string log_dir_;
+  bool json_ = false;
 };
 
 }  // namespace shardline::cli

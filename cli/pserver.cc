@@ -25,10 +25,12 @@ Exit PserverCommand(Arguments arguments) {
   RETURN_IF_ERROR(ParseOnlyFlags(options, arguments));
 
   Environment environment = CurrentEnvironment();
-  if (std::string& role = environment["TRAINING_ROLE"]; role.empty()) role = "PSERVER";
+  if (!Variables(environment).Peek({"TRAINING_ROLE", "TF_CONFIG"}).set()) {
+    environment["TRAINING_ROLE"] = "PSERVER";
+  }
   ASSIGN_OR_RETURN(const Cluster cluster, Cluster::FromEnvironment(environment));
   if (cluster.role != Role::kPserver) {
-    return BadInput("TRAINING_ROLE=TRAINER, but this command can only be a pserver");
+    return BadInput("this command can only be a pserver, not ", cluster.Describe());
   }
   RETURN_IF_ERROR(RunPserver(cluster, settings));
   return 0;

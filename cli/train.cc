@@ -25,30 +25,21 @@ absl::Status PrepareResume(ModelCommand& command) {
   if (resume.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(resume));
   resume = checkpoint.folder();
-  RETURN_IF_ERROR(command.Adopt(checkpoint));
-  // These decide which samples each step takes.
-  const auto& saved = checkpoint.manifest().settings();
-  for (const char* name : {"seed", "batch_size", "CPU_NUM"}) {
-    const std::string now = command.SettingsToSave().at(name);
-    if (!saved.contains(name) || saved.at(name) == now) continue;
-    return BadInput(resume, " was trained with ", name, " ", saved.at(name), ", not ", now,
-                    "; to change it, use --warm_start_from_dir instead of --resume");
-  }
-  return absl::OkStatus();
+  return command.Adopt(checkpoint);
 }
 
-absl::Status TrainAndReport(ModelCommand& command, Model& model) {
+absl::StatusOr<Report> TrainAndReport(const ModelCommand& command, Model& model, Job& job) {
   ASSIGN_OR_RETURN(const TrainResult result,
-                   Train(model, command.cluster, command.loop, command.SettingsToSave()));
+                   Train(model, job, command.loop, command.SettingsToSave()));
   Report report = {{"mode", command.loop.mode},
                    {"steps", result.steps},
                    {"skipped_steps", result.skipped_steps},
                    {"loss", result.loss}};
+  if (result.stopped) report["stopped"] = true;
   for (const auto& [name, value] : result.metrics) report[name] = value;
   report["checkpoint"] = result.checkpoint;
   report["weights_sha256"] = result.weights_sha256;
-  PrintReport(report, command.json);
-  return absl::OkStatus();
+  return report;
 }
 
 }  // namespace
@@ -64,8 +55,12 @@ Exit TrainCommand(Arguments arguments) {
       command.options.SourceOf("steps") > command.options.SourceOf("epochs")) {
     command.loop.epochs = std::numeric_limits<int>::max();
   }
-  return command.Run([&] { return PrepareResume(command); },
-                     [&](Model& model) { return TrainAndReport(command, model); });
+  const auto prepare = [&] {
+    RETURN_IF_ERROR(PrepareResume(command));
+    return command.loop.Resolve(command.cluster, command.options);
+  };
+  return command.Run(prepare,
+                     [&](Model& model, Job& job) { return TrainAndReport(command, model, job); });
 }
 
 }  // namespace shardline::cli

@@ -71,13 +71,14 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint, absl::Du
                                    arguments);
 }
 
-void ListenOn(const std::string& endpoint, absl::Duration silence, grpc::ServerBuilder& builder) {
+void ListenOn(const std::string& endpoint, absl::Duration silence, grpc::ServerBuilder& builder,
+              int* port) {
   for (const auto& [name, value] : TransportSettings(kPushWindowBytes, silence))
     builder.AddChannelArgument(name, value);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   if (IsLoopback(endpoint)) builder.SetOption(std::make_unique<UnpacedSockets>());
-  builder.AddListeningPort(endpoint, grpc::InsecureServerCredentials());
+  builder.AddListeningPort(endpoint, grpc::InsecureServerCredentials(), port);
 }
 
 grpc::Status ToGrpc(const absl::Status& status) {

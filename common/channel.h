@@ -15,8 +15,10 @@ namespace shardline {
 // A connection of its own to `endpoint`, never through a proxy.
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint, absl::Duration silence);
 
-// Makes `builder` listen on `endpoint`, and fail if another process already does.
-void ListenOn(const std::string& endpoint, absl::Duration silence, grpc::ServerBuilder& builder);
+// Makes `builder` listen on `endpoint`, and fail if another process already does. Once the server
+// has started, `port` holds its port.
+void ListenOn(const std::string& endpoint, absl::Duration silence, grpc::ServerBuilder& builder,
+              int* port = nullptr);
 
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);

@@ -83,7 +83,8 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& path) {
 }
 
 absl::StatusOr<std::vector<SavedRows>> Checkpoint::ReadFile(int index) const {
-  const proto::SavedFile& expected = manifest_.files(index);
+  const bool dense_file = index == manifest_.files_size();
+  const proto::SavedFile& expected = dense_file ? manifest_.dense_file() : manifest_.files(index);
   const fs::path path = folder_ / fs::path(expected.name()).filename();
   ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Open(path));
   FileDigest digest;
@@ -101,6 +102,7 @@ absl::StatusOr<std::vector<SavedRows>> Checkpoint::ReadFile(int index) const {
   for (const proto::SavedTable& table : manifest_.tables()) {
     const proto::TableSpec& spec = table.spec();
     SavedRows& rows = tables.emplace_back(SavedRows{.file = file});
+    if (manifest_.has_dense_file() && dense_file == spec.tensor_shape().empty()) continue;
     ASSIGN_OR_RETURN(rows.ids, file.Get<uint64_t>(IdsTensor(spec.name())));
     ASSIGN_OR_RETURN(rows.weights, file.Get<float>(WeightsTensor(spec.name())));
     ASSIGN_OR_RETURN(rows.state, file.Get<float>(StateTensor(spec.name())));
@@ -114,7 +116,7 @@ absl::StatusOr<std::vector<SavedRows>> Checkpoint::ReadFile(int index) const {
 
 absl::StatusOr<std::string> Checkpoint::WeightsSha256() const {
   std::vector<std::vector<SavedRows>> files;
-  for (int i = 0; i < manifest_.files_size(); ++i) {
+  for (int i = 0; i < this->files(); ++i) {
     ASSIGN_OR_RETURN(files.emplace_back(), ReadFile(i));
   }
   // Files follow each other in hash order, as do the rows within each, so no sorting is needed.
@@ -130,6 +132,17 @@ absl::StatusOr<std::string> Checkpoint::WeightsSha256() const {
     }
   }
   return digest.Hex();
+}
+
+absl::Status LinkCheckpoint(const fs::path& checkpoint, std::string_view name) {
+  const fs::path parent = checkpoint.parent_path();
+  const fs::path draft = parent / absl::StrCat(".link-", checkpoint.filename().string());
+  std::error_code error;
+  fs::remove(draft, error);
+  fs::create_directory_symlink(checkpoint.filename(), draft, error);
+  if (!error) fs::rename(draft, parent / name, error);
+  if (error) return Failure("cannot link ", (parent / name).string(), ": ", error.message());
+  return SyncFolder(parent);
 }
 
 absl::StatusOr<fs::path> PublishCheckpoint(const fs::path& draft, const proto::Manifest& manifest) {
@@ -155,11 +168,8 @@ absl::StatusOr<fs::path> PublishCheckpoint(const fs::path& draft, const proto::M
     if (error != std::errc::directory_not_empty && error != std::errc::file_exists) break;
     target = parent / absl::StrCat(stem, ".", copy);
   }
-  const fs::path link = draft.string() + ".link";
-  if (!error) fs::create_directory_symlink(target.filename(), link, error);
-  if (!error) fs::rename(link, parent / kLatest, error);
   if (error) return Failure("cannot publish ", target.string(), ": ", error.message());
-  RETURN_IF_ERROR(SyncFolder(parent));
+  RETURN_IF_ERROR(LinkCheckpoint(target, kLatest));
   return target;
 }
 

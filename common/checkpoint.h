@@ -44,6 +44,8 @@ class Checkpoint {
   // Trainer 0's step, after which the checkpoint is named.
   int64_t step() const { return manifest_.trainer_steps(0); }
 
+  // Those of the pservers, and then the dense file if there is one.
+  int files() const { return manifest_.files_size() + (manifest_.has_dense_file() ? 1 : 0); }
   // Verifies the checksum of a file and returns its rows for each table of the manifest.
   absl::StatusOr<std::vector<SavedRows>> ReadFile(int index) const;
 
@@ -54,6 +56,9 @@ class Checkpoint {
   std::filesystem::path folder_;
   proto::Manifest manifest_;
 };
+
+// Points the link `name`, beside `checkpoint`, at it.
+absl::Status LinkCheckpoint(const std::filesystem::path& checkpoint, std::string_view name);
 
 // Adds the manifest to `draft`, a folder whose other files are synced, renames it to a name beside
 // it that is not taken, and points `latest` at it. Returns the new path.

@@ -1,27 +1,26 @@
 // A process's place in its job, as environment variables give it. See docs/cluster.md.
 #pragma once
 
-#include <map>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "common/variables.h"
 
 namespace shardline {
 
-using Environment = std::map<std::string, std::string, std::less<>>;
-
-Environment CurrentEnvironment();
-
 struct Timeouts {
+  static absl::StatusOr<Timeouts> FromEnvironment(const Environment& environment);
+
   // How long a process waits for the others to appear.
   absl::Duration start = absl::Minutes(5);
   // How long a peer may be silent before it counts as dead.
   absl::Duration heartbeat = absl::Seconds(30);
   // How long a live peer may keep another waiting.
   absl::Duration progress = absl::Minutes(30);
+  // How long a job has after SIGTERM to save a checkpoint and end.
+  absl::Duration stop = absl::Minutes(1);
 };
 
 enum class Role { kTrainer, kPserver };
@@ -33,12 +32,18 @@ struct Cluster {
   // Such as "trainer 1 of 2, with 2 pservers (from TRAINING_ROLE, ...)".
   std::string Describe() const;
 
+  bool alone() const { return pservers.empty() && trainers == 1; }
+
   Role role = Role::kTrainer;
   // Within the role.
   int index = 0;
   int trainers = 1;
   // The "host:port" of each.
   std::vector<std::string> pservers;
+  // The "host:port" at which trainer 0 awaits the others if there are no pservers. May be unknown.
+  std::string meeting;
+  // `meeting` is taken by torchrun's store, where trainer 0 must leave the address that it chose.
+  bool meeting_is_store = false;
   // Keeps the processes of different jobs apart.
   std::string job;
   Timeouts timeouts;

@@ -86,6 +86,8 @@ absl::StatusOr<T> Option::Parse(std::string_view text) const {
     expected = "true or false";
   } else if constexpr (std::is_same_v<T, std::vector<int>>) {
     if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
+    // Only a list that is empty by default may be.
+    if (text.empty() && default_text_.empty()) return value;
     for (std::string_view item : absl::StrSplit(text, ',')) {
       ASSIGN_OR_RETURN(value.emplace_back(), Parse<int>(item));
     }

@@ -30,10 +30,18 @@ class Shard {
 
   virtual absl::StatusOr<proto::JoinResponse> Join(const proto::JoinRequest& request) = 0;
   virtual absl::Status Leave(const proto::LeaveRequest& request) = 0;
+  // Answers at once, if need be from the last heartbeat. An error if the job has failed.
+  virtual absl::StatusOr<bool> StopRequested(const proto::Caller& caller) = 0;
+  virtual absl::Status RequestStop(const proto::Caller& caller) = 0;
   virtual absl::StatusOr<proto::OpenTableResponse> OpenTable(
       const proto::OpenTableRequest& request) = 0;
   virtual absl::Status Pull(const proto::PullRequest& request, ChunkSink sink) = 0;
   virtual absl::Status Push(const proto::PushHeader& header, const Buffer& payload) = 0;
+  virtual absl::StatusOr<proto::AwaitOthersResponse> AwaitOthers(
+      const proto::AwaitOthersRequest& request) = 0;
+  virtual absl::StatusOr<proto::GraphSummary> OpenGraph(const proto::OpenGraphRequest& request) = 0;
+  virtual absl::StatusOr<proto::GraphAnswer> QueryGraph(
+      const proto::QueryGraphRequest& request) = 0;
   virtual absl::StatusOr<proto::AllGatherResponse> AllGather(
       const proto::AllGatherRequest& request) = 0;
   virtual absl::StatusOr<proto::HoldResponse> Hold(const proto::HoldRequest& request) = 0;
@@ -41,6 +49,12 @@ class Shard {
   virtual absl::StatusOr<proto::LoadResponse> Load(const proto::LoadRequest& request) = 0;
   virtual absl::Status Commit(const proto::CommitRequest& request) = 0;
 };
+
+// Whether `request` covers a checkpoint's table.
+inline bool IsLoaded(const proto::TableSpec& spec, const proto::LoadRequest& request) {
+  const bool dense = !spec.tensor_shape().empty();
+  return request.tables() != (dense ? proto::LoadRequest::SPARSE : proto::LoadRequest::DENSE);
+}
 
 inline proto::Outcome ToOutcome(const absl::Status& status) {
   proto::Outcome outcome;

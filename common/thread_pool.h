@@ -13,6 +13,14 @@
 
 namespace shardline {
 
+// A future that has its value already.
+template <typename T>
+std::future<T> Ready(T value) {
+  std::promise<T> promise;
+  promise.set_value(std::move(value));
+  return promise.get_future();
+}
+
 // A fixed set of threads that start tasks in the order given. Thread-safe.
 class ThreadPool {
  public:

@@ -103,9 +103,9 @@ absl::Status NpyArray::ParseHeader(std::string_view header) {
 }
 
 template <typename Stored, typename T>
-absl::StatusOr<std::vector<T>> NpyArray::Convert() const {
-  std::vector<T> values(data_.size() / sizeof(Stored));
-  for (size_t i = 0; i < values.size(); ++i) {
+absl::StatusOr<std::vector<T>> NpyArray::Convert(size_t first, size_t count) const {
+  std::vector<T> values(count);
+  for (size_t i = first; i < first + count; ++i) {
     const size_t from = column_major_ ? i % shape_[1] * shape_[0] + i / shape_[1] : i;
     std::array<char, sizeof(Stored)> bytes;
     std::memcpy(bytes.data(), data_.data() + from * sizeof(Stored), sizeof(Stored));
@@ -115,29 +115,30 @@ absl::StatusOr<std::vector<T>> NpyArray::Convert() const {
       return BadInput(name_, ": element ", i, " is ", static_cast<double>(value), ", not ",
                       std::is_integral_v<T> ? "a 64-bit integer" : "a finite float32");
     }
-    values[i] = static_cast<T>(value);  // NOLINT(bugprone-signed-char-misuse): int8 is a number.
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): int8 is a number.
+    values[i - first] = static_cast<T>(value);
   }
   return values;
 }
 
 template <typename T>
-absl::StatusOr<std::vector<T>> NpyArray::As() const {
-  if (type_ == "f2") return Convert<_Float16, T>();
-  if (type_ == "f4") return Convert<float, T>();
-  if (type_ == "f8") return Convert<double, T>();
-  if (type_ == "i1") return Convert<int8_t, T>();
-  if (type_ == "i2") return Convert<int16_t, T>();
-  if (type_ == "i4") return Convert<int32_t, T>();
-  if (type_ == "i8") return Convert<int64_t, T>();
-  if (type_ == "u1" || type_ == "b1") return Convert<uint8_t, T>();
-  if (type_ == "u2") return Convert<uint16_t, T>();
-  if (type_ == "u4") return Convert<uint32_t, T>();
-  if (type_ == "u8") return Convert<uint64_t, T>();
+absl::StatusOr<std::vector<T>> NpyArray::As(size_t first, size_t count) const {
+  if (type_ == "f2") return Convert<_Float16, T>(first, count);
+  if (type_ == "f4") return Convert<float, T>(first, count);
+  if (type_ == "f8") return Convert<double, T>(first, count);
+  if (type_ == "i1") return Convert<int8_t, T>(first, count);
+  if (type_ == "i2") return Convert<int16_t, T>(first, count);
+  if (type_ == "i4") return Convert<int32_t, T>(first, count);
+  if (type_ == "i8") return Convert<int64_t, T>(first, count);
+  if (type_ == "u1" || type_ == "b1") return Convert<uint8_t, T>(first, count);
+  if (type_ == "u2") return Convert<uint16_t, T>(first, count);
+  if (type_ == "u4") return Convert<uint32_t, T>(first, count);
+  if (type_ == "u8") return Convert<uint64_t, T>(first, count);
   return BadInput(name_, ": expected numbers, but its type is ", type_);
 }
 
-template absl::StatusOr<std::vector<float>> NpyArray::As() const;
-template absl::StatusOr<std::vector<int64_t>> NpyArray::As() const;
+template absl::StatusOr<std::vector<float>> NpyArray::As(size_t, size_t) const;
+template absl::StatusOr<std::vector<int64_t>> NpyArray::As(size_t, size_t) const;
 
 absl::StatusOr<std::string> NpyArray::AsText() const {
   if (type_[0] != 'S' && type_[0] != 'U') {

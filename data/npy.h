@@ -27,7 +27,12 @@ class NpyArray {
   // The elements in row-major order, as float or int64_t. Any numeric type is converted, but a
   // value that is not finite, or not whole where an integer is wanted, is an error.
   template <typename T>
-  absl::StatusOr<std::vector<T>> As() const;
+  absl::StatusOr<std::vector<T>> As() const {
+    return As<T>(0, data_.size() / item_bytes_);
+  }
+  // Only `count` of them, from number `first`.
+  template <typename T>
+  absl::StatusOr<std::vector<T>> As(size_t first, size_t count) const;
 
   // The ASCII text of a string scalar.
   absl::StatusOr<std::string> AsText() const;
@@ -35,7 +40,7 @@ class NpyArray {
  private:
   absl::Status ParseHeader(std::string_view header);
   template <typename Stored, typename T>
-  absl::StatusOr<std::vector<T>> Convert() const;
+  absl::StatusOr<std::vector<T>> Convert(size_t first, size_t count) const;
 
   std::string name_;
   std::shared_ptr<const void> owner_;

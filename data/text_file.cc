@@ -84,13 +84,21 @@ absl::StatusOr<std::string> Decode(std::string_view bytes) {
   return text;
 }
 
+bool IsPlain(std::string_view bytes) {
+  // The first bytes of gzip and of the byte-order marks.
+  return (bytes.empty() || !absl::StrContains("\x1f\xef\xfe\xff", bytes[0])) &&
+         !absl::StrContains(bytes, '\0') && !absl::StrContains(bytes, '\r');
+}
+
 }  // namespace
 
-absl::StatusOr<std::string> ReadText(const std::filesystem::path& path) {
+absl::StatusOr<Text> ReadText(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  if (IsPlain(file.bytes())) return Text{file.bytes(), std::make_shared<MappedFile>(file)};
   absl::StatusOr<std::string> text = Decode(file.bytes());
   RETURN_IF_ERROR(WithContext(text.status(), "cannot read " + path.string()));
-  return text;
+  const auto decoded = std::make_shared<std::string>(*std::move(text));
+  return Text{*decoded, decoded};
 }
 
 }  // namespace shardline

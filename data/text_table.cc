@@ -11,7 +11,6 @@
 #include "absl/strings/str_join.h"
 #include "common/log.h"
 #include "common/status.h"
-#include "data/text_file.h"
 #include "fast_float/fast_float.h"
 
 namespace shardline {
@@ -139,14 +138,14 @@ bool IsTitle(const SampleRow& row, std::span<const SampleRow> below,
 
 }  // namespace
 
-TextTable::TextTable(std::string path, std::unique_ptr<std::string> text, char separator)
-    : path_(std::move(path)), text_(std::move(text)), start_(*text_, separator) {}
+TextTable::TextTable(std::string path, Text text, char separator)
+    : path_(std::move(path)), text_(std::move(text)), start_(text_.view, separator) {}
 
 absl::StatusOr<TextTable> TextTable::Read(const std::filesystem::path& path,
                                           std::span<const std::string> names) {
-  ASSIGN_OR_RETURN(std::string text, ReadText(path));
-  const char separator = FindSeparator(text);
-  TextTable table(path.string(), std::make_unique<std::string>(std::move(text)), separator);
+  ASSIGN_OR_RETURN(Text text, ReadText(path));
+  const char separator = FindSeparator(text.view);
+  TextTable table(path.string(), std::move(text), separator);
   RETURN_IF_ERROR(table.FindFirstRow(names));
   return table;
 }
@@ -209,7 +208,8 @@ absl::Status TextTable::Scan(Visitor visit) const {
     if (!status.ok()) return WithContext(status, absl::StrCat(path_, ":", scanner.line()));
   }
   // A file that was cut within its last number shows no other sign of it.
-  if (!text_->ends_with('\n')) LogWarning(path_, " ends in the middle of a line; is it cut short?");
+  if (!text_.view.ends_with('\n'))
+    LogWarning(path_, " ends in the middle of a line; is it cut short?");
   return absl::OkStatus();
 }
 

@@ -3,7 +3,6 @@
 
 #include <filesystem>
 #include <initializer_list>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,6 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "data/row_scanner.h"
+#include "data/text_file.h"
 
 namespace shardline {
 
@@ -48,13 +48,13 @@ class TextTable {
   absl::StatusOr<double> Number(std::string_view cell) const;
 
  private:
-  TextTable(std::string path, std::unique_ptr<std::string> text, char separator);
+  TextTable(std::string path, Text text, char separator);
 
   absl::Status FindFirstRow(std::span<const std::string> names);
   absl::Status Scan(Visitor visit) const;
 
   std::string path_;
-  std::unique_ptr<std::string> text_;
+  Text text_;
   // Just before the first row of data.
   RowScanner start_;
   std::vector<std::string> header_;

@@ -7,7 +7,7 @@
 namespace shardline {
 
 // A job: one command, which every process runs, and how many of each role run it.
-struct Job {
+struct JobSpec {
   int servers = 0;
   int trainers = 1;
   std::vector<std::string> command;

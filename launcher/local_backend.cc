@@ -25,7 +25,7 @@ namespace {
 
 using Process = LocalPlan::Process;
 
-// Between SIGTERM and SIGKILL.
+// Between SIGTERM and SIGKILL, for a job that has failed and so has nothing to save.
 constexpr absl::Duration kStopGrace = absl::Seconds(5);
 // For pservers to end by themselves after the last trainer. Freeing a large table takes a while.
 constexpr absl::Duration kPserverGrace = absl::Seconds(10);
@@ -58,7 +58,7 @@ std::string LastLines(const std::filesystem::path& path, int count) {
 
 class Supervisor {
  public:
-  Supervisor(const Job& job, const LocalPlan& plan) : job_(job), plan_(plan) {}
+  Supervisor(const JobSpec& job, const LocalPlan& plan) : job_(job), plan_(plan) {}
 
   absl::StatusOr<int> Run() {
     ASSIGN_OR_RETURN(signals_, TakeOverSignals());
@@ -124,6 +124,7 @@ class Supervisor {
     impatient_ = exit_code_.has_value();
     if (exit_code_) return;
     exit_code_ = kExitBySignal + signal;
+    interrupted_ = true;
     verdict_ = absl::StrCat("stopped the job on a signal (", strsignal(signal), ")");
   }
 
@@ -148,7 +149,8 @@ class Supervisor {
       kill(-pid, SIGTERM);
       kill(-pid, SIGCONT);
     }
-    Supervise(After(kStopGrace), [&] { return running_.empty() || impatient_; });
+    Supervise(After(interrupted_ ? plan_.timeouts.stop : kStopGrace),
+              [&] { return running_.empty() || impatient_; });
   }
 
   void Report() const {
@@ -161,7 +163,7 @@ class Supervisor {
     if (!verdict_.empty()) LogInfo(verdict_);
   }
 
-  const Job& job_;
+  const JobSpec& job_;
   const LocalPlan& plan_;
   Descriptor signals_;
   Descriptor shown_log_;
@@ -171,13 +173,14 @@ class Supervisor {
   std::optional<int> exit_code_;
   const Process* failed_ = nullptr;
   std::string verdict_;
+  bool interrupted_ = false;
   // A second Ctrl-C skips the grace.
   bool impatient_ = false;
 };
 
 }  // namespace
 
-absl::StatusOr<int> RunLocally(const Job& job, const LocalPlan& plan) {
+absl::StatusOr<int> RunLocally(const JobSpec& job, const LocalPlan& plan) {
   RETURN_IF_ERROR(CreateFolder(job.log_dir));
   LogInfo("starting ", job.servers, job.servers == 1 ? " pserver and " : " pservers and ",
           job.trainers, job.trainers == 1 ? " trainer" : " trainers", "; logs are in ",

@@ -11,6 +11,6 @@ namespace shardline {
 //
 // Returns 0, the exit code of the first process to fail, or 128 plus the signal that killed it or
 // stopped the launcher. Takes over this process's signals, so it must be its only thread.
-absl::StatusOr<int> RunLocally(const Job& job, const LocalPlan& plan);
+absl::StatusOr<int> RunLocally(const JobSpec& job, const LocalPlan& plan);
 
 }  // namespace shardline

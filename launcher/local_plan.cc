@@ -33,7 +33,7 @@ absl::StatusOr<std::string> ReserveEndpoint(std::vector<Descriptor>& reserved) {
 
 std::string LocalPlan::Process::name() const { return absl::StrCat(RoleName(role), " ", index); }
 
-absl::StatusOr<LocalPlan> LocalPlan::Create(const Job& job, const Environment& inherited,
+absl::StatusOr<LocalPlan> LocalPlan::Create(const JobSpec& job, const Environment& inherited,
                                             int cores) {
   LocalPlan plan;
   std::random_device random;
@@ -42,6 +42,11 @@ absl::StatusOr<LocalPlan> LocalPlan::Create(const Job& job, const Environment& i
   for (int i = 0; i < job.servers; ++i) {
     ASSIGN_OR_RETURN(cluster.pservers.emplace_back(), ReserveEndpoint(plan.reserved_ports));
   }
+
+  if (job.servers == 0 && job.trainers > 1) {
+    ASSIGN_OR_RETURN(cluster.meeting, ReserveEndpoint(plan.reserved_ports));
+  }
+  ASSIGN_OR_RETURN(plan.timeouts, Timeouts::FromEnvironment(inherited));
 
   Environment common = inherited;
   std::error_code error;

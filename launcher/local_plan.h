@@ -24,10 +24,12 @@ struct LocalPlan {
 
   // Gives each process its role, its share of `cores` and, first on its PATH, this program's
   // folder.
-  static absl::StatusOr<LocalPlan> Create(const Job& job, const Environment& inherited, int cores);
+  static absl::StatusOr<LocalPlan> Create(const JobSpec& job, const Environment& inherited,
+                                          int cores);
 
   // Pservers first.
   std::vector<Process> processes;
+  Timeouts timeouts;
   // Bound but not listening, so that the pservers can have these ports and nobody else is given
   // one.
   std::vector<Descriptor> reserved_ports;

@@ -10,6 +10,8 @@
 
 namespace shardline {
 
+class Job;
+
 // A model's own settings, and the way from them to the model.
 class Recipe {
  public:
@@ -18,8 +20,9 @@ class Recipe {
   virtual void AddTo(Options& options) = 0;
 
   // Reads `data`, which is a path, "demo" or empty. The first weights must follow from `seed`.
-  virtual absl::StatusOr<std::unique_ptr<Model>> Build(const std::string& data,
-                                                       uint64_t seed) const = 0;
+  // `job` outlives the model, and is only for a recipe that keeps its data on the pservers to join.
+  virtual absl::StatusOr<std::unique_ptr<Model>> Build(const std::string& data, uint64_t seed,
+                                                       Job& job) const = 0;
 };
 
 }  // namespace shardline

@@ -24,7 +24,9 @@ LocalShard::LocalShard(Cluster cluster, int threads)
       pool_(threads - 1),
       membership_(cluster_.trainers, cluster_.timeouts),
       rendezvous_(cluster_.trainers, cluster_.timeouts.progress),
-      ledger_(cluster_.trainers, cluster_.timeouts.progress) {}
+      ledger_(cluster_.trainers, cluster_.timeouts.progress),
+      joint_step_(cluster_.trainers, cluster_.timeouts.progress),
+      graph_(place_) {}
 
 absl::StatusOr<proto::JoinResponse> LocalShard::Join(const proto::JoinRequest& request) {
   if (request.protocol_version() != kProtocolVersion) {
@@ -38,11 +40,12 @@ absl::StatusOr<proto::JoinResponse> LocalShard::Join(const proto::JoinRequest& r
                     "; every process needs the same list of pservers");
   }
   if (request.trainers() != cluster_.trainers) {
-    return BadInput("it was started with PADDLE_TRAINERS_NUM=", cluster_.trainers, ", not ",
+    return BadInput("it was started for ", cluster_.trainers, " trainers, not ",
                     request.trainers());
   }
   RETURN_IF_ERROR(membership_.Join(request.caller()));
   rendezvous_.SetPresent(request.caller().rank(), true);
+  ledger_.SetPresent(request.caller().rank(), true);
   proto::JoinResponse response;
   response.set_step(ledger_.applied(request.caller().rank()));
   response.set_heartbeat_timeout_ms(absl::ToInt64Milliseconds(cluster_.timeouts.heartbeat));
@@ -53,8 +56,27 @@ absl::Status LocalShard::Leave(const proto::LeaveRequest& request) {
   const absl::Status outcome = FromOutcome(request.outcome());
   RETURN_IF_ERROR(membership_.Leave(request.caller(), outcome));
   // After a failure, those who wait for this trainer must hear of it rather than go on.
-  if (outcome.ok()) rendezvous_.SetPresent(request.caller().rank(), false);
+  if (outcome.ok()) {
+    rendezvous_.SetPresent(request.caller().rank(), false);
+    ledger_.SetPresent(request.caller().rank(), false);
+  }
   return absl::OkStatus();
+}
+
+absl::StatusOr<bool> LocalShard::StopRequested(const proto::Caller& caller) {
+  RETURN_IF_ERROR(membership_.Admit(caller));
+  return stop_requested_.load();
+}
+
+absl::Status LocalShard::RequestStop(const proto::Caller& caller) {
+  RETURN_IF_ERROR(membership_.Admit(caller));
+  AskTrainersToStop();
+  return absl::OkStatus();
+}
+
+void LocalShard::AskTrainersToStop() {
+  stop_requested_ = true;
+  ledger_.StopWaiting();
 }
 
 absl::Status LocalShard::AwaitEnd() {
@@ -62,6 +84,7 @@ absl::Status LocalShard::AwaitEnd() {
   const absl::Status cause = outcome.ok() ? Failure("the job has ended") : outcome;
   rendezvous_.Abort(cause);
   ledger_.Abort(cause);
+  joint_step_.Abort(cause);
   return outcome;
 }
 
@@ -128,22 +151,45 @@ absl::Status LocalShard::Pull(const proto::PullRequest& request, ChunkSink sink)
 absl::StatusOr<IncomingPush> LocalShard::AdmitPush(const proto::PushHeader& header) {
   RETURN_IF_ERROR(membership_.Admit(header.caller()));
   ASSIGN_OR_RETURN(IncomingPush push, IncomingPush::Create(header, tables(), place_));
-  RETURN_IF_ERROR(ledger_.Admit(push.rank(), push.step()));
+  RETURN_IF_ERROR(ledger_.Admit(push.rank(), push.previous_step(), push.step()));
   return push;
 }
 
 absl::Status LocalShard::ApplyPush(const IncomingPush& push) {
-  if (push.step() > 0)
-    return ledger_.ApplyOnce(push.rank(), push.step(), [&] { push.Apply(pool_); });
-  // First values are stored only where there are none, so they need no guard against repeats.
-  push.Apply(pool_);
-  return absl::OkStatus();
+  const auto apply = [&] {
+    if (push.joint()) return joint_step_.Join(push, pool_);
+    push.Apply(pool_);
+    return absl::OkStatus();
+  };
+  // Values are not a step, and storing them again changes nothing.
+  if (push.step() == 0) return apply();
+  return ledger_.ApplyOnce(push.rank(), push.previous_step(), push.step(), apply);
 }
 
 absl::Status LocalShard::Push(const proto::PushHeader& header, const Buffer& payload) {
   ASSIGN_OR_RETURN(IncomingPush push, AdmitPush(header));
   RETURN_IF_ERROR(push.Check(payload, payload.size()));
   return ApplyPush(push);
+}
+
+absl::StatusOr<proto::AwaitOthersResponse> LocalShard::AwaitOthers(
+    const proto::AwaitOthersRequest& request) {
+  RETURN_IF_ERROR(membership_.Admit(request.caller()));
+  ASSIGN_OR_RETURN(const int64_t step,
+                   ledger_.AwaitOthers(request.caller().rank(), request.step()));
+  proto::AwaitOthersResponse response;
+  response.set_step(step);
+  return response;
+}
+
+absl::StatusOr<proto::GraphSummary> LocalShard::OpenGraph(const proto::OpenGraphRequest& request) {
+  RETURN_IF_ERROR(membership_.Admit(request.caller()));
+  return graph_.Open(request.spec());
+}
+
+absl::StatusOr<proto::GraphAnswer> LocalShard::QueryGraph(const proto::QueryGraphRequest& request) {
+  RETURN_IF_ERROR(membership_.Admit(request.caller()));
+  return graph_.Query(request.query());
 }
 
 absl::StatusOr<proto::AllGatherResponse> LocalShard::AllGather(
@@ -168,7 +214,7 @@ absl::StatusOr<proto::SaveResponse> LocalShard::Save(const proto::SaveRequest& r
   MutexLock lock(checkpoint_mutex_);
   if (saved_token_ != request.token()) {
     const absl::Status drained = ledger_.DrainTo(request.trainer_steps());
-    saved_ = drained.ok() ? WriteSnapshot(request.folder(), tables(), place_) : drained;
+    saved_ = drained.ok() ? WriteSnapshot(request, tables(), place_) : drained;
     saved_token_ = request.token();
     ledger_.Release();
   }
@@ -181,7 +227,9 @@ absl::StatusOr<proto::LoadResponse> LocalShard::Load(const proto::LoadRequest& r
   loaded_.reset();
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(request.folder()));
   Loaded loaded;
-  if (!request.weights_only()) {
+  if (!request.weights_only() && request.tables() == proto::LoadRequest::DENSE) {
+    loaded.trainer_steps.assign(cluster_.trainers, checkpoint.step());
+  } else if (!request.weights_only()) {
     const auto& steps = checkpoint.manifest().trainer_steps();
     if (steps.size() != cluster_.trainers) {
       return BadInput(request.folder(), " was saved by ", steps.size(), " trainers, not ",
@@ -189,8 +237,7 @@ absl::StatusOr<proto::LoadResponse> LocalShard::Load(const proto::LoadRequest& r
     }
     loaded.trainer_steps.assign(steps.begin(), steps.end());
   }
-  ASSIGN_OR_RETURN(loaded.tables,
-                   ReadSnapshot(checkpoint, tables(), place_, request.weights_only()));
+  ASSIGN_OR_RETURN(loaded.tables, ReadSnapshot(request, checkpoint, tables(), place_));
   proto::LoadResponse response;
   for (const auto& table : loaded.tables) response.set_rows(response.rows() + table->rows());
   loaded_ = std::move(loaded);

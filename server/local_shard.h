@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -7,7 +8,9 @@
 #include "common/cluster.h"
 #include "common/shard.h"
 #include "common/thread_pool.h"
+#include "server/graph_shard.h"
 #include "server/incoming_push.h"
+#include "server/joint_step.h"
 #include "server/membership.h"
 #include "server/push_ledger.h"
 #include "server/rendezvous.h"
@@ -24,10 +27,16 @@ class LocalShard final : public Shard {
 
   absl::StatusOr<proto::JoinResponse> Join(const proto::JoinRequest& request) override;
   absl::Status Leave(const proto::LeaveRequest& request) override;
+  absl::StatusOr<bool> StopRequested(const proto::Caller& caller) override;
+  absl::Status RequestStop(const proto::Caller& caller) override;
   absl::StatusOr<proto::OpenTableResponse> OpenTable(
       const proto::OpenTableRequest& request) override;
   absl::Status Pull(const proto::PullRequest& request, ChunkSink sink) override;
   absl::Status Push(const proto::PushHeader& header, const Buffer& payload) override;
+  absl::StatusOr<proto::AwaitOthersResponse> AwaitOthers(
+      const proto::AwaitOthersRequest& request) override;
+  absl::StatusOr<proto::GraphSummary> OpenGraph(const proto::OpenGraphRequest& request) override;
+  absl::StatusOr<proto::GraphAnswer> QueryGraph(const proto::QueryGraphRequest& request) override;
   absl::StatusOr<proto::AllGatherResponse> AllGather(
       const proto::AllGatherRequest& request) override;
   absl::StatusOr<proto::HoldResponse> Hold(const proto::HoldRequest& request) override;
@@ -38,6 +47,9 @@ class LocalShard final : public Shard {
   // Push in two halves, for a payload that has yet to arrive. The first waits out a checkpoint.
   absl::StatusOr<IncomingPush> AdmitPush(const proto::PushHeader& header);
   absl::Status ApplyPush(const IncomingPush& push);
+
+  // As RequestStop, but of the pserver's own accord.
+  void AskTrainersToStop();
 
   // As Membership::AwaitEnd, and then wakes every call that is waiting.
   absl::Status AwaitEnd();
@@ -57,6 +69,9 @@ class LocalShard final : public Shard {
   Membership membership_;
   Rendezvous rendezvous_;
   PushLedger ledger_;
+  JointStep joint_step_;
+  GraphShard graph_;
+  std::atomic<bool> stop_requested_ = false;
 
   Mutex tables_mutex_;
   TableList tables_ ABSL_GUARDED_BY(tables_mutex_);

@@ -65,6 +65,17 @@ absl::Status Membership::Leave(const proto::Caller& caller, const absl::Status& 
   return absl::OkStatus();
 }
 
+void Membership::Fail(const absl::Status& cause) {
+  MutexLock lock(mutex_);
+  failure_.Update(cause);
+  mutex_.NotifyAll();
+}
+
+bool Membership::AllHaveJoined() {
+  MutexLock lock(mutex_);
+  return std::ranges::count(trainers_, State::kAwaited, &Trainer::state) == 0;
+}
+
 void Membership::ExpireSilent() {
   std::vector<int> absent;
   std::vector<int> silent;

@@ -29,6 +29,10 @@ class Membership {
   // An `outcome` that is an error fails the job.
   absl::Status Leave(const proto::Caller& caller, const absl::Status& outcome);
 
+  // Fails the job, unless it has failed already.
+  void Fail(const absl::Status& cause);
+  bool AllHaveJoined();
+
   // Returns when all trainers have left, or with the first failure: a trainer reported one, did
   // not join in time, or fell silent.
   absl::Status AwaitEnd();

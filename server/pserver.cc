@@ -1,11 +1,15 @@
 #include "server/pserver.h"
 
 #include <chrono>
+#include <future>
 #include <memory>
+#include <optional>
+#include <utility>
 
 #include "common/channel.h"
 #include "common/log.h"
 #include "common/machine.h"
+#include "common/stop_signal.h"
 #include "server/local_shard.h"
 #include "server/service.h"
 
@@ -15,33 +19,79 @@ namespace {
 // How long the last answers have to reach their trainers before open calls are cancelled.
 constexpr std::chrono::seconds kShutdownGrace(2);
 
+constexpr std::chrono::milliseconds kSignalPoll(50);
+
 }  // namespace
 
-absl::Status RunPserver(const Cluster& cluster, const PserverOptions& options) {
-  const std::string& endpoint = cluster.pservers[cluster.index];
-  LocalShard shard(cluster, ComputeThreads());
-  ShardService service(shard, options.push_buffer_mb << 20, cluster.timeouts.progress);
+struct Pserver::Parts {
+  Parts(const Cluster& cluster, const PserverOptions& options)
+      : shard(cluster, cluster.pservers.empty() ? 1 : ComputeThreads()),
+        service(shard, options.push_buffer_mb << 20, cluster.timeouts.progress) {}
+
+  absl::Status Serve() {
+    absl::Status status = shard.AwaitEnd();
+    shard.membership().AwaitDepartures();
+    server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+    return status;
+  }
+
+  LocalShard shard;
+  ShardService service;
+  std::unique_ptr<grpc::Server> server;
+  int port = 0;
+  // Last, as its destructor waits for Serve.
+  std::future<absl::Status> outcome;
+};
+
+absl::StatusOr<std::unique_ptr<Pserver>> Pserver::Start(const Cluster& cluster,
+                                                        const std::string& endpoint,
+                                                        const PserverOptions& options) {
+  auto parts = std::make_unique<Parts>(cluster, options);
   grpc::ServerBuilder builder;
-  ListenOn(endpoint, cluster.timeouts.heartbeat, builder);
-  builder.RegisterService(&service);
+  ListenOn(endpoint, cluster.timeouts.heartbeat, builder, &parts->port);
+  builder.RegisterService(&parts->service);
   // Keep idle threads rather than start one for nearly every call.
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 4 + cluster.trainers);
-  const std::unique_ptr<grpc::Server> server = builder.BuildAndStart();
-  if (server == nullptr) {
+  parts->server = builder.BuildAndStart();
+  if (parts->server == nullptr) {
     return Failure("cannot listen on ", endpoint,
                    ": the port is in use, or the address is not this machine's");
   }
-  LogInfo(cluster.Describe());
+  parts->outcome = std::async(std::launch::async, &Parts::Serve, parts.get());
+  return std::unique_ptr<Pserver>(new Pserver(std::move(parts)));
+}
 
-  absl::Status outcome = shard.AwaitEnd();
-  shard.membership().AwaitDepartures();
-  server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
-  if (outcome.ok()) {
-    int64_t rows = 0;
-    for (const auto& table : shard.tables()) rows += table->rows();
-    LogInfo("all trainers have finished; this pserver held ", rows, " rows");
+Pserver::Pserver(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+Pserver::~Pserver() = default;
+
+int Pserver::port() const { return parts_->port; }
+void Pserver::Fail(const absl::Status& cause) { parts_->shard.membership().Fail(cause); }
+
+absl::Status RunPserver(const Cluster& cluster, const PserverOptions& options) {
+  ASSIGN_OR_RETURN(const auto pserver,
+                   Pserver::Start(cluster, cluster.pservers[cluster.index], options));
+  CatchStopSignal();
+  LogInfo(cluster.Describe());
+  LocalShard& shard = pserver->parts_->shard;
+  std::future<absl::Status>& outcome = pserver->parts_->outcome;
+  std::optional<Deadline> stop_by;
+  while (outcome.wait_for(kSignalPoll) != std::future_status::ready) {
+    if (!StopSignalled()) continue;
+    if (!stop_by) {
+      stop_by = After(cluster.timeouts.stop);
+      shard.AskTrainersToStop();
+      if (!shard.membership().AllHaveJoined())
+        pserver->Fail(Failure("got SIGTERM before all trainers had joined"));
+    } else if (Now() > *stop_by) {
+      pserver->Fail(Failure("the trainers did not end within ", cluster.timeouts.stop,
+                            " of SIGTERM (SHARDLINE_STOP_TIMEOUT)"));
+    }
   }
-  return outcome;
+  RETURN_IF_ERROR(outcome.get());
+  int64_t rows = 0;
+  for (const auto& table : shard.tables()) rows += table->rows();
+  LogInfo("all trainers have finished; this pserver held ", rows, " rows");
+  return absl::OkStatus();
 }
 
 }  // namespace shardline

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <string>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "common/cluster.h"
 
 namespace shardline {
@@ -12,7 +14,32 @@ struct PserverOptions {
   int64_t push_buffer_mb = 256;
 };
 
-// Serves `cluster`'s shard until every trainer has left or the job has failed.
+// Serves `cluster`'s shard on threads of its own. If `cluster` has no pservers, it is only a place
+// for the trainers to meet.
+class Pserver {
+ public:
+  // With port 0, any free port is taken.
+  static absl::StatusOr<std::unique_ptr<Pserver>> Start(const Cluster& cluster,
+                                                        const std::string& endpoint,
+                                                        const PserverOptions& options = {});
+  // Waits until every trainer has left or the job has failed.
+  ~Pserver();
+
+  int port() const;
+  // Ends the job with `cause`.
+  void Fail(const absl::Status& cause);
+
+ private:
+  friend absl::Status RunPserver(const Cluster& cluster, const PserverOptions& options);
+  struct Parts;
+
+  explicit Pserver(std::unique_ptr<Parts> parts);
+
+  std::unique_ptr<Parts> parts_;
+};
+
+// Is `cluster`'s pserver until every trainer has left or the job has failed. On SIGTERM it asks the
+// trainers to stop, and serves on while they save.
 absl::Status RunPserver(const Cluster& cluster, const PserverOptions& options = {});
 
 }  // namespace shardline

@@ -1,19 +1,21 @@
 #include "server/push_ledger.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "common/status.h"
+#include "server/membership.h"
 
 namespace shardline {
 
 PushLedger::PushLedger(int trainers, absl::Duration timeout)
     : timeout_(timeout), accounts_(trainers) {}
 
-absl::Status PushLedger::Admit(int rank, int64_t step) {
+absl::Status PushLedger::Admit(int rank, int64_t previous_step, int64_t step) {
   const Deadline deadline = After(timeout_);
   MutexLock lock(mutex_);
   Account& account = accounts_[rank];
-  if (step < 0 || step > account.applied + 1) {
+  if (step > account.applied && previous_step != account.applied) {
     return BadInput("push ", step, " of trainer ", rank, " does not follow its push ",
                     account.applied);
   }
@@ -26,20 +28,52 @@ absl::Status PushLedger::Admit(int rank, int64_t step) {
   return failure_;
 }
 
-absl::Status PushLedger::ApplyOnce(int rank, int64_t step, absl::FunctionRef<void()> apply) {
-  RETURN_IF_ERROR(Admit(rank, step));
+absl::Status PushLedger::ApplyOnce(int rank, int64_t previous_step, int64_t step,
+                                   absl::FunctionRef<absl::Status()> apply) {
+  RETURN_IF_ERROR(Admit(rank, previous_step, step));
   {
     MutexLock lock(mutex_);
     while (accounts_[rank].applying) mutex_.Wait();
     if (step <= accounts_[rank].applied) return absl::OkStatus();
     accounts_[rank].applying = true;
   }
-  apply();
+  absl::Status status = apply();
   MutexLock lock(mutex_);
   accounts_[rank].applying = false;
-  accounts_[rank].applied = step;
+  if (status.ok()) accounts_[rank].applied = step;
   mutex_.NotifyAll();
-  return absl::OkStatus();
+  return status;
+}
+
+absl::StatusOr<int64_t> PushLedger::AwaitOthers(int rank, int64_t step) {
+  const Deadline deadline = After(timeout_);
+  MutexLock lock(mutex_);
+  for (bool in_time = true;; in_time = mutex_.WaitUntil(deadline)) {
+    RETURN_IF_ERROR(failure_);
+    int64_t lowest = std::numeric_limits<int64_t>::max();
+    std::vector<int> behind;
+    for (int other = 0; other < std::ssize(accounts_); ++other) {
+      if (other == rank || !accounts_[other].present) continue;
+      lowest = std::min(lowest, accounts_[other].applied);
+      if (accounts_[other].applied < step) behind.push_back(other);
+    }
+    if (behind.empty() || waiting_stopped_) return lowest;
+    if (in_time) continue;
+    return Failure("waited ", timeout_, " for ", NameTrainers(behind), " to push step ", step,
+                   " (SHARDLINE_PROGRESS_TIMEOUT)");
+  }
+}
+
+void PushLedger::SetPresent(int rank, bool present) {
+  MutexLock lock(mutex_);
+  accounts_[rank].present = present;
+  mutex_.NotifyAll();
+}
+
+void PushLedger::StopWaiting() {
+  MutexLock lock(mutex_);
+  waiting_stopped_ = true;
+  mutex_.NotifyAll();
 }
 
 std::vector<int64_t> PushLedger::Hold() {

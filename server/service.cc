@@ -30,8 +30,15 @@ grpc::Status ShardService::Join(Context*, const proto::JoinRequest* request,
   return Reply(shard_.Join(*request), response);
 }
 
-grpc::Status ShardService::Heartbeat(Context*, const proto::Caller* caller, proto::Done*) {
-  return ToGrpc(shard_.membership().Admit(*caller));
+grpc::Status ShardService::Heartbeat(Context*, const proto::Caller* caller,
+                                     proto::HeartbeatResponse* response) {
+  const absl::StatusOr<bool> stop = shard_.StopRequested(*caller);
+  response->set_stop_requested(stop.value_or(false));
+  return ToGrpc(stop.status());
+}
+
+grpc::Status ShardService::RequestStop(Context*, const proto::Caller* caller, proto::Done*) {
+  return ToGrpc(shard_.RequestStop(*caller));
 }
 
 grpc::Status ShardService::Leave(Context*, const proto::LeaveRequest* request, proto::Done*) {
@@ -84,9 +91,27 @@ absl::Status ShardService::ReceivePush(grpc::ServerReader<proto::PushChunk>& rea
       next = std::ranges::copy(slice, next).out;
     }
     RETURN_IF_ERROR(push.Check(payload, next - payload.data()));
-    if (next == end) return shard_.ApplyPush(push);
+    if (next == end) break;
     if (!reader.Read(&chunk)) return BrokenStream();
   }
+  // A joint push is about to wait for the others, which need the room.
+  if (push.joint()) std::move(release).Invoke();
+  return shard_.ApplyPush(push);
+}
+
+grpc::Status ShardService::AwaitOthers(Context*, const proto::AwaitOthersRequest* request,
+                                       proto::AwaitOthersResponse* response) {
+  return Reply(shard_.AwaitOthers(*request), response);
+}
+
+grpc::Status ShardService::OpenGraph(Context*, const proto::OpenGraphRequest* request,
+                                     proto::GraphSummary* response) {
+  return Reply(shard_.OpenGraph(*request), response);
+}
+
+grpc::Status ShardService::QueryGraph(Context*, const proto::QueryGraphRequest* request,
+                                      proto::GraphAnswer* response) {
+  return Reply(shard_.QueryGraph(*request), response);
 }
 
 grpc::Status ShardService::AllGather(Context*, const proto::AllGatherRequest* request,

@@ -20,13 +20,21 @@ class ShardService final : public proto::ParameterServer::Service {
 
   grpc::Status Join(Context*, const proto::JoinRequest* request,
                     proto::JoinResponse* response) override;
-  grpc::Status Heartbeat(Context*, const proto::Caller* caller, proto::Done*) override;
+  grpc::Status Heartbeat(Context*, const proto::Caller* caller,
+                         proto::HeartbeatResponse* response) override;
+  grpc::Status RequestStop(Context*, const proto::Caller* caller, proto::Done*) override;
   grpc::Status Leave(Context*, const proto::LeaveRequest* request, proto::Done*) override;
   grpc::Status OpenTable(Context*, const proto::OpenTableRequest* request,
                          proto::OpenTableResponse* response) override;
   grpc::Status Pull(Context*, const proto::PullRequest* request,
                     grpc::ServerWriter<proto::PullChunk>* writer) override;
   grpc::Status Push(Context*, grpc::ServerReader<proto::PushChunk>* reader, proto::Done*) override;
+  grpc::Status AwaitOthers(Context*, const proto::AwaitOthersRequest* request,
+                           proto::AwaitOthersResponse* response) override;
+  grpc::Status OpenGraph(Context*, const proto::OpenGraphRequest* request,
+                         proto::GraphSummary* response) override;
+  grpc::Status QueryGraph(Context*, const proto::QueryGraphRequest* request,
+                          proto::GraphAnswer* response) override;
   grpc::Status AllGather(Context*, const proto::AllGatherRequest* request,
                          proto::AllGatherResponse* response) override;
   grpc::Status Hold(Context*, const proto::HoldRequest* request,

@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/routing.h"
+#include "common/shard.h"
 #include "common/table_spec.h"
 
 namespace shardline {
@@ -25,9 +26,14 @@ absl::Status AppendColumns(FileWriter& file, const StoredRows& rows, int64_t fir
 
 // The position in the manifest of each of `tables`, or an error that lists every difference.
 absl::StatusOr<std::vector<int>> MatchTables(const proto::Manifest& manifest,
-                                             const TableList& tables, bool weights_only) {
+                                             const TableList& tables,
+                                             const proto::LoadRequest& request) {
+  const bool weights_only = request.weights_only();
   std::map<std::string, int> unmatched;
-  for (int i = 0; i < manifest.tables_size(); ++i) unmatched[manifest.tables(i).spec().name()] = i;
+  for (int i = 0; i < manifest.tables_size(); ++i) {
+    const proto::TableSpec& spec = manifest.tables(i).spec();
+    if (IsLoaded(spec, request)) unmatched[spec.name()] = i;
+  }
   std::vector<int> positions;
   std::vector<std::string> faults;
   for (const auto& table : tables) {
@@ -79,8 +85,9 @@ void InsertOwned(const SavedRows& rows, ShardPlace place, bool weights_only, Spa
 
 }  // namespace
 
-absl::StatusOr<proto::SaveResponse> WriteSnapshot(const std::filesystem::path& folder,
+absl::StatusOr<proto::SaveResponse> WriteSnapshot(const proto::SaveRequest& request,
                                                   TableList tables, ShardPlace place) {
+  const std::filesystem::path folder = request.folder();
   if (!IsFolder(folder)) {
     return Failure("cannot see ", folder.string(),
                    "; checkpoints need a folder that all processes share under one path");
@@ -104,7 +111,9 @@ absl::StatusOr<proto::SaveResponse> WriteSnapshot(const std::filesystem::path& f
   }
   layout.insert(layout.end(), floats.begin(), floats.end());
 
-  const std::string name = absl::StrFormat("shard-%d-of-%d.safetensors", place.index, place.count);
+  const std::string name = request.dense_file() ? "dense.safetensors"
+                                                : absl::StrFormat("shard-%d-of-%d.safetensors",
+                                                                  place.index, place.count);
   ASSIGN_OR_RETURN(FileWriter file, StartSafetensors(folder / name, layout));
   for (const StoredRows& list : rows) {
     for (const auto& row : list) RETURN_IF_ERROR(file.Append(AsBytes(std::span(&row.id, 1))));
@@ -122,10 +131,12 @@ absl::StatusOr<proto::SaveResponse> WriteSnapshot(const std::filesystem::path& f
   return response;
 }
 
-absl::StatusOr<TableList> ReadSnapshot(const Checkpoint& checkpoint, const TableList& tables,
-                                       ShardPlace place, bool weights_only) {
+absl::StatusOr<TableList> ReadSnapshot(const proto::LoadRequest& request,
+                                       const Checkpoint& checkpoint, const TableList& tables,
+                                       ShardPlace place) {
   const proto::Manifest& manifest = checkpoint.manifest();
-  const absl::StatusOr<std::vector<int>> positions = MatchTables(manifest, tables, weights_only);
+  const bool weights_only = request.weights_only();
+  const absl::StatusOr<std::vector<int>> positions = MatchTables(manifest, tables, request);
   RETURN_IF_ERROR(WithContext(positions.status(), checkpoint.folder().string()));
 
   TableList loaded;
@@ -137,8 +148,11 @@ absl::StatusOr<TableList> ReadSnapshot(const Checkpoint& checkpoint, const Table
     loaded.push_back(
         std::make_shared<SparseTable>(std::move(spec), weights_only ? 0 : saved.updates()));
   }
-  for (int file = 0; file < manifest.files_size(); ++file) {
-    if (!Overlaps(place, {file, manifest.files_size()})) continue;
+  for (int file = 0; file < checkpoint.files(); ++file) {
+    const bool dense_file = file == manifest.files_size();
+    if (!dense_file && !Overlaps(place, {file, manifest.files_size()})) continue;
+    if (!dense_file && manifest.has_dense_file() && request.tables() == proto::LoadRequest::DENSE)
+      continue;
     ASSIGN_OR_RETURN(const std::vector<SavedRows> rows, checkpoint.ReadFile(file));
     for (size_t t = 0; t < tables.size(); ++t) {
       InsertOwned(rows[(*positions)[t]], place, weights_only, *loaded[t]);

@@ -10,13 +10,15 @@
 
 namespace shardline {
 
-// Writes and syncs this shard's file in `folder`. No update may run meanwhile.
-absl::StatusOr<proto::SaveResponse> WriteSnapshot(const std::filesystem::path& folder,
+// Writes and syncs this shard's file in the request's folder. No update may run meanwhile.
+absl::StatusOr<proto::SaveResponse> WriteSnapshot(const proto::SaveRequest& request,
                                                   TableList tables, ShardPlace place);
 
 // Returns a new table for each of `tables`, filled with the rows that this shard owns. The
-// checkpoint must hold the same tables and no others, but may come from any number of shards.
-absl::StatusOr<TableList> ReadSnapshot(const Checkpoint& checkpoint, const TableList& tables,
-                                       ShardPlace place, bool weights_only);
+// checkpoint's tables that the request covers must be the same, but may come from any number of
+// shards.
+absl::StatusOr<TableList> ReadSnapshot(const proto::LoadRequest& request,
+                                       const Checkpoint& checkpoint, const TableList& tables,
+                                       ShardPlace place);
 
 }  // namespace shardline

@@ -149,6 +149,15 @@ void SparseTable::Insert(std::span<const uint64_t> ids, const float* weights, co
   }
 }
 
+void SparseTable::Assign(std::span<const uint64_t> ids, const float* weights) {
+  for (int64_t first = 0; first < std::ssize(ids); first += kBlockIds) {
+    Block block(*this, ids.subspan(first));
+    block.Locate([&](int64_t) { return store_.Add(); });
+    block.ForEachRow<Access::kWrite>(
+        dim_, [&](int64_t i, float* row) { std::copy_n(weights + (first + i) * dim_, dim_, row); });
+  }
+}
+
 std::vector<SparseTable::StoredRow> SparseTable::ListRows() const {
   std::vector<StoredRow> list;
   list.reserve(rows());

@@ -39,6 +39,9 @@ class SparseTable {
   // Stores those rows that are not stored yet. A null `state` stands for zeros.
   void Insert(std::span<const uint64_t> ids, const float* weights, const float* state);
 
+  // Replaces the weights of `ids`, and keeps their state.
+  void Assign(std::span<const uint64_t> ids, const float* weights);
+
   // In HashId order. The floats may be read only while no update runs.
   std::vector<StoredRow> ListRows() const;
 

@@ -13,7 +13,16 @@
 
 namespace shardline {
 
-// Loads batches on other threads, a few ahead of their use, and hands them over in order.
+// The batches of one step: several with gradient accumulation, and none if there are no samples.
+struct StepBatches {
+  std::vector<std::unique_ptr<Model::Batch>> batches;
+  // Of each batch.
+  std::vector<int64_t> sizes;
+  // The key of the step's randomness.
+  uint64_t key = 0;
+};
+
+// Loads batches on other threads, a few steps ahead of their use, and hands them over in order.
 class BatchLoader {
  public:
   struct Request {
@@ -21,38 +30,35 @@ class BatchLoader {
     uint64_t key = 0;
   };
 
-  // Loads `request(i)` for each i in [begin, end). `request` runs on the caller's thread.
-  BatchLoader(const Model& model, Split split, int64_t begin, int64_t end,
-              std::function<Request(int64_t)> request, int threads)
-      : model_(model),
-        split_(split),
-        next_(begin),
-        end_(end),
-        request_(std::move(request)),
-        ahead_(threads),
-        pool_(threads) {}
+  struct Settings {
+    Split split = Split::kTrain;
+    int64_t begin = 0;
+    int64_t end = 0;
+    // A request for more samples is cut into several batches.
+    int64_t batch_size = 0;
+    int threads = 0;
+  };
 
-  // Null after the last batch.
-  absl::StatusOr<std::unique_ptr<Model::Batch>> Next() {
-    while (next_ < end_ && loading_.size() <= ahead_) {
-      loading_.push_back(pool_.Submit([this, request = request_(next_++)] {
-        return model_.Load(split_, request.samples, request.key);
-      }));
-    }
-    if (loading_.empty()) return nullptr;
-    auto batch = std::move(loading_.front());
-    loading_.pop_front();
-    return batch.get();
-  }
+  // Loads `request(i)` for each i in [begin, end). `request` runs on the loading threads.
+  BatchLoader(const Model& model, const Settings& settings, std::function<Request(int64_t)> request)
+      : model_(model),
+        settings_(settings),
+        next_(settings.begin),
+        request_(std::move(request)),
+        pool_(settings.threads) {}
+
+  bool done() const { return next_ >= settings_.end && loading_.empty(); }
+  // Not when done().
+  absl::StatusOr<StepBatches> Next();
 
  private:
+  absl::StatusOr<StepBatches> Load(const Request& request) const;
+
   const Model& model_;
-  const Split split_;
+  const Settings settings_;
   int64_t next_;
-  const int64_t end_;
   const std::function<Request(int64_t)> request_;
-  const size_t ahead_;
-  std::deque<std::future<absl::StatusOr<std::unique_ptr<Model::Batch>>>> loading_;
+  std::deque<std::future<absl::StatusOr<StepBatches>>> loading_;
   ThreadPool pool_;
 };
 

@@ -6,27 +6,29 @@
 namespace shardline {
 
 // Which samples a trainer uses at each step. Every epoch is a fresh shuffle that all trainers work
-// out alike and deal out in turn, so each sample is used once, and the step is all that a
-// checkpoint has to keep. A trainer's last batch of an epoch may be short, or it may have none.
+// out alike, so each sample is used once, and the step is all that a checkpoint has to keep. A step
+// takes the next batch for the whole job and cuts it among the trainers by their batch sizes, so
+// one process with the sum of those sizes would see the same steps. All trainers take the same
+// number of steps; an epoch's last batch may be short, and a trainer's share of it empty.
+//
+// The shuffle is computed sample by sample, so it takes no memory and no time to resume.
 class BatchOrder {
  public:
-  BatchOrder(int64_t samples, int64_t batch_size, int rank, int trainers, uint64_t seed);
+  // `batch_sizes` are by rank.
+  BatchOrder(int64_t samples, const std::vector<int64_t>& batch_sizes, int rank, uint64_t seed);
 
-  int64_t steps_per_epoch() const { return (share_ + batch_size_ - 1) / batch_size_; }
+  int64_t steps_per_epoch() const { return (samples_ + joint_size_ - 1) / joint_size_; }
 
-  // `step` counts from 0 across epochs. Both need steps_per_epoch() > 0.
-  int64_t SizeAt(int64_t step) const;
-  std::vector<int64_t> SamplesAt(int64_t step);
+  // `step` counts from 0 across epochs. Needs at least one sample.
+  std::vector<int64_t> SamplesAt(int64_t step) const;
 
  private:
-  const int64_t batch_size_;
-  const int rank_;
-  const int trainers_;
+  const int64_t samples_;
   const uint64_t seed_;
-  // This trainer's samples in an epoch.
-  const int64_t share_;
-  int64_t epoch_ = -1;
-  std::vector<int64_t> shuffled_;
+  const int64_t joint_size_;
+  // This trainer's part of a whole joint batch.
+  const int64_t begin_;
+  const int64_t end_;
 };
 
 }  // namespace shardline

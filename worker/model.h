@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -39,17 +40,22 @@ class Model {
 
     // For each of embeddings(), the rows that the batch needs.
     std::vector<std::vector<uint64_t>> embedding_ids;
+    // How many terms the loss is the mean of, if that is not the number of samples. Batches count
+    // in a step's mean by this.
+    std::optional<double> weight;
   };
 
   virtual ~Model() = default;
 
-  // Its float32 parameters are the dense weights.
+  // Its parameters, all float32, are the dense weights. Its float32 buffers are statistics, which a
+  // pass updates in place: trainers share them, and checkpoints keep them.
   virtual torch::nn::Module& network() = 0;
   virtual std::vector<Embedding> embeddings() const = 0;
 
   virtual int64_t SampleCount(Split split) const = 0;
 
   // Runs on several threads at once. Anything random in the result must follow from `key`.
+  // `samples` is never empty.
   virtual absl::StatusOr<std::unique_ptr<Batch>> Load(Split split, std::span<const int64_t> samples,
                                                       uint64_t key) const = 0;
 
@@ -59,6 +65,8 @@ class Model {
   // Counts that can be added up over batches and trainers, and the metrics that their sums give.
   virtual std::vector<double> Tally(const Batch& batch, const std::vector<at::Tensor>& rows) = 0;
   virtual Metrics Summarize(std::span<const double> totals) const = 0;
+  // The metric, higher being better, that picks the best checkpoint.
+  virtual std::string main_metric() const = 0;
 };
 
 }  // namespace shardline

@@ -1,163 +1,227 @@
 #include "worker/model_runner.h"
 
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/autocast_mode.h>
 #include <torch/nn/module.h>
 
-#include <exception>
 #include <future>
+#include <optional>
 #include <utility>
 
-#include "common/status.h"
+#include "common/random.h"
+#include "worker/batch_norm.h"
+#include "worker/catching.h"
+#include "worker/strategies/lockstep.h"
 
 namespace shardline {
 namespace {
 
+using at::Tensor;
+
 // `tensor` must be contiguous.
-std::span<float> Floats(const at::Tensor& tensor) {
+std::span<float> Floats(const Tensor& tensor) {
+  if (!tensor.defined()) return {};
   return {tensor.data_ptr<float>(), static_cast<size_t>(tensor.numel())};
 }
 
-template <typename Body>
-auto Catching(Body body) -> decltype(body()) {
-  try {
-    return body();
-  } catch (const c10::Error& error) {
-    return Failure(error.what_without_backtrace());
-  } catch (const std::exception& error) {
-    return Failure(error.what());
+// Runs `forward`, with matrix products and convolutions in bfloat16 if asked.
+template <typename Forward>
+auto Autocast(bool bf16, Forward forward) {
+  const bool before = at::autocast::is_autocast_enabled(at::kCPU);
+  at::autocast::set_autocast_enabled(at::kCPU, bf16);
+  const absl::Cleanup restore = [before] {
+    at::autocast::set_autocast_enabled(at::kCPU, before);
+    // It holds the casts of this step's weights.
+    at::autocast::clear_cache();
+  };
+  return forward();
+}
+
+std::vector<std::shared_ptr<BatchNorm>> FindBatchNorms(const torch::nn::Module& network) {
+  std::vector<std::shared_ptr<BatchNorm>> found;
+  for (const auto& module : network.modules(/*include_self=*/false)) {
+    if (auto norm = std::dynamic_pointer_cast<BatchNorm>(module)) found.push_back(std::move(norm));
   }
+  return found;
 }
 
 }  // namespace
 
-struct ModelRunner::Parameter {
-  at::Tensor tensor;
-  Table table;
+struct ModelRunner::Weight {
+  Tensor tensor;
+  std::optional<unsigned> hook;
 };
 
-// A batch, and the tensors that its weights arrive in.
 struct ModelRunner::Inputs {
-  ~Inputs() {
-    if (arrival.valid()) arrival.wait();
+  // The part of `rows` that one batch asked for.
+  std::vector<Tensor> RowsOf(size_t batch) const {
+    if (step.batches.size() == 1) return rows;
+    std::vector<Tensor> own;
+    own.reserve(rows.size());
+    for (size_t i = 0; i < rows.size(); ++i)
+      own.push_back(rows[i].slice(0, starts[i][batch], starts[i][batch + 1]));
+    return own;
   }
 
-  std::unique_ptr<Model::Batch> batch;
-  std::vector<at::Tensor> dense;
-  std::vector<at::Tensor> rows;
+  StepBatches step;
+  std::vector<Tensor> dense;
+  // For each embedding, the ids and rows of all batches, and where each batch's start.
+  std::vector<std::vector<uint64_t>> ids;
+  std::vector<Tensor> rows;
+  std::vector<std::vector<int64_t>> starts;
   std::future<absl::Status> arrival;
 };
 
-ModelRunner::ModelRunner(Model& model, Client& client)
-    : model_(model), client_(client), embeddings_(model.embeddings()) {}
+void ModelRunner::DeleteInputs::operator()(Inputs* inputs) const {
+  if (inputs->arrival.valid()) inputs->arrival.wait();
+  delete inputs;
+}
 
-ModelRunner::~ModelRunner() = default;
+ModelRunner::ModelRunner(Model& model, Job& job, bool bf16)
+    : model_(model), job_(job), bf16_(bf16), layout_{.embeddings = model.embeddings()} {}
 
-absl::StatusOr<std::unique_ptr<ModelRunner>> ModelRunner::Create(Model& model, Client& client,
-                                                                 const Settings& settings) {
-  std::unique_ptr<ModelRunner> runner(new ModelRunner(model, client));
-  for (const auto& parameter : model.network().named_parameters()) {
-    ASSIGN_OR_RETURN(const Table table, client.OpenTensor({.name = parameter.key(),
-                                                           .shape = parameter->sizes().vec(),
-                                                           .optimizer = settings.optimizer,
-                                                           .weight_decay = settings.weight_decay,
-                                                           .schedule = settings.schedule},
-                                                          Floats(parameter->contiguous())));
-    runner->parameters_.push_back({parameter.value(), table});
+ModelRunner::~ModelRunner() {
+  for (const auto& [tensor, hook] : weights_) {
+    if (hook) tensor.remove_hook(*hook);
   }
-  for (const Model::Embedding& embedding : runner->embeddings_) {
-    ASSIGN_OR_RETURN(runner->embedding_tables_.emplace_back(),
-                     client.OpenTable({.name = embedding.name,
-                                       .dim = embedding.dim,
-                                       .optimizer = settings.optimizer,
-                                       .weight_decay = settings.weight_decay,
-                                       .schedule = settings.schedule,
-                                       .init_range = embedding.init_range,
-                                       .seed = settings.seed}));
+  for (const auto& norm : FindBatchNorms(model_.network())) norm->Synchronize(nullptr);
+}
+
+absl::StatusOr<std::unique_ptr<ModelRunner>> ModelRunner::Create(Model& model, Job& job,
+                                                                 bool bf16) {
+  std::unique_ptr<ModelRunner> runner(new ModelRunner(model, job, bf16));
+  const auto add = [&](const std::string& name, const Tensor& tensor, bool statistic) {
+    runner->layout_.dense.push_back({name, tensor.sizes().vec(), tensor.numel(), statistic});
+    runner->weights_.push_back({tensor});
+  };
+  for (const auto& parameter : model.network().named_parameters()) {
+    if (parameter->scalar_type() != at::kFloat)
+      return BadInput("parameter ", parameter.key(), " is not float32");
+    add(parameter.key(), parameter.value(), false);
+  }
+  for (const auto& buffer : model.network().named_buffers()) {
+    if (buffer->scalar_type() == at::kFloat) add(buffer.key(), buffer.value(), true);
   }
   return runner;
 }
 
-absl::StatusOr<std::unique_ptr<ModelRunner::Inputs>> ModelRunner::Request(BatchLoader& loader,
-                                                                          bool with_dense) {
-  auto inputs = std::make_unique<Inputs>();
-  ASSIGN_OR_RETURN(inputs->batch, loader.Next());
-  if (inputs->batch == nullptr) return nullptr;
-  std::vector<Rows<float>> reads;
-  if (with_dense) {
-    for (const auto& [tensor, table] : parameters_) {
-      reads.push_back({table, {}, Floats(inputs->dense.emplace_back(at::empty(tensor.sizes())))});
+absl::Status ModelRunner::Distribute(const StrategyOptions& options, bool sync_batch_norm) {
+  WeightValues initial;
+  for (const Weight& weight : weights_) {
+    weight.tensor.set_data(weight.tensor.detach().contiguous());
+    initial.dense.push_back(Floats(weight.tensor));
+  }
+  ASSIGN_OR_RETURN(strategy_, Strategy::Create(job_, layout_, initial, options));
+  if (strategy_->takes_early_gradients()) OfferGradientsEarly();
+  if (sync_batch_norm && job_.client().trainers() > 1) {
+    for (const auto& norm : FindBatchNorms(model_.network())) {
+      norm->Synchronize([this](std::span<double> values) { return SumWithinStep(job_, values); });
     }
   }
-  for (size_t i = 0; i < embeddings_.size(); ++i) {
-    const std::vector<uint64_t>& ids = inputs->batch->embedding_ids.at(i);
-    inputs->rows.push_back(at::empty({std::ssize(ids), embeddings_[i].dim}));
-    reads.push_back({embedding_tables_[i], ids, Floats(inputs->rows.back())});
+  return absl::OkStatus();
+}
+
+void ModelRunner::OfferGradientsEarly() {
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    if (!weights_[i].tensor.requires_grad()) continue;
+    // A hook sees one pass's gradient before it is added to those of the passes before.
+    weights_[i].hook = weights_[i].tensor.register_hook([this, i](const Tensor& gradient) {
+      if (!in_last_pass_ || !gradient.defined()) return;
+      const Tensor& earlier = weights_[i].tensor.grad();
+      strategy_->OfferGradient(
+          i, Floats((earlier.defined() ? earlier + gradient : gradient).contiguous()));
+    });
   }
-  inputs->arrival = client_.PullAsync(reads);
+}
+
+ModelRunner::PendingInputs ModelRunner::Request(StepBatches step, Purpose purpose) {
+  PendingInputs inputs(new Inputs{.step = std::move(step)});
+  WeightValues wanted;
+  if (purpose != Purpose::kMoreEvaluation && !inputs->step.batches.empty()) {
+    for (const WeightLayout::Dense& dense : layout_.dense) {
+      wanted.dense.push_back(Floats(inputs->dense.emplace_back(at::empty(dense.shape))));
+    }
+  }
+  for (size_t i = 0; i < layout_.embeddings.size(); ++i) {
+    std::vector<uint64_t>& ids = inputs->ids.emplace_back();
+    std::vector<int64_t>& starts = inputs->starts.emplace_back(1, 0);
+    for (const auto& batch : inputs->step.batches) {
+      const std::vector<uint64_t>& own = batch->embedding_ids.at(i);
+      ids.insert(ids.end(), own.begin(), own.end());
+      starts.push_back(std::ssize(ids));
+    }
+    inputs->rows.push_back(at::empty({std::ssize(ids), layout_.embeddings[i].dim}));
+    wanted.rows.push_back({ids, Floats(inputs->rows.back())});
+  }
+  inputs->arrival =
+      purpose == Purpose::kTraining ? strategy_->FetchForStep(wanted) : strategy_->Fetch(wanted);
   return inputs;
 }
 
 absl::Status ModelRunner::Receive(Inputs& inputs) {
-  RETURN_IF_ERROR(inputs.arrival.get());
-  for (size_t i = 0; i < inputs.dense.size(); ++i) parameters_[i].tensor.set_data(inputs.dense[i]);
+  {
+    const auto waiting = job_.network().Run();
+    RETURN_IF_ERROR(inputs.arrival.get());
+  }
+  for (size_t i = 0; i < inputs.dense.size(); ++i) weights_[i].tensor.set_data(inputs.dense[i]);
+  // Dropout and the like then depend on the step alone, and not on where a run was resumed.
+  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  generator.set_current_seed(inputs.step.key);
   return absl::OkStatus();
 }
 
-absl::StatusOr<ModelRunner::StepResult> ModelRunner::Step(Inputs& inputs) {
-  RETURN_IF_ERROR(Receive(inputs));
-  for (at::Tensor& rows : inputs.rows) rows.requires_grad_();
+StepTotals ModelRunner::RunPasses(Inputs& inputs) {
+  model_.network().train();
   model_.network().zero_grad();
-  const at::Tensor loss = model_.Loss(*inputs.batch, inputs.rows);
-  loss.backward();
-
-  // Autograd lays a gradient out like its tensor, and these are all contiguous.
-  std::vector<Rows<const float>> gradients;
-  for (const auto& [tensor, table] : parameters_) {
-    if (tensor.grad().defined()) gradients.push_back({table, {}, Floats(tensor.grad())});
+  for (Tensor& rows : inputs.rows) rows.requires_grad_();
+  StepTotals totals;
+  const auto& [batches, sizes, key] = inputs.step;
+  for (size_t i = 0; i < batches.size(); ++i) {
+    const double weight = batches[i]->weight.value_or(sizes[i]);
+    const Tensor loss =
+        Autocast(bf16_, [&] { return model_.Loss(*batches[i], inputs.RowsOf(i)); }).to(at::kFloat);
+    in_last_pass_ = i + 1 == batches.size();
+    loss.backward(at::full_like(loss, weight));
+    totals.samples += sizes[i];
+    totals.weight += weight;
+    if (weight > 0) totals.loss_sum += weight * loss.item<double>();
   }
-  for (size_t i = 0; i < embeddings_.size(); ++i) {
-    const at::Tensor& gradient = inputs.rows[i].grad();
-    if (!gradient.defined()) continue;
-    gradients.push_back({embedding_tables_[i], inputs.batch->embedding_ids[i], Floats(gradient)});
-  }
-  const absl::Status pushed = client_.PushAsync(gradients);
-  const bool skipped = absl::IsOutOfRange(pushed);
-  // A skipped step still counts as one, because the count is the position in the data.
-  RETURN_IF_ERROR(skipped ? client_.PushAsync({}) : pushed);
-  return StepResult{loss.item<double>(), skipped};
+  return totals;
 }
 
-absl::Status ModelRunner::Train(BatchLoader& loader, int64_t overlap_after,
-                                absl::FunctionRef<absl::Status(const StepResult&)> after_step) {
-  return Catching([&]() -> absl::Status {
-    model_.network().train();
-    ASSIGN_OR_RETURN(std::unique_ptr<Inputs> next, Request(loader, true));
-    while (const std::unique_ptr<Inputs> current = std::exchange(next, nullptr)) {
-      const bool overlap = overlap_after >= 0 && client_.step() >= overlap_after;
-      if (overlap) {
-        ASSIGN_OR_RETURN(next, Request(loader, true));
-      }
-      ASSIGN_OR_RETURN(const StepResult result, Step(*current));
-      RETURN_IF_ERROR(after_step(result));
-      if (!overlap) {
-        ASSIGN_OR_RETURN(next, Request(loader, true));
-      }
+absl::StatusOr<StepTotals> ModelRunner::Train(Inputs& inputs, bool stop) {
+  return Catching([&]() -> absl::StatusOr<StepTotals> {
+    RETURN_IF_ERROR(Receive(inputs));
+    StepTotals own = RunPasses(inputs);
+    own.stop = stop;
+    // Autograd lays a gradient out like its tensor, and these are all contiguous.
+    Gradients gradients;
+    std::vector<Tensor> statistics;
+    for (size_t i = 0; i < weights_.size(); ++i) {
+      const Tensor& tensor = weights_[i].tensor;
+      const bool measured = layout_.dense[i].statistic && own.weight > 0;
+      gradients.dense.push_back(
+          Floats(measured ? statistics.emplace_back(tensor * -own.weight) : tensor.grad()));
     }
-    return client_.Flush();
+    gradients.rows.resize(inputs.rows.size());
+    for (size_t i = 0; i < inputs.rows.size(); ++i) {
+      const Tensor& gradient = inputs.rows[i].grad();
+      if (gradient.defined()) gradients.rows[i] = {inputs.ids[i], Floats(gradient)};
+    }
+    return strategy_->Step(gradients, own);
   });
 }
 
-absl::StatusOr<std::vector<double>> ModelRunner::Tally(BatchLoader& loader) {
-  return Catching([&]() -> absl::StatusOr<std::vector<double>> {
+absl::Status ModelRunner::Tally(Inputs& inputs, std::vector<double>& totals) {
+  return Catching([&]() -> absl::Status {
+    RETURN_IF_ERROR(Receive(inputs));
     const at::NoGradGuard no_grad;
     model_.network().eval();
-    std::vector<double> totals;
-    ASSIGN_OR_RETURN(std::unique_ptr<Inputs> next, Request(loader, true));
-    while (const std::unique_ptr<Inputs> current = std::exchange(next, nullptr)) {
-      ASSIGN_OR_RETURN(next, Request(loader, false));
-      RETURN_IF_ERROR(Receive(*current));
-      AddTally(model_.Tally(*current->batch, current->rows), totals);
+    for (size_t i = 0; i < inputs.step.batches.size(); ++i) {
+      const auto tally = [&] { return model_.Tally(*inputs.step.batches[i], inputs.RowsOf(i)); };
+      AddTally(Autocast(bf16_, tally), totals);
     }
-    return totals;
+    return absl::OkStatus();
   });
 }
 

@@ -3,60 +3,67 @@
 #include <memory>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "worker/batch_loader.h"
-#include "worker/client/client.h"
 #include "worker/model.h"
+#include "worker/strategies/strategy.h"
 
 namespace shardline {
 
-// Runs a model whose weights are on the shards: pulls them before each batch, and pushes their
-// gradients after it. This is where LibTorch's exceptions become errors.
+// Runs a model's passes on weights that a strategy supplies, and hands it the gradients. This is
+// where tensors become plain floats, and LibTorch's exceptions errors.
 class ModelRunner {
  public:
-  struct Settings {
-    Optimizer optimizer;
-    WeightDecay weight_decay;
-    Schedule schedule;
-    uint64_t seed = 0;
+  // A step's batches, and the tensors that their weights arrive in.
+  struct Inputs;
+  struct DeleteInputs {
+    void operator()(Inputs* inputs) const;
+  };
+  using PendingInputs = std::unique_ptr<Inputs, DeleteInputs>;
+
+  enum class Purpose {
+    kTraining,
+    kEvaluation,
+    // With the dense weights of the batch before.
+    kMoreEvaluation,
   };
 
-  struct StepResult {
-    double loss = 0;
-    // A gradient was not finite, so the step changed nothing.
-    bool skipped = false;
-  };
-
-  // Opens a table for each parameter and each embedding. Both arguments must outlive the runner.
-  static absl::StatusOr<std::unique_ptr<ModelRunner>> Create(Model& model, Client& client,
-                                                             const Settings& settings);
+  // `model` and `job` must outlive the runner.
+  static absl::StatusOr<std::unique_ptr<ModelRunner>> Create(Model& model, Job& job, bool bf16);
   ~ModelRunner();
 
-  // Takes a step on each batch. Once the client has taken `overlap_after` steps, unless that is
-  // negative, a step's weights are pulled while the step before computes, and so lack its update.
-  absl::Status Train(BatchLoader& loader, int64_t overlap_after,
-                     absl::FunctionRef<absl::Status(const StepResult&)> after_step);
+  const WeightLayout& layout() const { return layout_; }
 
-  // The sum of Model::Tally over the batches. Empty if there are none.
-  absl::StatusOr<std::vector<double>> Tally(BatchLoader& loader);
+  // Makes the strategy, with the model's present weights as the first. Comes before all that
+  // follow.
+  absl::Status Distribute(const StrategyOptions& options, bool sync_batch_norm);
+  Strategy& strategy() { return *strategy_; }
+
+  // Starts to fetch the weights that `step` needs.
+  PendingInputs Request(StepBatches step, Purpose purpose);
+
+  // Runs forward and backward on each batch, and has the strategy take the step.
+  absl::StatusOr<StepTotals> Train(Inputs& inputs, bool stop);
+  // Adds Model::Tally of each batch to `totals`.
+  absl::Status Tally(Inputs& inputs, std::vector<double>& totals);
 
  private:
-  struct Parameter;
-  struct Inputs;
+  struct Weight;
 
-  ModelRunner(Model& model, Client& client);
+  ModelRunner(Model& model, Job& job, bool bf16);
 
-  // Starts to pull what the next batch needs. Null after the last batch.
-  absl::StatusOr<std::unique_ptr<Inputs>> Request(BatchLoader& loader, bool with_dense);
   absl::Status Receive(Inputs& inputs);
-  absl::StatusOr<StepResult> Step(Inputs& inputs);
+  StepTotals RunPasses(Inputs& inputs);
+  void OfferGradientsEarly();
 
   Model& model_;
-  Client& client_;
-  std::vector<Parameter> parameters_;
-  std::vector<Model::Embedding> embeddings_;
-  std::vector<Table> embedding_tables_;
+  Job& job_;
+  const bool bf16_;
+  WeightLayout layout_;
+  // In the order of `layout_.dense`.
+  std::vector<Weight> weights_;
+  std::unique_ptr<Strategy> strategy_;
+  bool in_last_pass_ = false;
 };
 
 // Adds `counts` to `totals`. An empty list stands for zeros.

@@ -45,6 +45,7 @@ void Progress::Record(int64_t step, int64_t samples, double loss) {
   const bool due = steps_per_log_ > 0 ? step % steps_per_log_ == 0
                                       : step % (steps_per_epoch_ * epochs_per_log) == 0 ||
                                             Since(logged_) > kLogInterval;
+  if (samples_ == 0) return;
   if (due || step == total_steps_) {
     LogInfo("epoch ", epoch_of(step), "/", epoch_of(total_steps_), "  step ", step, "/",
             total_steps_, "  ", Rates());

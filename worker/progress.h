@@ -15,11 +15,12 @@ class Progress {
   Progress(int64_t first_step, int64_t total_steps, int64_t steps_per_epoch, int64_t steps_per_log);
   ~Progress();
 
-  // `step` counts from 1.
+  // `step` counts from 1. One that was skipped has no samples.
   void Record(int64_t step, int64_t samples, double loss);
 
-  // The mean over the steps of the last log line. NaN before that.
-  double recent_loss() const { return recent_loss_; }
+  // The mean over the steps since the last log line, or else over those of that line. NaN if there
+  // were none.
+  double recent_loss() const { return samples_ > 0 ? loss_sum_ / samples_ : recent_loss_; }
 
  private:
   std::string Rates() const;

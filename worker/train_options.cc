@@ -1,8 +1,135 @@
 #include "worker/train_options.h"
 
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_join.h"
 #include "common/status.h"
 
 namespace shardline {
+namespace {
+
+Mode ModeNamed(std::string_view name) {
+  return static_cast<Mode>(std::ranges::find(kModeNames, name) - kModeNames.begin());
+}
+
+Optimizer MakeOptimizer(const TrainOptions& options) {
+  if (options.optimizer == "sgd") return Sgd{.lr = options.lr};
+  if (options.optimizer == "momentum") return Momentum{.lr = options.lr};
+  if (options.optimizer == "adagrad") return Adagrad{.lr = options.lr};
+  return LazyAdam{.lr = options.lr};
+}
+
+absl::Status SetSchedule(const TrainOptions& options, int64_t total_steps, Schedule& schedule) {
+  schedule.warmup_steps = options.warmup_steps;
+  if (options.lr_decay == "piecewise") {
+    auto& pieces = schedule.decay.emplace<Schedule::Piecewise>();
+    for (int boundary : options.lr_boundaries) {
+      pieces.boundaries.push_back(boundary);
+      pieces.factors.push_back(std::pow(options.lr_factor, pieces.boundaries.size()));
+    }
+  } else if (options.lr_decay == "none") {
+    return absl::OkStatus();
+  } else if (total_steps <= options.warmup_steps) {
+    return BadInput("--lr_decay needs more steps than the ", options.warmup_steps,
+                    " of --warmup_steps, but the run has ", total_steps);
+  } else if (options.lr_decay == "cosine") {
+    schedule.decay = Schedule::Cosine{total_steps};
+  } else {
+    const double power = options.lr_decay == "linear" ? 1 : options.lr_power;
+    schedule.decay = Schedule::Polynomial{.total_steps = total_steps, .power = power};
+  }
+  return absl::OkStatus();
+}
+
+void AddModeFlags(TrainOptions& to, Options& options) {
+  std::vector<std::string> modes(kModeNames.begin(), kModeNames.end());
+  modes.emplace_back("auto");
+  options
+      .Add("mode", &to.mode,
+           "How trainers share weights. auto is async with pservers, and allreduce without.")
+      .OneOf(modes)
+      .Saved();
+  options
+      .Add("overlap_after", &to.overlap_after,
+           "async, stale: after this many steps, pull while the step before computes. -1 never "
+           "does.")
+      .Range(-1);
+  options
+      .Add("merge_steps", &to.merge_steps,
+           "async: queue the gradients of this many steps, and push their sum.")
+      .Range(1);
+  options
+      .Add("staleness", &to.staleness,
+           "stale: the most steps by which a trainer may lead the slowest.")
+      .Range(1);
+  options.Add("geo_steps", &to.geo_steps, "geo: local steps between exchanges.").Range(1);
+  options
+      .Add("bucket_mb", &to.bucket_mb, "allreduce, hybrid: how much gradient is summed at a time.")
+      .Range(0, 1 << 20);
+  options.Add("sync_batch_norm", &to.sync_batch_norm,
+              "sync, allreduce, hybrid: normalise by all trainers' batches together.");
+}
+
+void AddOptimizerFlags(TrainOptions& to, Options& options) {
+  options.Add("optimizer", &to.optimizer, "For dense weights and embeddings alike.")
+      .OneOf({"adam", "adagrad", "momentum", "sgd"})
+      .Saved();
+  options.Add("lr", &to.lr, "The learning rate.").Range(0).Saved();
+  options.Add("weight_decay", &to.weight_decay, "L2 penalty, added to the gradient.")
+      .Range(0)
+      .Saved();
+  options
+      .Add("clip_norm", &to.clip_norm,
+           "Scale a step's gradient down to this L2 norm. 0 never does.")
+      .Range(0)
+      .Saved();
+  options.Add("lr_decay", &to.lr_decay, "How the rate falls over the run.")
+      .OneOf({"none", "piecewise", "linear", "polynomial", "cosine"})
+      .Saved();
+  options.Add("warmup_steps", &to.warmup_steps, "Steps over which the rate first rises.")
+      .Range(0)
+      .Saved();
+  options.Add("lr_power", &to.lr_power, "polynomial: the power.").Range(0).Saved();
+  options
+      .Add("lr_boundaries", &to.lr_boundaries, "piecewise: the steps after which the rate drops.")
+      .Range(0)
+      .Saved();
+  options.Add("lr_factor", &to.lr_factor, "piecewise: what each drop multiplies the rate by.")
+      .Range(0)
+      .Saved();
+}
+
+void AddOutputFlags(TrainOptions& to, Options& options) {
+  options.Add("output", &to.output, "The folder for checkpoints, shared by all processes.")
+      .Alias("save_path");
+  options
+      .Add("steps_per_save", &to.steps_per_save,
+           "Steps between checkpoints. 0 saves only the last.")
+      .Range(0);
+  options
+      .Add("keep_checkpoints", &to.keep_checkpoints,
+           "How many of this run's newest to keep, beside the best. 0 keeps all.")
+      .Range(0);
+  options.Add("resume", &to.resume,
+              "Continue from this checkpoint; 'auto' takes --output's, if any.");
+  options.Add("warm_start_from_dir", &to.warm_start,
+              "Start a new run from this checkpoint's weights.");
+  options
+      .Add("log_per_step", &to.steps_per_log, "Steps between log lines. 0 goes by epoch and time.")
+      .Range(0);
+  options.Add("metrics_dir", &to.metrics_dir,
+              "The folder for JSON Lines and TensorBoard files. By default metrics/ in --output.");
+  options
+      .Add("steps_per_metric", &to.steps_per_metric, "Steps that each record of metrics averages.")
+      .Range(1);
+}
+
+}  // namespace
+
+Mode DefaultMode(const Cluster& cluster) {
+  return cluster.pservers.empty() && cluster.trainers > 1 ? Mode::kAllReduce : Mode::kAsync;
+}
 
 void TrainOptions::AddSharedTo(Options& options) {
   options.Add("seed", &seed, "Fixes the first weights, the split, shuffling and sampling.").Saved();
@@ -12,59 +139,93 @@ void TrainOptions::AddSharedTo(Options& options) {
       .Range(0, 256);
   options.Add("device", &device, "Where to compute. This build has only the CPU.")
       .OneOf({"auto", "cpu", "cuda"});
+  options.Add("bf16", &bf16, "Multiply matrices in bfloat16. Weights stay float32.").Saved();
 }
 
 void TrainOptions::AddTrainingTo(Options& options) {
-  options.Add("mode", &mode, "How trainers share weights: each push is applied on arrival.")
-      .OneOf({"async"});
+  AddModeFlags(*this, options);
   options.Add("epochs", &epochs, "Passes over the training set.").Alias("num_epoch").Range(0);
   options.Add("steps", &steps, "Stop each trainer after this many steps. 0 goes by --epochs.")
       .Range(0);
-  options.Add("CPU_NUM", &batches_per_step, "Batches that a trainer joins into one step.")
-      .Range(1)
+  options.Add("CPU_NUM", &batches_per_pass, "Batches that a trainer joins into a larger one.")
+      .Range(1, 1 << 12)
       .Saved();
   options
-      .Add("overlap_after", &overlap_after,
-           "After this many steps, pull weights while the step before computes. -1 never does.")
-      .Range(-1);
-  options.Add("optimizer", &optimizer, "For dense weights and embeddings alike.")
-      .OneOf({"adam", "adagrad", "momentum", "sgd"})
+      .Add("accumulate", &passes_per_step, "Batches that are run one after another for each step.")
+      .Range(1, 1 << 12)
       .Saved();
-  options.Add("lr", &lr, "The learning rate.").Range(0).Saved();
-  options.Add("weight_decay", &weight_decay, "L2 penalty, added to the gradient.").Range(0).Saved();
-  options.Add("lr_decay", &lr_decay, "How the rate falls to 0 over the run.")
-      .OneOf({"none", "linear", "cosine"})
-      .Saved();
-  options.Add("warmup_steps", &warmup_steps, "Steps over which the rate first rises.")
-      .Range(0)
-      .Saved();
-  options.Add("output", &output, "The folder for checkpoints, shared by all processes.")
-      .Alias("save_path");
   options
-      .Add("steps_per_save", &steps_per_save, "Steps between checkpoints. 0 saves only the last.")
+      .Add("validate_every", &validate_every,
+           "Epochs between validations, which pick the best checkpoint. 0 has none.")
       .Range(0);
-  options.Add("resume", &resume, "Continue from this checkpoint; 'auto' takes --output's, if any.");
-  options.Add("warm_start_from_dir", &warm_start,
-              "Start a new run from this checkpoint's weights.");
-  options.Add("log_per_step", &steps_per_log, "Steps between log lines. 0 goes by epoch and time.")
-      .Range(0);
+  AddOptimizerFlags(*this, options);
+  AddOutputFlags(*this, options);
 }
 
-Optimizer TrainOptions::MakeOptimizer() const {
-  if (optimizer == "sgd") return Sgd{.lr = lr};
-  if (optimizer == "momentum") return Momentum{.lr = lr};
-  if (optimizer == "adagrad") return Adagrad{.lr = lr};
-  return LazyAdam{.lr = lr};
-}
-
-absl::StatusOr<Schedule> TrainOptions::MakeSchedule(int64_t total_steps) const {
-  if (lr_decay == "none") return Schedule{.warmup_steps = warmup_steps};
-  if (total_steps <= warmup_steps) {
-    return BadInput("--lr_decay needs more steps than the ", warmup_steps,
-                    " of --warmup_steps, but the run has ", total_steps);
+absl::Status TrainOptions::Resolve(const Cluster& cluster, const Options& options) {
+  if (mode == "auto") mode = ModeName(DefaultMode(cluster));
+  const Mode chosen = ModeNamed(mode);
+  if (chosen != Mode::kAllReduce && DefaultMode(cluster) == Mode::kAllReduce) {
+    return BadInput("with ", cluster.trainers, " trainers, --mode ", mode,
+                    " needs pservers: launch ",
+                    "it with --servers, or set PADDLE_PSERVERS_IP_PORT_LIST");
   }
-  if (lr_decay == "cosine") return Schedule{warmup_steps, Schedule::Cosine{total_steps}};
-  return Schedule{warmup_steps, Schedule::Polynomial{total_steps}};
+  if (!IsLockstep(chosen) && sync_batch_norm &&
+      options.SourceOf("sync_batch_norm") != Source::kDefault) {
+    return BadInput("--sync_batch_norm needs --mode sync, allreduce or hybrid, not ", mode);
+  }
+  sync_batch_norm &= IsLockstep(chosen);
+  if (merge_steps > 1 && chosen != Mode::kAsync)
+    return BadInput("--merge_steps needs --mode async, not ", mode);
+  if (lr_decay == "piecewise" &&
+      (lr_boundaries.empty() || !std::ranges::is_sorted(lr_boundaries))) {
+    return BadInput("--lr_decay piecewise needs ascending --lr_boundaries");
+  }
+  if (lr_decay != "piecewise" && options.SourceOf("lr_boundaries") == Source::kFlag) {
+    return BadInput("--lr_boundaries needs --lr_decay piecewise, not ", lr_decay);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<StrategyOptions> TrainOptions::MakeStrategyOptions(int64_t total_steps) const {
+  StrategyOptions made{.mode = ModeNamed(mode),
+                       .rule = {MakeOptimizer(*this), {weight_decay}},
+                       .seed = static_cast<uint64_t>(seed),
+                       .clip_norm = clip_norm,
+                       .overlap_after = overlap_after,
+                       .merge_steps = merge_steps,
+                       .staleness = staleness,
+                       .geo_steps = geo_steps,
+                       .bucket_mb = bucket_mb};
+  RETURN_IF_ERROR(SetSchedule(*this, total_steps, made.rule.schedule));
+  return made;
+}
+
+std::vector<std::string> TrainOptions::SharedFacts() const {
+  std::vector<std::string> facts;
+  const auto add = [&](std::string_view name, const absl::AlphaNum& value) {
+    facts.push_back(absl::StrCat(name, " ", value));
+  };
+  add("mode", mode);
+  add("seed", seed);
+  add("epochs", epochs);
+  add("steps", steps);
+  add("CPU_NUM", batches_per_pass);
+  add("accumulate", passes_per_step);
+  add("validate_every", validate_every);
+  add("bucket_mb", bucket_mb);
+  add("sync_batch_norm", sync_batch_norm ? "true" : "false");
+  // Replicas that were updated differently would drift apart without any sign.
+  add("optimizer", optimizer);
+  add("lr", lr);
+  add("weight_decay", weight_decay);
+  add("clip_norm", clip_norm);
+  add("lr_decay", lr_decay);
+  add("warmup_steps", warmup_steps);
+  add("lr_power", lr_power);
+  add("lr_boundaries", absl::StrJoin(lr_boundaries, ","));
+  add("lr_factor", lr_factor);
+  return facts;
 }
 
 }  // namespace shardline

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
+#include "common/cluster.h"
 #include "common/options.h"
-#include "worker/client/table_options.h"
+#include "worker/strategies/strategy.h"
 
 namespace shardline {
 
@@ -14,34 +16,57 @@ struct TrainOptions {
   void AddSharedTo(Options& options);
   void AddTrainingTo(Options& options);
 
-  int64_t samples_per_step() const { return int64_t{batch_size} * batches_per_step; }
-  Optimizer MakeOptimizer() const;
-  // `total_steps` is how many trainer 0 will take.
-  absl::StatusOr<Schedule> MakeSchedule(int64_t total_steps) const;
+  // Settles the mode, and what depends on it, once all flags are known. Fails if they do not suit
+  // each other or the job.
+  absl::Status Resolve(const Cluster& cluster, const Options& options);
+
+  // These need Resolve.
+  absl::StatusOr<StrategyOptions> MakeStrategyOptions(int64_t total_steps) const;
+  // All that a job's trainers must have in common, such as "seed 3".
+  std::vector<std::string> SharedFacts() const;
 
   int64_t seed = 0;
   int batch_size = 128;
-  int batches_per_step = 1;
   int loader_threads = 2;
   std::string device = "auto";
+  bool bf16 = false;
 
-  std::string mode = "async";
-  int epochs = 10;
-  int64_t steps = 0;
+  std::string mode = "auto";
   // Early updates are large, and weights that lack one cost accuracy. Later ones are small.
   int64_t overlap_after = 100;
+  int64_t merge_steps = 1;
+  int64_t staleness = 4;
+  int64_t geo_steps = 10;
+  double bucket_mb = 4;
+  bool sync_batch_norm = true;
+
+  int epochs = 10;
+  int64_t steps = 0;
+  int batches_per_pass = 1;
+  int passes_per_step = 1;
+  int validate_every = 0;
 
   std::string optimizer = "adam";
   double lr = 0.01;
   double weight_decay = 0;
+  double clip_norm = 0;
   std::string lr_decay = "none";
   int64_t warmup_steps = 0;
+  double lr_power = 0.9;
+  std::vector<int> lr_boundaries;
+  double lr_factor = 0.1;
 
   std::string output = "checkpoints";
   int64_t steps_per_save = 1000;
+  int keep_checkpoints = 5;
   std::string resume;
   std::string warm_start;
   int64_t steps_per_log = 0;
+  std::string metrics_dir;
+  int64_t steps_per_metric = 10;
 };
+
+// The mode of a job that names none.
+Mode DefaultMode(const Cluster& cluster);
 
 }  // namespace shardline

@@ -1,236 +1,242 @@
 #include "worker/training.h"
 
 #include <algorithm>
+#include <cmath>
+#include <iterator>
 #include <memory>
-#include <numeric>
+#include <optional>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/checkpoint.h"
 #include "common/log.h"
-#include "common/machine.h"
-#include "common/random.h"
-#include "server/local_shard.h"
-#include "worker/batch_order.h"
-#include "worker/model_runner.h"
-#include "worker/progress.h"
+#include "common/stop_signal.h"
+#include "worker/agreement.h"
+#include "worker/evaluation.h"
+#include "worker/run_record.h"
+#include "worker/step_loop.h"
 
 namespace shardline {
 namespace {
 
-// One bad batch is bad luck. This many in a row mean that the weights have diverged.
-constexpr int kMaxSkippedInARow = 10;
+namespace fs = std::filesystem;
 
-absl::StatusOr<std::unique_ptr<Client>> Connect(const Cluster& cluster) {
-  if (cluster.pservers.empty() && cluster.trainers > 1) {
-    return BadInput("a job of ", cluster.trainers, " trainers needs pservers: launch it with ",
-                    "--servers, or set PADDLE_PSERVERS_IP_PORT_LIST");
+std::vector<std::string> SampleCounts(const Model& model) {
+  std::vector<std::string> facts;
+  for (Split split : {Split::kTrain, Split::kValidation, Split::kTest}) {
+    facts.push_back(absl::StrCat(model.SampleCount(split), " ", SplitName(split), " samples"));
   }
-  LogInfo(cluster.Describe());
-  if (!cluster.pservers.empty()) return Client::Connect(cluster);
-  std::vector<std::unique_ptr<Shard>> shards;
-  shards.push_back(std::make_unique<LocalShard>(cluster, ComputeThreads()));
-  return Client::Connect(cluster, std::move(shards));
+  return facts;
 }
 
-// Runs `body` as a member of the job, and lets the job know how it went.
-template <typename Body>
-auto WithClient(const Cluster& cluster, Body body) -> decltype(body(std::declval<Client&>())) {
-  ASSIGN_OR_RETURN(const std::unique_ptr<Client> client, Connect(cluster));
-  auto result = body(*client);
-  RETURN_IF_ERROR(client->Close(result.status()));
-  return result;
+// Trainers that started from different weights would, as replicas, never come together.
+absl::StatusOr<std::string> DescribeStart(const TrainOptions& options) {
+  const std::string& path = options.resume.empty() ? options.warm_start : options.resume;
+  if (path.empty()) return "a fresh start";
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(path));
+  return absl::StrCat(options.resume.empty() ? "a warm start" : "a resume", " from step ",
+                      checkpoint.step());
 }
 
-// Trainers take turns at batches that are cut the same way for any number of them.
-absl::StatusOr<std::vector<double>> TallySplit(Model& model, ModelRunner& runner, Client& client,
-                                               const TrainOptions& options, Split split) {
-  const int64_t samples = model.SampleCount(split);
-  const int64_t batches = (samples + options.batch_size - 1) / options.batch_size;
-  const int64_t share = (batches - client.rank() + client.trainers() - 1) / client.trainers();
-  const auto request = [&](int64_t turn) {
-    const int64_t first = (turn * client.trainers() + client.rank()) * options.batch_size;
-    std::vector<int64_t> batch(std::min<int64_t>(options.batch_size, samples - first));
-    std::iota(batch.begin(), batch.end(), first);
-    return BatchLoader::Request{batch, Key(options.seed, Fingerprint(SplitName(split)), first)};
-  };
-  BatchLoader loader(model, split, 0, share, request, options.loader_threads);
-  ASSIGN_OR_RETURN(const std::vector<double> own, runner.Tally(loader));
-
-  ASSIGN_OR_RETURN(const std::vector<std::string> all,
-                   client.AllGather(absl::StrCat("the ", SplitName(split), " results"),
-                                    AsBytes(std::span(own))));
-  std::vector<double> totals;
-  for (const std::string& bytes : all) {
-    std::vector<double> counts(bytes.size() / sizeof(double));
-    std::copy_n(bytes.data(), counts.size() * sizeof(double),
-                reinterpret_cast<char*>(counts.data()));
-    AddTally(counts, totals);
-  }
-  return totals;
-}
-
-absl::StatusOr<Metrics> EvaluateSplits(Model& model, ModelRunner& runner, Client& client,
-                                       const TrainOptions& options) {
-  Metrics metrics;
-  for (Split split : {Split::kValidation, Split::kTest}) {
-    if (model.SampleCount(split) == 0) continue;
-    ASSIGN_OR_RETURN(const auto totals, TallySplit(model, runner, client, options, split));
-    for (const auto& [name, value] : model.Summarize(totals)) {
-      metrics[absl::StrCat(SplitName(split), "_", name)] = value;
-      LogInfo(absl::StrFormat("%s %s %.4f", SplitName(split), name, value));
-    }
-  }
-  return metrics;
-}
-
+// A run is a series of stretches of steps. After each, all trainers pause to validate or to end.
 class TrainingRun {
  public:
-  TrainingRun(Model& model, Client& client, const TrainOptions& options,
-              const std::map<std::string, std::string>& settings)
-      : model_(model), client_(client), options_(options), settings_(settings) {}
+  TrainingRun(Model& model, Job& job, const TrainOptions& options,
+              const RunRecord::Settings& settings)
+      : model_(model), job_(job), client_(job.client()), options_(options), settings_(settings) {}
 
   absl::StatusOr<TrainResult> Run() {
-    RETURN_IF_ERROR(Prepare());
-    RETURN_IF_ERROR(TakeSteps());
-    RETURN_IF_ERROR(client_.AllGather("the end of training").status());
-    RETURN_IF_ERROR(SaveFinalWeights());
-    ASSIGN_OR_RETURN(result_.metrics, EvaluateSplits(model_, *runner_, client_, options_));
+    ASSIGN_OR_RETURN(const StepLoop::Plan plan, Prepare());
+    const fs::path metrics = options_.metrics_dir.empty() ? fs::path(options_.output) / "metrics"
+                                                          : fs::path(options_.metrics_dir);
+    ASSIGN_OR_RETURN(log_, MetricsLog::Open(metrics, client_.rank(), step()));
+    loop_.emplace(model_, *runner_, job_, log_, options_, plan);
+    CatchStopSignal();
+    const int64_t stretch = options_.validate_every * plan.order.steps_per_epoch();
+    for (bool last = false; !last;) {
+      const int64_t end = stretch > 0 ? std::min(plan.total_steps, (step() / stretch + 1) * stretch)
+                                      : plan.total_steps;
+      RETURN_IF_ERROR(TakeSteps(end));
+      RETURN_IF_ERROR(Pause());
+      last = result_.stopped || step() >= plan.total_steps;
+      ASSIGN_OR_RETURN(const bool best, stretch > 0 && !result_.stopped ? Validate() : false);
+      RETURN_IF_ERROR(SaveInPause(best, last));
+    }
+    result_.steps = step();
+    result_.skipped_steps = loop_->skipped_steps();
+    result_.loss = loop_->recent_loss();
+    if (result_.stopped) {
+      LogInfo("stopped on request after step ", step(), "; --resume ", result_.checkpoint,
+              " goes on");
+    } else {
+      ASSIGN_OR_RETURN(result_.metrics, evaluator().Measure({Split::kValidation, Split::kTest}));
+      log_.Write("eval", step(), result_.metrics);
+    }
     return result_;
   }
 
  private:
-  BatchOrder OrderOf(int rank) const {
-    return {model_.SampleCount(Split::kTrain), options_.samples_per_step(), rank,
-            client_.trainers(), static_cast<uint64_t>(options_.seed)};
+  int64_t step() const { return runner_->strategy().step(); }
+
+  Evaluator evaluator() const {
+    return {model_,
+            *runner_,
+            client_,
+            batch_sizes_[0],
+            static_cast<uint64_t>(options_.seed),
+            options_.loader_threads};
   }
 
-  int64_t TotalSteps(const BatchOrder& order) const {
-    const int64_t by_epochs = options_.epochs * order.steps_per_epoch();
-    return options_.steps > 0 ? std::min(options_.steps, by_epochs) : by_epochs;
+  absl::Status Agree() {
+    std::vector<std::string> facts = SampleCounts(model_);
+    std::ranges::move(options_.SharedFacts(), std::back_inserter(facts));
+    ASSIGN_OR_RETURN(facts.emplace_back(), DescribeStart(options_));
+    ASSIGN_OR_RETURN(batch_sizes_, CheckAgreement(client_, runner_->layout(), std::move(facts),
+                                                  options_.batch_size));
+    ASSIGN_OR_RETURN(record_, options_.resume.empty()
+                                  ? RunRecord::New(batch_sizes_)
+                                  : RunRecord::Resume(options_.resume, batch_sizes_, settings_));
+    return absl::OkStatus();
   }
 
-  absl::Status Prepare() {
-    if (model_.SampleCount(Split::kTrain) == 0) return BadInput("the training split is empty");
+  absl::StatusOr<StepLoop::Plan> Prepare() {
+    const int64_t samples = model_.SampleCount(Split::kTrain);
+    if (samples == 0) return BadInput("the training split is empty");
+    if (options_.validate_every > 0 && model_.SampleCount(Split::kValidation) == 0) {
+      return BadInput("--validate_every needs a validation split, and the data has none");
+    }
     // Better to learn now than after training that there is nowhere to save.
     if (client_.rank() == 0) RETURN_IF_ERROR(CreateFolder(options_.output));
-    RETURN_IF_ERROR(CheckTrainersAgree());
-    ASSIGN_OR_RETURN(Schedule schedule, options_.MakeSchedule(TotalSteps(OrderOf(0))));
-    ASSIGN_OR_RETURN(runner_, ModelRunner::Create(model_, client_,
-                                                  {.optimizer = options_.MakeOptimizer(),
-                                                   .weight_decay = {options_.weight_decay},
-                                                   .schedule = std::move(schedule),
-                                                   .seed = static_cast<uint64_t>(options_.seed)}));
+    ASSIGN_OR_RETURN(runner_, ModelRunner::Create(model_, job_, options_.bf16));
+    RETURN_IF_ERROR(Agree());
+
+    std::vector<int64_t> step_sizes = batch_sizes_;
+    for (int64_t& size : step_sizes)
+      size *= int64_t{options_.batches_per_pass} * options_.passes_per_step;
+    const BatchOrder order(samples, step_sizes, client_.rank(), options_.seed);
+    const int64_t by_epochs = options_.epochs * order.steps_per_epoch();
+    const int64_t total = options_.steps > 0 ? std::min(options_.steps, by_epochs) : by_epochs;
+    ASSIGN_OR_RETURN(const StrategyOptions strategy, options_.MakeStrategyOptions(total));
+    RETURN_IF_ERROR(runner_->Distribute(strategy, options_.sync_batch_norm));
+
     if (!options_.resume.empty()) {
-      RETURN_IF_ERROR(client_.Restore(options_.resume, Client::Restoring::kEverything));
-      LogInfo("resumed from ", options_.resume, " at step ", client_.step());
+      RETURN_IF_ERROR(runner_->strategy().Restore(options_.resume, Client::Restoring::kEverything));
+      LogInfo("resumed from ", options_.resume, " at step ", step());
     } else if (!options_.warm_start.empty()) {
-      RETURN_IF_ERROR(client_.Restore(options_.warm_start, Client::Restoring::kWeightsOnly));
+      RETURN_IF_ERROR(
+          runner_->strategy().Restore(options_.warm_start, Client::Restoring::kWeightsOnly));
       LogInfo("took all weights from ", options_.warm_start);
     }
-    return absl::OkStatus();
+    // Outside lockstep each trainer skips by itself, and a checkpoint has only trainer 0's count.
+    const bool counted = client_.rank() == 0 || IsLockstep(strategy.mode);
+    return StepLoop::Plan{order, total, strategy, counted ? record_.skipped_steps : 0};
   }
 
-  // Trainers that dealt out the data differently would use some of it twice and some never.
-  absl::Status CheckTrainersAgree() {
-    const std::string own =
-        absl::StrCat(model_.SampleCount(Split::kTrain), " training samples, ", "batch size ",
-                     options_.batch_size, " and seed ", options_.seed);
-    ASSIGN_OR_RETURN(const auto all, client_.AllGather("the start of training", own));
-    for (size_t rank = 1; rank < all.size(); ++rank) {
-      if (all[rank] == all[0]) continue;
-      return BadInput("trainer 0 has ", all[0], ", but trainer ", rank, " has ", all[rank]);
+  bool SaveIsDue() const {
+    return options_.steps_per_save > 0 && step() % options_.steps_per_save == 0;
+  }
+
+  absl::Status TakeSteps(int64_t end) {
+    while (step() < end && !loop_->stopping()) {
+      RETURN_IF_ERROR(loop_->Step(/*more=*/step() + 1 < end));
+      if (client_.rank() != 0 || !SaveIsDue() || step() == end || loop_->stopping()) continue;
+      RETURN_IF_ERROR(runner_->strategy().Settle());
+      RETURN_IF_ERROR(Save(/*best=*/false));
     }
+    loop_->FlushMetrics();
     return absl::OkStatus();
   }
 
-  absl::Status TakeSteps() {
-    BatchOrder order = OrderOf(client_.rank());
-    const int64_t total = TotalSteps(order);
-    const auto request = [&](int64_t step) {
-      return BatchLoader::Request{order.SamplesAt(step), Key(options_.seed, client_.rank(), step)};
-    };
-    BatchLoader loader(model_, Split::kTrain, client_.step(), total, request,
-                       options_.loader_threads);
-    Progress progress(client_.step(), total, order.steps_per_epoch(), options_.steps_per_log);
-    int skipped_in_a_row = 0;
-    const auto after_step = [&](const ModelRunner::StepResult& outcome) -> absl::Status {
-      const int64_t step = client_.step();
-      skipped_in_a_row = outcome.skipped ? skipped_in_a_row + 1 : 0;
-      if (skipped_in_a_row == kMaxSkippedInARow) {
-        return Failure("the gradients of ", skipped_in_a_row, " steps in a row, up to step ", step,
-                       ", were not finite; try a lower --lr");
-      }
-      if (outcome.skipped) {
-        ++result_.skipped_steps;
-        LogWarning("skipped step ", step, ", whose gradients are not finite");
-      } else {
-        progress.Record(step, order.SizeAt(step - 1), outcome.loss);
-      }
-      const bool due = options_.steps_per_save > 0 && step % options_.steps_per_save == 0;
-      return due && step < total && client_.rank() == 0 ? Save() : absl::OkStatus();
-    };
-    RETURN_IF_ERROR(runner_->Train(loader, options_.overlap_after, after_step));
-    result_.steps = client_.step();
-    result_.loss = progress.recent_loss();
+  // Waits until the weights have every trainer's steps. If any is stopping, all are.
+  absl::Status Pause() {
+    RETURN_IF_ERROR(runner_->strategy().Settle());
+    const bool stop = loop_->stopping() || StopSignalled();
+    ASSIGN_OR_RETURN(const auto all, client_.AllGather("a pause in training", stop ? "stop" : ""));
+    result_.stopped = std::ranges::count(all, "stop") > 0;
     return absl::OkStatus();
   }
 
-  absl::Status Save() {
-    ASSIGN_OR_RETURN(result_.checkpoint, client_.Save(options_.output, settings_));
-    LogInfo("saved ", result_.checkpoint);
+  // Returns whether these are the best weights so far.
+  absl::StatusOr<bool> Validate() {
+    ASSIGN_OR_RETURN(const Metrics metrics, evaluator().Measure({Split::kValidation}));
+    log_.Write("eval", step(), metrics);
+    const auto score =
+        metrics.find(absl::StrCat(SplitName(Split::kValidation), "_", model_.main_metric()));
+    if (score == metrics.end())
+      return Failure("the model has no metric '", model_.main_metric(), "'");
+    const bool best = score->second > record_.best.value_or(-HUGE_VAL);
+    if (best) record_.best = score->second;
+    return best;
+  }
+
+  absl::Status Save(bool best) {
+    record_.skipped_steps = loop_->skipped_steps();
+    ASSIGN_OR_RETURN(const fs::path path,
+                     runner_->strategy().Save(options_.output, record_.AddedTo(settings_)));
+    result_.checkpoint = path;
+    if (best) RETURN_IF_ERROR(LinkCheckpoint(path, "best"));
+    LogInfo("saved ", result_.checkpoint, best ? ", the best so far" : "");
+    if (options_.keep_checkpoints == 0) return absl::OkStatus();
+    const absl::Status deleted =
+        record_.DeleteOldCheckpoints(options_.output, options_.keep_checkpoints);
+    if (!deleted.ok()) LogWarning(deleted.message());
     return absl::OkStatus();
   }
 
-  absl::Status SaveFinalWeights() {
+  // The others wait, so that what is saved is what was validated.
+  absl::Status SaveInPause(bool best, bool last) {
     std::string news;
-    if (client_.rank() == 0) {
-      RETURN_IF_ERROR(Save());
+    if (client_.rank() == 0 && (best || last || SaveIsDue())) RETURN_IF_ERROR(Save(best));
+    if (client_.rank() == 0 && last) {
       ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(result_.checkpoint));
       ASSIGN_OR_RETURN(const std::string digest, checkpoint.WeightsSha256());
       news = absl::StrCat(digest, " ", result_.checkpoint);
     }
-    ASSIGN_OR_RETURN(const auto all, client_.AllGather("the final checkpoint", news));
+    ASSIGN_OR_RETURN(const auto all, client_.AllGather("a checkpoint", news));
     std::tie(result_.weights_sha256, result_.checkpoint) =
         std::pair<std::string, std::string>(absl::StrSplit(all[0], absl::MaxSplits(' ', 1)));
     return absl::OkStatus();
   }
 
   Model& model_;
+  Job& job_;
   Client& client_;
   const TrainOptions& options_;
-  const std::map<std::string, std::string>& settings_;
+  const RunRecord::Settings& settings_;
   std::unique_ptr<ModelRunner> runner_;
+  std::vector<int64_t> batch_sizes_;
+  RunRecord record_;
+  MetricsLog log_;
+  std::optional<StepLoop> loop_;
   TrainResult result_;
 };
 
 }  // namespace
 
-absl::StatusOr<TrainResult> Train(Model& model, const Cluster& cluster, const TrainOptions& options,
+absl::StatusOr<TrainResult> Train(Model& model, Job& job, const TrainOptions& options,
                                   const std::map<std::string, std::string>& settings) {
-  TrainOptions adjusted = options;
-  // In one process there is no network to hide, and so nothing to gain from stale weights.
-  if (cluster.pservers.empty()) adjusted.overlap_after = -1;
-  return WithClient(cluster, [&](Client& client) {
-    return TrainingRun(model, client, adjusted, settings).Run();
-  });
+  RETURN_IF_ERROR(job.Join());
+  if (!job.cluster().alone()) LogInfo("training in ", options.mode, " mode");
+  return TrainingRun(model, job, options, settings).Run();
 }
 
-absl::StatusOr<Metrics> Evaluate(Model& model, const Cluster& cluster, const TrainOptions& options,
-                                 const std::filesystem::path& checkpoint) {
-  return WithClient(cluster, [&](Client& client) -> absl::StatusOr<Metrics> {
-    ASSIGN_OR_RETURN(const auto runner, ModelRunner::Create(model, client, {}));
-    RETURN_IF_ERROR(client.Restore(checkpoint, Client::Restoring::kWeightsOnly));
-    return EvaluateSplits(model, *runner, client, options);
-  });
-}
-
-void AbandonJob(Cluster cluster, const absl::Status& cause) {
-  if (cluster.pservers.empty()) return;
-  cluster.timeouts.start = std::min(cluster.timeouts.start, absl::Seconds(1));
-  if (const auto client = Client::Connect(cluster); client.ok())
-    (*client)->Close(cause).IgnoreError();
+absl::StatusOr<Metrics> Evaluate(Model& model, Job& job, const TrainOptions& options,
+                                 const fs::path& checkpoint) {
+  RETURN_IF_ERROR(job.Join());
+  ASSIGN_OR_RETURN(const auto runner, ModelRunner::Create(model, job, options.bf16));
+  ASSIGN_OR_RETURN(
+      const std::vector<int64_t> batch_sizes,
+      CheckAgreement(job.client(), runner->layout(), SampleCounts(model), options.batch_size));
+  RETURN_IF_ERROR(
+      runner->Distribute({.mode = DefaultMode(job.cluster())}, /*sync_batch_norm=*/false));
+  RETURN_IF_ERROR(runner->strategy().Restore(checkpoint, Client::Restoring::kWeightsOnly));
+  const Evaluator evaluator{model,
+                            *runner,
+                            job.client(),
+                            batch_sizes[0],
+                            static_cast<uint64_t>(options.seed),
+                            options.loader_threads};
+  return evaluator.Measure({Split::kValidation, Split::kTest});
 }
 
 }  // namespace shardline

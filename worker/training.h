@@ -1,4 +1,4 @@
-// The training loop and evaluation, for any model, in one process or as one trainer of a job.
+// The training loop and evaluation, for any model and any mode. See docs/training.md.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "common/cluster.h"
+#include "worker/job.h"
 #include "worker/model.h"
 #include "worker/train_options.h"
 
@@ -19,23 +19,22 @@ struct TrainResult {
   int64_t skipped_steps = 0;
   // The mean over this trainer's last few steps. NaN if it took none.
   double loss = 0;
+  // Training ended on a request to stop, and so there are no `metrics`.
+  bool stopped = false;
   // Such as "test_accuracy", over the whole split whatever the number of trainers.
   Metrics metrics;
   std::string checkpoint;
   std::string weights_sha256;
 };
 
-// Trains, saves and evaluates. `options.resume` is a checkpoint or empty, never "auto". Each
-// checkpoint keeps `settings`.
-absl::StatusOr<TrainResult> Train(Model& model, const Cluster& cluster, const TrainOptions& options,
+// Joins `job`, trains, saves and evaluates. `options` must be resolved, and its `resume` a
+// checkpoint or empty, never "auto". Each checkpoint keeps `settings`. Catches SIGTERM from the
+// first step on.
+absl::StatusOr<TrainResult> Train(Model& model, Job& job, const TrainOptions& options,
                                   const std::map<std::string, std::string>& settings);
 
-// The metrics of a checkpoint on the validation and test splits.
-absl::StatusOr<Metrics> Evaluate(Model& model, const Cluster& cluster, const TrainOptions& options,
+// Joins `job`, and returns the metrics of a checkpoint on the validation and test splits.
+absl::StatusOr<Metrics> Evaluate(Model& model, Job& job, const TrainOptions& options,
                                  const std::filesystem::path& checkpoint);
-
-// For a trainer that fails before it has joined: tells any pservers that are already up, so that
-// the job ends with `cause` rather than wait for this trainer.
-void AbandonJob(Cluster cluster, const absl::Status& cause);
 
 }  // namespace shardline

@@ -1,9 +1,6 @@
 #include "data/graph/graph.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <cmath>
 #include <numeric>
 
 #include "common/random.h"
@@ -66,25 +63,20 @@ absl::Status CheckSplits(const Graph& graph) {
 
 }  // namespace
 
-absl::StatusOr<Features> Features::Zeros(int64_t nodes, int64_t dim) {
-  const double memory = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  if (static_cast<double>(nodes) * dim * sizeof(float) > memory) {
-    return BadInput(dim, " features for each of ", nodes, " nodes do not fit in memory");
-  }
-  return Features{dim, std::vector<float>(nodes * dim)};
-}
-
-absl::StatusOr<Graph> Graph::Build(GraphParts parts, bool symmetric, uint64_t seed) {
-  Graph graph{.keys = std::move(parts.keys),
+absl::StatusOr<Graph> Graph::Build(GraphParts parts, const GraphView& view, uint64_t seed) {
+  const GraphPart part = view.part;
+  Graph graph{.part = part,
+              .keys = std::move(parts.keys),
               .classes = parts.classes,
               .features = std::move(parts.features),
               .split_was_drawn = !parts.splits};
-  graph.neighbors = GroupByNode(graph.nodes(), [&](auto add) {
+  graph.neighbors = GroupByNode(part.RowsAmong(graph.nodes()), [&](auto add) {
     for (const auto& [source, target] : parts.edges) {
-      add(target, source);
-      if (symmetric) add(source, target);
+      if (part.Owns(target)) add(part.RowOf(target), source);
+      if (view.symmetry && part.Owns(source)) add(part.RowOf(source), target);
     }
   });
+  parts.edges = decltype(parts.edges)();
   graph.labels = GroupByNode(graph.nodes(), [&](auto add) {
     for (const auto& [node, label] : parts.labels) add(node, label);
   });
@@ -94,6 +86,8 @@ absl::StatusOr<Graph> Graph::Build(GraphParts parts, bool symmetric, uint64_t se
   graph.splits = parts.splits ? *std::move(parts.splits) : DrawSplits(graph, seed);
   for (std::vector<int32_t>& split : graph.splits) std::ranges::sort(split);
   RETURN_IF_ERROR(CheckSplits(graph));
+  const std::span train(graph.nodes_of(Split::kTrain));
+  RETURN_IF_ERROR(graph.features.Select(part, train.first(view.normalize ? train.size() : 0)));
   return graph;
 }
 
@@ -108,33 +102,11 @@ int64_t Graph::UndirectedEdges() const {
 }
 
 std::string Graph::Describe() const {
-  return absl::StrCat(nodes(), " nodes, ", neighbors.values.size(), " directed edges, ",
-                      features.dim, " features, ", classes,
+  return absl::StrCat(nodes(), " nodes, ", neighbors.values.size(), " directed edges",
+                      part.whole() ? ", " : " in this part, ", features.dim, " features, ", classes,
                       multi_label ? " classes (multi-label)" : " classes",
                       split_was_drawn ? "; random split " : "; split ", splits[0].size(), "/",
                       splits[1].size(), "/", splits[2].size());
-}
-
-void Graph::StandardizeFeatures() {
-  const std::vector<int32_t>& train = nodes_of(Split::kTrain);
-  if (train.empty()) return;
-  const int64_t dim = features.dim;
-  const auto average = [&](auto term) {
-    std::vector<double> sums(dim);
-    for (int32_t node : train) {
-      for (int64_t j = 0; j < dim; ++j) sums[j] += term(features.values[node * dim + j], j);
-    }
-    for (double& sum : sums) sum /= std::ssize(train);
-    return sums;
-  };
-  const auto mean = average([](double x, int64_t) { return x; });
-  auto scale = average([&](double x, int64_t j) { return (x - mean[j]) * (x - mean[j]); });
-  // A feature that never varies is only shifted.
-  for (double& variance : scale) variance = variance > 0 ? 1 / std::sqrt(variance) : 1;
-  for (int64_t node = 0; node < nodes(); ++node) {
-    float* row = features.values.data() + node * dim;
-    for (int64_t j = 0; j < dim; ++j) row[j] = static_cast<float>((row[j] - mean[j]) * scale[j]);
-  }
 }
 
 }  // namespace shardline

@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/split.h"
+#include "data/graph/features.h"
 
 namespace shardline {
 
@@ -27,24 +28,31 @@ struct NodeLists {
   std::vector<int32_t> values;
 };
 
-// A row of floats for each node. `dim` is 0 if there are none.
-struct Features {
-  // All zero. Fails if they would not fit in this machine's memory.
-  static absl::StatusOr<Features> Zeros(int64_t nodes, int64_t dim);
-
-  int64_t dim = 0;
-  std::vector<float> values;
-};
-
 // The nodes of each Split.
 using NodeSplits = std::array<std::vector<int32_t>, 3>;
+
+// What to make of a graph's files.
+struct GraphView {
+  // Whether an edge gives `part` an in-edge.
+  bool Needs(int32_t source, int32_t target) const {
+    return part.Owns(target) || (symmetry && part.Owns(source));
+  }
+
+  bool use_features = true;
+  // Each edge also runs the other way.
+  bool symmetry = true;
+  // Standardise the features by the training nodes.
+  bool normalize = false;
+  // The nodes whose in-edges and features to keep.
+  GraphPart part;
+};
 
 // A graph as a reader finds it.
 struct GraphParts {
   // For each node, a number that identifies it whatever else the files hold: its id if that is an
   // integer, and otherwise a fingerprint of it.
   std::vector<uint64_t> keys;
-  // (source, target).
+  // (source, target). Those that the view does not need may be missing.
   std::vector<std::pair<int32_t, int32_t>> edges;
   // (node, class).
   std::vector<std::pair<int32_t, int32_t>> labels;
@@ -54,22 +62,20 @@ struct GraphParts {
 };
 
 struct Graph {
-  // With `symmetric`, each edge also runs the other way. Where `parts` has no splits, its labelled
-  // nodes are dealt 60/20/20 by `seed`.
-  static absl::StatusOr<Graph> Build(GraphParts parts, bool symmetric, uint64_t seed);
+  // Where `parts` has no splits, its labelled nodes are dealt 60/20/20 by `seed`.
+  static absl::StatusOr<Graph> Build(GraphParts parts, const GraphView& view, uint64_t seed);
 
   int64_t nodes() const { return std::ssize(keys); }
   const std::vector<int32_t>& nodes_of(Split split) const {
     return splits[static_cast<int>(split)];
   }
-  // Pairs of nodes that are joined in either direction, and self-loops.
+  // Pairs of nodes that are joined in either direction, and self-loops. Needs the whole graph.
   int64_t UndirectedEdges() const;
   // A line for people.
   std::string Describe() const;
 
-  // Gives each feature mean 0 and variance 1 over the training nodes.
-  void StandardizeFeatures();
-
+  // `neighbors` and `features` go by its rows, and the rest by node.
+  GraphPart part;
   std::vector<uint64_t> keys;
   // The sources of each node's in-edges.
   NodeLists neighbors;

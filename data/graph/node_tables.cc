@@ -190,11 +190,11 @@ std::vector<uint64_t> Positions(size_t count) {
 }
 
 absl::StatusOr<NodeFeatures> ReadJsonFeatures(const fs::path& path) {
-  ASSIGN_OR_RETURN(const std::string text, ReadText(path));
+  ASSIGN_OR_RETURN(const Text text, ReadText(path));
   std::vector<uint64_t> keys;
   Lists lists;
   try {
-    const nlohmann::json root = nlohmann::json::parse(text);
+    const nlohmann::json root = nlohmann::json::parse(text.view);
     for (const auto& [id, list] : root.items()) {
       const auto is_number = [](const nlohmann::json& value) { return value.is_number(); };
       if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_number)) {
@@ -215,8 +215,7 @@ absl::StatusOr<NodeFeatures> ReadNpyFeatures(const fs::path& path) {
   if (array.shape().size() != 2 || array.shape()[1] == 0) {
     return BadInput(path.string(), " is not a matrix");
   }
-  ASSIGN_OR_RETURN(std::vector<float> values, array.As<float>());
-  return NodeFeatures{Positions(array.shape()[0]), {array.shape()[1], std::move(values)}};
+  return NodeFeatures{Positions(array.shape()[0]), {.dim = array.shape()[1], .unread = array}};
 }
 
 absl::StatusOr<NodeFeatures> ReadFeatureLines(const TextTable& table, size_t nodes) {

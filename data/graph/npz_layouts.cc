@@ -105,8 +105,7 @@ absl::Status ReadDenseFeatures(const NpzArchive& archive, const std::string& key
   ASSIGN_OR_RETURN(const NpyArray array, archive.Get(key));
   if (array.shape().size() != 2) return BadInput(array.name(), " is not a matrix");
   RETURN_IF_ERROR(CheckRows(archive, key, array.shape()[0], parts));
-  parts.features.dim = array.shape()[1];
-  ASSIGN_OR_RETURN(parts.features.values, array.As<float>());
+  parts.features = {.dim = array.shape()[1], .unread = array};
   return absl::OkStatus();
 }
 
@@ -167,23 +166,24 @@ absl::Status ReadRedditSplit(const NpzArchive& archive, const std::string& name,
 
 }  // namespace
 
-absl::StatusOr<GraphParts> ReadCsrArchive(const std::filesystem::path& path, bool with_features) {
+absl::StatusOr<GraphParts> ReadCsrArchive(const std::filesystem::path& path,
+                                          const GraphView& view) {
   ASSIGN_OR_RETURN(const NpzArchive archive, NpzArchive::Open(path));
   ASSIGN_OR_RETURN(GraphParts parts, ReadAdjacency(archive, "adj_"));
-  if (with_features && archive.Has("attr_shape")) {
+  if (view.use_features && archive.Has("attr_shape")) {
     RETURN_IF_ERROR(ReadSparseFeatures(archive, parts));
-  } else if (with_features && archive.Has("attr_matrix")) {
+  } else if (view.use_features && archive.Has("attr_matrix")) {
     RETURN_IF_ERROR(ReadDenseFeatures(archive, "attr_matrix", parts));
   }
   RETURN_IF_ERROR(ReadLabels(archive, parts));
   return parts;
 }
 
-absl::StatusOr<GraphParts> ReadReddit(const std::filesystem::path& folder, bool with_features) {
+absl::StatusOr<GraphParts> ReadReddit(const std::filesystem::path& folder, const GraphView& view) {
   ASSIGN_OR_RETURN(const NpzArchive adjacency, NpzArchive::Open(folder / "reddit_adj.npz"));
   ASSIGN_OR_RETURN(GraphParts parts, ReadAdjacency(adjacency, ""));
   const std::filesystem::path main = folder / "reddit.npz";
-  if (with_features) {
+  if (view.use_features) {
     ASSIGN_OR_RETURN(const NpzArchive archive, NpzArchive::Open(main));
     RETURN_IF_ERROR(ReadDenseFeatures(archive, "feats", parts));
   }

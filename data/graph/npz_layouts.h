@@ -8,9 +8,9 @@
 namespace shardline {
 
 // One archive with sparse `adj_*`, optional `attr_*`, and labels.
-absl::StatusOr<GraphParts> ReadCsrArchive(const std::filesystem::path& path, bool with_features);
+absl::StatusOr<GraphParts> ReadCsrArchive(const std::filesystem::path& path, const GraphView& view);
 
 // reddit.npz, reddit_adj.npz and, if present, reddit_index_label.npz.
-absl::StatusOr<GraphParts> ReadReddit(const std::filesystem::path& folder, bool with_features);
+absl::StatusOr<GraphParts> ReadReddit(const std::filesystem::path& folder, const GraphView& view);
 
 }  // namespace shardline

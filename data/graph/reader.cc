@@ -107,7 +107,7 @@ absl::StatusOr<GraphParts> ReadEdgeListFolder(const Folder& folder, const fs::pa
   const std::string stem = PlainName(files.edges).stem().string();
   const fs::path json = path / absl::StrCat(absl::StripSuffix(stem, "_edges"), ".json");
   if (files.features.empty() && IsFile(json)) files.features = json;
-  return ReadGraphFiles(files, source.use_features);
+  return ReadGraphFiles(files, source.view);
 }
 
 absl::Status RefuseNamedFiles(const GraphSource& source, const fs::path& path) {
@@ -128,16 +128,16 @@ absl::StatusOr<GraphParts> ReadFile(const fs::path& path, const GraphSource& sou
   }
   RETURN_IF_ERROR(RefuseNamedFiles(source, path));
   if (name == "reddit.npz" || name == "reddit_adj.npz") {
-    return ReadReddit(path.parent_path(), source.use_features);
+    return ReadReddit(path.parent_path(), source.view);
   }
-  if (name.extension() == ".npz") return ReadCsrArchive(path, source.use_features);
+  if (name.extension() == ".npz") return ReadCsrArchive(path, source.view);
   const auto sibling = [&](const char* extension) {
     fs::path plain = path.extension() == ".gz" ? fs::path(path).replace_extension() : path;
     plain.replace_extension(extension);
     const fs::path zipped = plain.string() + ".gz";
     return !IsFile(plain) && IsFile(zipped) ? zipped : plain;
   };
-  return ReadCitations(sibling(".content"), sibling(".cites"), source.use_features);
+  return ReadCitations(sibling(".content"), sibling(".cites"), source.view);
 }
 
 absl::StatusOr<GraphParts> ReadPath(const fs::path& path, const GraphSource& source,
@@ -166,14 +166,14 @@ absl::StatusOr<GraphParts> ReadParts(const std::string& path, const GraphSource&
     RETURN_IF_ERROR(RefuseNamedFiles(source, path));
     LogInfo("--data demo is a generated graph, not real data");
     GraphParts parts = GenerateDemoGraph();
-    if (!source.use_features) parts.features = {};
+    if (!source.view.use_features) parts.features = {};
     return parts;
   }
   if (!path.empty()) return ReadPath(path, source, true);
   if (source.edges.empty() || source.labels.empty()) {
     return BadInput("name a graph with --data PATH, --data demo, or --edges and --labels");
   }
-  return ReadGraphFiles(NamedFiles(source), source.use_features);
+  return ReadGraphFiles(NamedFiles(source), source.view);
 }
 
 }  // namespace
@@ -186,15 +186,15 @@ void GraphSource::AddTo(Options& options) {
       .Saved();
   options.Add("label_column", &label_column, "The column of classes, likewise.").Saved();
   options.Add("edge_columns", &edge_columns, "The two ends of an edge: SOURCE,TARGET.").Saved();
-  options.Add("use_features", &use_features, "False ignores the graph's features.").Saved();
-  options.Add("symmetry", &symmetry, "Make every edge run both ways.").Saved();
+  options.Add("use_features", &view.use_features, "False ignores the graph's features.").Saved();
+  options.Add("symmetry", &view.symmetry, "Make every edge run both ways.").Saved();
 }
 
 absl::StatusOr<Graph> ReadGraph(const std::string& path, const GraphSource& source, uint64_t seed) {
   ASSIGN_OR_RETURN(GraphParts parts, ReadParts(path, source));
   const std::string& name = path.empty() ? source.labels : path;
   if (parts.labels.empty()) return BadInput(name, ": no node has a label");
-  absl::StatusOr<Graph> graph = Graph::Build(std::move(parts), source.symmetry, seed);
+  absl::StatusOr<Graph> graph = Graph::Build(std::move(parts), source.view, seed);
   RETURN_IF_ERROR(WithContext(graph.status(), name));
   return graph;
 }

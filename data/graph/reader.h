@@ -8,7 +8,7 @@
 
 namespace shardline {
 
-// Where a graph is and how to read it. AddTo explains each field.
+// Where a graph is and how to read it. AddTo explains the strings.
 struct GraphSource {
   void AddTo(Options& options);
 
@@ -18,8 +18,7 @@ struct GraphSource {
   std::string id_column;
   std::string label_column;
   std::string edge_columns;
-  bool use_features = true;
-  bool symmetry = true;
+  GraphView view;
 };
 
 // Reads the graph at `path`, a file or folder whose layout is recognised, or "demo". With an empty

@@ -58,6 +58,12 @@ class Assembler {
       parts.features = std::move(table.features);
       return absl::OkStatus();
     }
+    const auto too_few = [&] {
+      return BadInput(path.string(), " has features for only ", table.keys.size(), " of the ",
+                      parts.keys.size(), " nodes of ", origin_, "; is it cut short?");
+    };
+    // An array's rows are in order, so it can only be too short.
+    if (table.features.unread) return too_few();
     const int64_t dim = table.features.dim;
     ASSIGN_OR_RETURN(parts.features, Features::Zeros(std::ssize(parts.keys), dim));
     std::vector<bool> listed(parts.keys.size());
@@ -68,9 +74,7 @@ class Assembler {
       std::copy_n(table.features.values.begin() + row * dim, dim,
                   parts.features.values.begin() + node * dim);
     }
-    if (table.keys.size() == listed.size()) return absl::OkStatus();
-    return BadInput(path.string(), " has features for only ", table.keys.size(), " of the ",
-                    listed.size(), " nodes of ", origin_, "; is it cut short?");
+    return table.keys.size() == listed.size() ? absl::OkStatus() : too_few();
   }
 
   GraphParts parts;
@@ -99,14 +103,14 @@ absl::StatusOr<std::pair<int, int>> EdgeColumns(const TextTable& table,
                   absl::StrJoin(table.header(), ", "));
 }
 
-absl::Status ReadEdges(const GraphFiles& files, Assembler& graph) {
+absl::Status ReadEdges(const GraphFiles& files, const GraphView& view, Assembler& graph) {
   const std::vector<std::string> names = absl::StrSplit(files.edge_columns, ',', absl::SkipEmpty());
   ASSIGN_OR_RETURN(const TextTable table, TextTable::Read(files.edges, names));
   ASSIGN_OR_RETURN(const auto columns, EdgeColumns(table, names));
   return table.ForEachRow([&](TextTable::Cells cells) -> absl::Status {
     ASSIGN_OR_RETURN(const int32_t source, graph.Require(cells[columns.first]));
     ASSIGN_OR_RETURN(const int32_t target, graph.Require(cells[columns.second]));
-    graph.parts.edges.emplace_back(source, target);
+    if (view.Needs(source, target)) graph.parts.edges.emplace_back(source, target);
     return absl::OkStatus();
   });
 }
@@ -133,12 +137,12 @@ absl::Status ReadSplits(const GraphFiles& files, Assembler& graph) {
 
 }  // namespace
 
-absl::StatusOr<GraphParts> ReadGraphFiles(const GraphFiles& files, bool with_features) {
+absl::StatusOr<GraphParts> ReadGraphFiles(const GraphFiles& files, const GraphView& view) {
   ASSIGN_OR_RETURN(const NodeLabels labels,
                    ReadLabelTable(files.labels, files.id_column, files.label_column));
   std::vector<uint64_t> keys = labels.keys;
   std::string origin = files.labels.string();
-  with_features &= !files.features.empty();
+  const bool with_features = view.use_features && !files.features.empty();
   NodeFeatures features;
   if (with_features) {
     ASSIGN_OR_RETURN(features, ReadFeatureFile(files.features, files.id_column, labels));
@@ -156,18 +160,18 @@ absl::StatusOr<GraphParts> ReadGraphFiles(const GraphFiles& files, bool with_fea
 
   Assembler graph(std::move(keys), std::move(origin));
   if (with_features) RETURN_IF_ERROR(graph.SetFeatures(std::move(features), files.features));
-  RETURN_IF_ERROR(ReadEdges(files, graph));
+  RETURN_IF_ERROR(ReadEdges(files, view, graph));
   RETURN_IF_ERROR(ReadSplits(files, graph));
   graph.SetLabels(labels, files.labels);
   return std::move(graph.parts);
 }
 
 absl::StatusOr<GraphParts> ReadCitations(const fs::path& content, const fs::path& cites,
-                                         bool with_features) {
+                                         const GraphView& view) {
   ASSIGN_OR_RETURN(auto papers, ReadContentTable(content));
   Assembler graph(papers.first.keys, content.string());
   graph.SetLabels(papers.first, content);
-  if (with_features) RETURN_IF_ERROR(graph.SetFeatures(std::move(papers.second), content));
+  if (view.use_features) RETURN_IF_ERROR(graph.SetFeatures(std::move(papers.second), content));
 
   ASSIGN_OR_RETURN(const TextTable table, TextTable::Read(cites));
   if (table.columns() != 2) return BadInput(cites.string(), ": expected two columns");

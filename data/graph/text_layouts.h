@@ -25,10 +25,10 @@ struct GraphFiles {
   std::string edge_columns;
 };
 
-absl::StatusOr<GraphParts> ReadGraphFiles(const GraphFiles& files, bool with_features);
+absl::StatusOr<GraphParts> ReadGraphFiles(const GraphFiles& files, const GraphView& view);
 
 // NAME.content and NAME.cites. Citations of unknown papers are counted and left out.
 absl::StatusOr<GraphParts> ReadCitations(const std::filesystem::path& content,
-                                         const std::filesystem::path& cites, bool with_features);
+                                         const std::filesystem::path& cites, const GraphView& view);
 
 }  // namespace shardline

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/mutex.h"
 #include "common/status.h"
 #include "models/graphsage/network.h"
 
@@ -19,30 +18,37 @@ struct SampledBatch : Model::Batch {
   Subgraph subgraph;
   // [seeds, classes], 1 where the node is of the class.
   Tensor targets;
+  // A row for each of the subgraph's nodes, if the features are not in this process.
+  Tensor features;
 };
 
 enum Count { kNodes, kTopIsRight, kTruePositives, kPredictedAndTrue, kCounts };
 
 class NodeClassifier : public Model {
  public:
-  NodeClassifier(Graph graph, const NetworkShape& shape, std::vector<int> fanouts, uint64_t seed)
-      : graph_(std::move(graph)),
+  NodeClassifier(std::unique_ptr<GraphStore> store, const NetworkShape& shape,
+                 std::vector<int> fanouts, uint64_t seed)
+      : store_(std::move(store)),
+        graph_(store_->shape()),
         shape_(shape),
         fanouts_(std::move(fanouts)),
         network_(shape, seed) {
-    if (graph_.features.dim > 0) {
-      features_ = at::from_blob(graph_.features.values.data(), {graph_.nodes(), shape.inputs});
+    if (graph_.feature_dim > 0 && store_->all_features() != nullptr) {
+      all_features_ =
+          at::from_blob(const_cast<float*>(store_->all_features()), {graph_.nodes, shape.inputs});
     }
   }
 
   torch::nn::Module& network() override { return network_; }
 
   std::vector<Embedding> embeddings() const override {
-    if (features_.defined()) return {};
+    if (graph_.feature_dim > 0) return {};
     return {{"node_embedding", static_cast<int>(shape_.inputs), kEmbeddingRange}};
   }
 
-  int64_t SampleCount(Split split) const override { return std::ssize(graph_.nodes_of(split)); }
+  int64_t SampleCount(Split split) const override {
+    return graph_.split_sizes[static_cast<int>(split)];
+  }
 
   absl::StatusOr<std::unique_ptr<Batch>> Load(Split split, std::span<const int64_t> samples,
                                               uint64_t key) const override {
@@ -50,16 +56,15 @@ class NodeClassifier : public Model {
     batch->targets = at::empty({std::ssize(samples), shape_.classes});
     float* targets = batch->targets.data_ptr<float>();
     std::fill_n(targets, batch->targets.numel(), 0);
-    std::vector<int64_t> seeds;
-    for (int64_t sample : samples) {
-      seeds.push_back(graph_.nodes_of(split)[sample]);
-      for (int32_t label : graph_.labels[seeds.back()]) targets[label] = 1;
-      targets += shape_.classes;
-    }
-    ASSIGN_OR_RETURN(batch->subgraph, Sample(seeds, key));
-    if (!features_.defined()) {
-      std::vector<uint64_t>& ids = batch->embedding_ids.emplace_back();
-      for (int64_t node : batch->subgraph.nodes) ids.push_back(graph_.keys[node]);
+    ASSIGN_OR_RETURN(const std::vector<int64_t> seeds,
+                     store_->Seeds(split, samples, targets, shape_.classes));
+    ASSIGN_OR_RETURN(batch->subgraph, store_->Sample(seeds, fanouts_, key));
+    const std::vector<int64_t>& nodes = batch->subgraph.nodes;
+    if (graph_.feature_dim == 0) {
+      ASSIGN_OR_RETURN(batch->embedding_ids.emplace_back(), store_->Keys(nodes));
+    } else if (!all_features_.defined()) {
+      batch->features = at::empty({std::ssize(nodes), shape_.inputs});
+      RETURN_IF_ERROR(store_->CopyFeatures(nodes, batch->features.data_ptr<float>()));
     }
     return batch;
   }
@@ -89,49 +94,32 @@ class NodeClassifier : public Model {
     return metrics;
   }
 
+  std::string main_metric() const override { return graph_.multi_label ? "micro_f1" : "accuracy"; }
+
  private:
   // Logits and targets.
   std::pair<Tensor, Tensor> Predict(const Batch& base, const std::vector<Tensor>& rows) const {
     const auto& batch = static_cast<const SampledBatch&>(base);
-    const bool whole_graph = features_.defined();
-    return {network_.Forward(whole_graph ? features_ : rows[0], whole_graph, batch.subgraph),
+    const bool whole_graph = all_features_.defined();
+    const Tensor& features = whole_graph ? all_features_ : batch.features;
+    return {network_.Forward(features.defined() ? features : rows[0], whole_graph, batch.subgraph),
             batch.targets};
   }
 
-  // Each loading thread borrows a sampler, so there are never more of them than threads.
-  absl::StatusOr<Subgraph> Sample(std::span<const int64_t> seeds, uint64_t key) const {
-    std::unique_ptr<NeighborSampler> sampler;
-    {
-      MutexLock lock(mutex_);
-      if (!idle_samplers_.empty()) {
-        sampler = std::move(idle_samplers_.back());
-        idle_samplers_.pop_back();
-      }
-    }
-    if (sampler == nullptr) {
-      sampler = std::make_unique<NeighborSampler>(
-          Adjacency{graph_.neighbors.offsets, graph_.neighbors.values});
-    }
-    absl::StatusOr<Subgraph> subgraph = sampler->Sample(seeds, fanouts_, key);
-    MutexLock lock(mutex_);
-    idle_samplers_.push_back(std::move(sampler));
-    return subgraph;
-  }
-
-  Graph graph_;
+  const std::unique_ptr<GraphStore> store_;
+  const GraphStore::Shape graph_;
   const NetworkShape shape_;
   const std::vector<int> fanouts_;
   Network network_;
-  // A view of the graph's, if it has any.
-  Tensor features_;
-  mutable Mutex mutex_;
-  mutable std::vector<std::unique_ptr<NeighborSampler>> idle_samplers_ ABSL_GUARDED_BY(mutex_);
+  // A view of the store's, if it has them in this process.
+  Tensor all_features_;
 };
 
 }  // namespace
 
-std::unique_ptr<Model> MakeNodeClassifier(Graph graph, const NetworkShape& shape,
-                                          std::vector<int> fanouts, uint64_t seed) {
+std::unique_ptr<Model> MakeNodeClassifier(std::unique_ptr<GraphStore> graph,
+                                          const NetworkShape& shape, std::vector<int> fanouts,
+                                          uint64_t seed) {
   return std::make_unique<NodeClassifier>(std::move(graph), shape, std::move(fanouts), seed);
 }
 

@@ -7,7 +7,10 @@
 
 #include "common/log.h"
 #include "data/graph/reader.h"
+#include "models/graphsage/local_graph.h"
 #include "models/graphsage/node_classifier.h"
+#include "models/graphsage/remote_graph.h"
+#include "worker/job.h"
 
 namespace shardline::graphsage {
 namespace {
@@ -23,7 +26,13 @@ class GraphSageRecipe : public Recipe {
  public:
   void AddTo(Options& options) override {
     source_.AddTo(options);
-    options.Add("normalize", &normalize_, "Standardise the features, unless they are all 0 or 1.")
+    options
+        .Add("graph_store", &store_,
+             "Who holds the graph: each trainer all of it, or each pserver a part.")
+        .OneOf({"local", "servers"});
+    options
+        .Add("normalize", &source_.view.normalize,
+             "Standardise the features, unless they are all 0 or 1.")
         .Saved();
     options.Add("graphsage_type", &type_, "How a node sums up its neighbours.")
         .OneOf(AggregatorNames())
@@ -43,34 +52,42 @@ class GraphSageRecipe : public Recipe {
         .Saved();
   }
 
-  absl::StatusOr<std::unique_ptr<Model>> Build(const std::string& data,
-                                               uint64_t seed) const override {
-    ASSIGN_OR_RETURN(Graph graph, ReadGraph(data, source_, seed));
-    LogInfo(graph.Describe());
+  absl::StatusOr<std::unique_ptr<Model>> Build(const std::string& data, uint64_t seed,
+                                               Job& job) const override {
+    ASSIGN_OR_RETURN(std::unique_ptr<GraphStore> store, OpenStore(data, seed, job));
+    const GraphStore::Shape graph = store->shape();
     if (classes_ != 0 && classes_ < graph.classes) {
       return BadInput("num_class is ", classes_, ", but the graph has ", graph.classes, " classes");
     }
-    if (graph.features.dim == 0) {
+    if (graph.feature_dim == 0) {
       LogInfo("no features: learning an embedding of ", embedding_dim_, " floats for each node");
-    }
-    // Scaling a bag of words to unit variance would give its rarest words the most weight.
-    const auto is_flag = [](float value) { return value == 0 || value == 1; };
-    if (normalize_ && !std::ranges::all_of(graph.features.values, is_flag)) {
-      graph.StandardizeFeatures();
     }
     const std::vector<std::string>& names = AggregatorNames();
     const NetworkShape shape{
         .aggregator = static_cast<Aggregator>(std::ranges::find(names, type_) - names.begin()),
-        .inputs = graph.features.dim > 0 ? graph.features.dim : embedding_dim_,
+        .inputs = graph.feature_dim > 0 ? graph.feature_dim : embedding_dim_,
         .hidden = hidden_,
         .layers = std::ssize(fanouts_),
         .classes = std::max(classes_, graph.classes)};
-    return MakeNodeClassifier(std::move(graph), shape, fanouts_, seed);
+    return MakeNodeClassifier(std::move(store), shape, fanouts_, seed);
   }
 
  private:
-  GraphSource source_;
-  bool normalize_ = true;
+  absl::StatusOr<std::unique_ptr<GraphStore>> OpenStore(const std::string& data, uint64_t seed,
+                                                        Job& job) const {
+    if (store_ == "local") {
+      ASSIGN_OR_RETURN(Graph graph, ReadGraph(data, source_, seed));
+      LogInfo(graph.Describe());
+      return MakeLocalGraph(std::move(graph));
+    }
+    if (job.cluster().pservers.empty())
+      return BadInput("--graph_store servers needs a job with pservers");
+    RETURN_IF_ERROR(job.Join());
+    return OpenRemoteGraph(job.client(), data, source_, seed);
+  }
+
+  GraphSource source_ = {.view = {.normalize = true}};
+  std::string store_ = "local";
   std::string type_ = "graphsage_mean";
   int hidden_ = 128;
   std::vector<int> fanouts_ = {25, 10};

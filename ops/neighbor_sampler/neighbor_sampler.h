@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/thread_pool.h"
 
 namespace shardline {
 
@@ -28,6 +27,13 @@ struct Subgraph {
   std::vector<int64_t> sources;
 };
 
+// One hop of NeighborSampler for a caller that relabels by itself, or holds only some nodes' edges.
+// Row `rows[i]` of `graph` has the in-edges of `nodes[i]`. Appends to `sources` those that are
+// sampled, and to `offsets` where each node's end there.
+void SampleInEdges(Adjacency graph, std::span<const int64_t> rows, std::span<const int64_t> nodes,
+                   int fanout, uint64_t key, std::vector<int64_t>& offsets,
+                   std::vector<int64_t>& sources);
+
 // Holds four bytes for each node of the graph, which make relabelling one access instead of a hash
 // lookup. Use one sampler for each thread that calls Sample.
 class NeighborSampler {
@@ -36,16 +42,16 @@ class NeighborSampler {
   explicit NeighborSampler(Adjacency graph);
 
   // In hop h, each node that the hop before found keeps all its in-edges if it has at most
-  // fanouts[h], and otherwise that many. Which ones depends on (key, node, fan-out) alone, so the
-  // result is the same with any `pool` or none. `seeds` must be distinct.
+  // fanouts[h], and otherwise that many. Which ones depends on (key, node, fan-out) alone. `seeds`
+  // must be distinct.
   //
   // Takes O(sampled edges) whatever the degrees, by Floyd's algorithm. The two cache misses of an
   // edge, in `neighbors` and in the relabelling, are made in passes of their own and prefetched.
   absl::StatusOr<Subgraph> Sample(std::span<const int64_t> seeds, std::span<const int> fanouts,
-                                  uint64_t key, ThreadPool* pool = nullptr);
+                                  uint64_t key);
 
  private:
-  void SampleHop(int fanout, uint64_t key, ThreadPool* pool, Subgraph& subgraph);
+  void SampleHop(int fanout, uint64_t key, Subgraph& subgraph);
   void Relabel(std::span<int64_t> sources, std::vector<int64_t>& nodes);
 
   const Adjacency graph_;

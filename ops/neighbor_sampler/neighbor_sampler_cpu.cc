@@ -9,8 +9,6 @@ namespace shardline {
 namespace {
 
 constexpr int64_t kPrefetchAhead = 32;
-// A few thousand edges, which repay waking a thread.
-constexpr int64_t kNodesPerThread = 256;
 
 // Fills `picks` with distinct positions in [first, first + degree), each subset being equally
 // likely. `taken` is scratch space, all zero before and after.
@@ -41,12 +39,30 @@ void LookUp(std::span<const int32_t> neighbors, std::span<int64_t> picks) {
 
 }  // namespace
 
+void SampleInEdges(Adjacency graph, std::span<const int64_t> rows, std::span<const int64_t> nodes,
+                   int fanout, uint64_t key, std::vector<int64_t>& offsets,
+                   std::vector<int64_t>& sources) {
+  const auto degree = [&](int64_t row) { return graph.offsets[row + 1] - graph.offsets[row]; };
+  const size_t first_node = offsets.size();
+  const int64_t first_edge = std::ssize(sources);
+  int64_t end = first_edge;
+  for (int64_t row : rows) offsets.push_back(end += std::min<int64_t>(fanout, degree(row)));
+  sources.resize(end);
+  std::vector<uint8_t> taken;
+  int64_t begin = first_edge;
+  for (size_t i = 0; i < rows.size(); begin = end, ++i) {
+    end = offsets[first_node + i];
+    PickEdges(graph.offsets[rows[i]], degree(rows[i]), Random(Key(key, nodes[i])), taken,
+              std::span(sources).subspan(begin, end - begin));
+  }
+  LookUp(graph.neighbors, std::span(sources).subspan(first_edge));
+}
+
 NeighborSampler::NeighborSampler(Adjacency graph)
     : graph_(graph), local_(graph.offsets.empty() ? 0 : graph.offsets.size() - 1, -1) {}
 
 absl::StatusOr<Subgraph> NeighborSampler::Sample(std::span<const int64_t> seeds,
-                                                 std::span<const int> fanouts, uint64_t key,
-                                                 ThreadPool* pool) {
+                                                 std::span<const int> fanouts, uint64_t key) {
   for (int fanout : fanouts) {
     if (fanout < 0) return BadInput("sampling: a fan-out of ", fanout, " is negative");
   }
@@ -62,42 +78,18 @@ absl::StatusOr<Subgraph> NeighborSampler::Sample(std::span<const int64_t> seeds,
     subgraph.nodes.push_back(seed);
   }
   if (status.ok()) {
-    for (int fanout : fanouts) SampleHop(fanout, key, pool, subgraph);
+    for (int fanout : fanouts) SampleHop(fanout, key, subgraph);
   }
   for (int64_t node : subgraph.nodes) local_[node] = -1;
   RETURN_IF_ERROR(status);
   return subgraph;
 }
 
-void NeighborSampler::SampleHop(int fanout, uint64_t key, ThreadPool* pool, Subgraph& subgraph) {
-  const auto degree = [&](int64_t node) { return graph_.offsets[node + 1] - graph_.offsets[node]; };
-  std::vector<int64_t>& offsets = subgraph.offsets;
-  const int64_t first = std::ssize(offsets) - 1;
-  const std::span<const int64_t> frontier = std::span(subgraph.nodes).subspan(first);
-  for (int64_t node : frontier) {
-    offsets.push_back(offsets.back() + std::min<int64_t>(fanout, degree(node)));
-  }
-  subgraph.sources.resize(offsets.back());
-  // The edges of frontier nodes [begin, end).
-  const auto edges = [&](int64_t begin, int64_t end) {
-    return std::span(subgraph.sources.data() + offsets[first + begin],
-                     subgraph.sources.data() + offsets[first + end]);
-  };
-
-  const auto pick = [&](int64_t begin, int64_t end) {
-    std::vector<uint8_t> taken;
-    for (int64_t i = begin; i < end; ++i) {
-      const int64_t node = frontier[i];
-      PickEdges(graph_.offsets[node], degree(node), Random(Key(key, node)), taken, edges(i, i + 1));
-    }
-    LookUp(graph_.neighbors, edges(begin, end));
-  };
-  if (pool == nullptr) {
-    pick(0, std::ssize(frontier));
-  } else {
-    pool->ParallelFor(std::ssize(frontier), kNodesPerThread, pick);
-  }
-  Relabel(edges(0, std::ssize(frontier)), subgraph.nodes);
+void NeighborSampler::SampleHop(int fanout, uint64_t key, Subgraph& subgraph) {
+  const auto frontier = std::span(subgraph.nodes).subspan(subgraph.offsets.size() - 1);
+  const size_t first_edge = subgraph.sources.size();
+  SampleInEdges(graph_, frontier, frontier, fanout, key, subgraph.offsets, subgraph.sources);
+  Relabel(std::span(subgraph.sources).subspan(first_edge), subgraph.nodes);
   subgraph.within_hops.push_back(std::ssize(subgraph.nodes));
 }
 

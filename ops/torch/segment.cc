@@ -28,6 +28,11 @@ Segments ViewSegments(const Tensor& sources, const Tensor& offsets, int64_t chan
   return {view(offsets), view(sources), channels};
 }
 
+// Autocast makes 16-bit inputs, which the kernels do not take.
+Tensor Widen(const Tensor& input) {
+  return c10::isReducedFloatingType(input.scalar_type()) ? input.to(at::kFloat) : input;
+}
+
 // Shares out the rows of `output` among LibTorch's threads.
 template <typename Kernel>
 void ForRows(const Tensor& output, Kernel kernel) {
@@ -98,11 +103,11 @@ struct Reduce : torch::autograd::Function<Reduce<kReduction>> {
 }  // namespace
 
 Tensor SegmentMean(const Tensor& input, const Tensor& sources, const Tensor& offsets) {
-  return Reduce<Reduction::kMean>::apply(input, sources, offsets);
+  return Reduce<Reduction::kMean>::apply(Widen(input), sources, offsets);
 }
 
 Tensor SegmentMax(const Tensor& input, const Tensor& sources, const Tensor& offsets) {
-  return Reduce<Reduction::kMax>::apply(input, sources, offsets);
+  return Reduce<Reduction::kMax>::apply(Widen(input), sources, offsets);
 }
 
 TORCH_LIBRARY_FRAGMENT(shardline, library) {

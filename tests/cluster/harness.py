@@ -16,7 +16,10 @@ ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(os.environ.get("SHARDLINE_TEST_PROGRAMS", ROOT / ".build/test-plain"))
 # Far beyond what any step needs. Reaching it means that something hangs.
 DEADLINE = 120
-ROLE_PREFIXES = ("PADDLE_", "TRAINING_ROLE", "POD_IP", "FLAGS_", "SHARDLINE_")
+ROLE_PREFIXES = (
+    *("PADDLE_", "TRAINING_ROLE", "POD_IP", "FLAGS_", "SHARDLINE_", "TF_CONFIG", "RANK"),
+    *("WORLD_SIZE", "MASTER_", "TORCHELASTIC_", "OMPI_", "PMI_", "SLURM_"),
+)
 
 
 def wait_until(condition, what):

@@ -6,6 +6,7 @@ namespace shardline {
 namespace {
 
 using testing::ElementsAre;
+using testing::HasSubstr;
 
 Environment With(Environment base, const Environment& changes) {
   for (const auto& [name, value] : changes) base[name] = value;
@@ -63,6 +64,87 @@ TEST(Cluster, OlderPaddleNamesWork) {
                               .value();
   EXPECT_EQ(cluster.pservers[cluster.index], "b:7");
   EXPECT_EQ(cluster.trainers, 3);
+}
+
+// Such as "1 of 2 at a:1".
+std::string Place(const Environment& environment) {
+  const absl::StatusOr<Cluster> cluster = Cluster::FromEnvironment(environment);
+  if (!cluster.ok()) return std::string(cluster.status().message());
+  return absl::StrCat(cluster->index, " of ", cluster->trainers, " at ", cluster->meeting);
+}
+
+const Environment kTorchrun = {
+    {"RANK", "2"}, {"WORLD_SIZE", "4"}, {"MASTER_ADDR", "::1"}, {"MASTER_PORT", "9"}};
+const Environment kSlurm = {{"SLURM_PROCID", "5"},
+                            {"SLURM_NTASKS", "16"},
+                            {"SLURM_STEP_NUM_TASKS", "8"},
+                            {"SLURM_JOB_ID", "77"},
+                            {"SLURM_STEP_ID", "0"},
+                            {"SLURM_JOB_NODELIST", "other"},
+                            {"SLURM_STEP_NODELIST", "n[01-03,07],gpu5"}};
+
+TEST(Cluster, PaddleCollectiveGoesByRankOrByEndpoint) {
+  const Environment list = {{"PADDLE_TRAINER_ENDPOINTS", "a:1,b:1,b:2"}};
+  EXPECT_EQ(Place(With(list, {{"PADDLE_TRAINER_ID", "1"}})), "1 of 3 at a:1");
+  EXPECT_EQ(Place(With(list, {{"PADDLE_CURRENT_ENDPOINT", "b:2"}})), "2 of 3 at a:1");
+  EXPECT_EQ(
+      Place({{"PADDLE_GLOBAL_RANK", "1"}, {"PADDLE_GLOBAL_SIZE", "2"}, {"PADDLE_MASTER", "m:5"}}),
+      "1 of 2 at m:5");
+  EXPECT_THAT(Place(With(list, {{"PADDLE_TRAINERS_NUM", "2"}})), HasSubstr("lists 3 trainers"));
+  EXPECT_THAT(Place(With(list, {{"PADDLE_CURRENT_ENDPOINT", "c:2"}})), HasSubstr("c:2: not in"));
+}
+
+TEST(Cluster, TensorFlowsChiefIsTrainerZero) {
+  const auto config = [](std::string_view task, std::string_view ps = "") {
+    return Environment{
+        {"TF_CONFIG", absl::StrCat(R"({"cluster": {"worker": ["w:1", "w:2"], "chief": ["c:1"])", ps,
+                                   R"(}, "task": )", task, "}")}};
+  };
+  EXPECT_EQ(Place(config(R"({"type": "worker", "index": "1"})")), "2 of 3 at c:1");
+  const Cluster served =
+      Cluster::FromEnvironment(config(R"({"type": "ps", "index": 1})", R"(, "ps": ["p:1", "p:2"])"))
+          .value();
+  EXPECT_EQ(served.Describe(), "pserver 1 of 2 at p:2 (from TF_CONFIG)");
+  EXPECT_EQ(Place({{"TF_CONFIG", "{}"}}), "0 of 1 at ");
+  EXPECT_THAT(Place(config(R"({"type": "worker", "index": 2})")),
+              HasSubstr("from 0 to 1, not '2'"));
+  EXPECT_THAT(Place(config(R"({"type": "evaluator"})")), HasSubstr("not 'evaluator'"));
+  EXPECT_THAT(Place(config("[")), HasSubstr("expected JSON"));
+}
+
+TEST(Cluster, SlurmMeetsOnTheFirstNodeOfTheStep) {
+  const auto meeting = [](const char* nodes) {
+    return Place(With(kSlurm, {{"SLURM_STEP_NODELIST", nodes}, {"MASTER_PORT", "9"}}));
+  };
+  EXPECT_EQ(meeting("n[01-03,07],gpu5"), "5 of 8 at n01:9");
+  EXPECT_EQ(meeting("gpu-5,n[1-2]"), "5 of 8 at gpu-5:9");
+  EXPECT_EQ(meeting("r[2,4]n[08-11]-ib"), "5 of 8 at r2n08-ib:9");
+  EXPECT_THAT(meeting("n[1"), HasSubstr("is not a host name"));
+  EXPECT_NE(Place(kSlurm), Place(With(kSlurm, {{"SLURM_STEP_ID", "1"}})));
+}
+
+TEST(Cluster, ASlurmBatchScriptIsAlone) {
+  const Environment script = {{"SLURM_PROCID", "0"}, {"SLURM_NTASKS", "8"}, {"SLURM_JOB_ID", "7"}};
+  EXPECT_EQ(Place(script), "0 of 1 at ");
+  EXPECT_EQ(Place(With(script, {{"SLURM_STEP_ID", "4294967290"}})), "0 of 1 at ");
+}
+
+TEST(Cluster, MpiNeedsAnAddressOnlyAcrossMachines) {
+  const Environment mpi = {{"OMPI_COMM_WORLD_RANK", "1"}, {"OMPI_COMM_WORLD_SIZE", "2"}};
+  EXPECT_THAT(Place(With(mpi, {{"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}})),
+              HasSubstr("1 of 2 at 127.0.0.1:2"));
+  EXPECT_EQ(Place(With(mpi, {{"OMPI_COMM_WORLD_LOCAL_SIZE", "1"}})), "1 of 2 at ");
+  EXPECT_EQ(Place(With(With(kSlurm, mpi), {{"MASTER_ADDR", "m"}, {"MASTER_PORT", "9"}})),
+            "1 of 2 at m:9");
+}
+
+TEST(Cluster, TheInnerLauncherWinsAndLendsNothingToAnother) {
+  EXPECT_EQ(Place(With(kSlurm, kTorchrun)), "2 of 4 at [::1]:9");
+  EXPECT_EQ(Place(With(kTorchrun, kPgl)), "1 of 2 at ");
+  EXPECT_EQ(Place(With(kSlurm, {{"RANK_ID", "1"}, {"RANK_SIZE", "2"}})),
+            "1 of 2 at 127.0.0.1:29500");
+  EXPECT_THAT(Place(With(kSlurm, {{"RANK", "1"}})), HasSubstr("WORLD_SIZE is not set"));
+  EXPECT_THAT(Place(With(kTorchrun, {{"RANK", "4"}})), HasSubstr("RANK=4: expected"));
 }
 
 TEST(Cluster, ReadsTimeouts) {

@@ -54,7 +54,7 @@ TEST(GraphReader, EveryTextLayoutGivesTheSameGraph) {
 }
 
 TEST(GraphReader, WithoutSymmetryAnEdgeRunsFromSourceToTarget) {
-  const GraphSource directed = {.symmetry = false};
+  const GraphSource directed = {.view = {.symmetry = false}};
   EXPECT_EQ(Flatten(Read({{"edges", "0 1"}, {"labels", "0\n1"}}, directed)), ":0: 0:1:");
   EXPECT_EQ(Flatten(Read({{"x.cites", "1 2"}, {"x.content", "1 a\n2 b"}}, directed)), "1:0: :1:");
 }
@@ -106,13 +106,32 @@ TEST(Graph, TheDrawnSplitIs60_20_20AndFollowsTheSeed) {
 }
 
 TEST(Graph, FeaturesAreStandardizedByTheTrainingRowsAlone) {
-  Graph graph = Read({{"edges", "0 1"},
-                      {"labels", "0\n1\n0"},
-                      {"train", "0\n1"},
-                      {"features", "1 7.5\n5 7.5\n9 8.5"}})
-                    .value();
-  graph.StandardizeFeatures();
-  EXPECT_THAT(graph.features.values, ElementsAre(-1, 0, 1, 0, 3, 1));
+  const Files files = {{"edges", "0 1"},
+                       {"labels", "0\n1\n0"},
+                       {"train", "0\n1"},
+                       {"features", "1 7.5\n5 7.5\n9 8.5"}};
+  EXPECT_THAT(Read(files, {.view = {.normalize = true}}).value().features.values,
+              ElementsAre(-1, 0, 1, 0, 3, 1));
+}
+
+TEST(Graph, APartHoldsTheEdgesAndFeaturesOfItsOwnNodesAndNoOthers) {
+  for (bool symmetry : {true, false}) {
+    GraphSource source = {.view = {.symmetry = symmetry, .normalize = true}};
+    const Graph whole = ReadGraph("demo", source, 1).value();
+    source.view.part = {.index = 2, .count = 7};
+    const Graph part = ReadGraph("demo", source, 1).value();
+    std::vector<int32_t> neighbors;
+    std::vector<float> features;
+    for (int64_t node = 2; node < whole.nodes(); node += 7) {
+      ASSERT_EQ(part.neighbors[node / 7].size(), whole.neighbors[node].size());
+      std::ranges::copy(whole.neighbors[node], std::back_inserter(neighbors));
+      const int64_t dim = whole.features.dim;
+      std::copy_n(whole.features.values.begin() + node * dim, dim, std::back_inserter(features));
+    }
+    EXPECT_EQ(part.neighbors.values, neighbors);
+    EXPECT_EQ(part.features.values, features);
+    EXPECT_EQ(part.splits, whole.splits);
+  }
 }
 
 // tests/data/test_graph_files.py reads what NumPy and SciPy really write.

@@ -95,11 +95,8 @@ TEST(NeighborSampler, GivesDistinctRealEdgesAndTheSameOnAnyNumberOfThreads) {
     ASSERT_EQ(sampled.size(), std::min<size_t>(all.size(), fanouts[local < 300 ? 0 : 1]));
     ASSERT_TRUE(std::ranges::includes(all, sampled));
   }
-  for (int threads : {1, 4}) {
-    ThreadPool pool(threads);
-    const Subgraph again = sampler.Sample(seeds, fanouts, 9, &pool).value();
-    EXPECT_TRUE(again.nodes == subgraph.nodes && again.sources == subgraph.sources);
-  }
+  const Subgraph again = sampler.Sample(seeds, fanouts, 9).value();
+  EXPECT_TRUE(again.nodes == subgraph.nodes && again.sources == subgraph.sources);
 }
 
 TEST(NeighborSampler, RefusesBadSeedsAndWorksAfterwards) {

@@ -77,6 +77,7 @@ TEST_F(LocalShardTest, ABadPushChangesNothing) {
   EXPECT_BAD_INPUT(Push(1, {own[0], foreign[0]}, {1, 2}), "belongs to pserver 1");
   EXPECT_BAD_INPUT(Push(2, own, {1, 2, 3}), "push 2 of trainer 0 does not follow its push 0");
   EXPECT_BAD_INPUT(shard.Push(Header(1, 0, 5), {}), "no table 5");
+  EXPECT_BAD_INPUT(shard.Push(Header(0, 0), {}), "cannot be step 0");
   EXPECT_BAD_INPUT(shard.Push(Header(1, -1), {}), "no room");
   EXPECT_BAD_INPUT(shard.Push(Header(1, int64_t{1} << 62), {}), "no room");
   EXPECT_EQ(shard.tables()[0]->rows(), 0);
@@ -109,12 +110,39 @@ TEST_F(LocalShardTest, StrangersAreTurnedAway) {
   EXPECT_BAD_INPUT(shard.Join(join), "it speaks protocol 1");
 }
 
+TEST_F(LocalShardTest, JointPushesAreOneUpdateSummedInRankOrderHoweverTheyArrive) {
+  ThreadPool no_threads(0);
+  JointStep step(3, absl::Minutes(1));
+  // In float32, 1e8 + 1 is 1e8.
+  const std::vector<std::pair<std::vector<uint64_t>, std::vector<float>>> pushes = {
+      {{own[1], own[2]}, {1e8, 5}}, {{own[0], own[1]}, {2, 1}}, {{own[1]}, {-1e8}}};
+  std::vector<std::future<absl::Status>> calls;
+  for (int rank : {2, 0, 1}) {
+    const auto& [ids, rows] = pushes[rank];
+    proto::PushHeader header = Header(1, std::ssize(ids));
+    header.mutable_caller()->set_rank(rank);
+    IncomingPush push = IncomingPush::Create(header, shard.tables(), {0, 2}).value();
+    ASSERT_OK(push.Check(Payload(ids, rows), push.bytes()));
+    calls.push_back(
+        std::async(std::launch::async, [&, push] { return step.Join(push, no_threads); }));
+  }
+  for (auto& call : calls) EXPECT_OK(call.get());
+  EXPECT_THAT(Weights(), testing::ElementsAre(-2, 0, -5));
+  EXPECT_EQ(shard.tables()[0]->updates(), 1);
+
+  const IncomingPush lone = shard.AdmitPush(Header(1, 0)).value();
+  EXPECT_FAILURE(JointStep(3, absl::Milliseconds(20)).Join(lone, no_threads),
+                 "for trainers 1, 2 to push step 1");
+}
+
 TEST(PushLedger, ACheckpointLetsInThePushesOfItsCutAndNoOthers) {
   PushLedger ledger(2, absl::Minutes(1));
-  ASSERT_OK(ledger.ApplyOnce(0, 1, [] {}));
+  ASSERT_OK(ledger.ApplyOnce(0, 0, 1, absl::OkStatus));
   EXPECT_THAT(ledger.Hold(), testing::ElementsAre(1, 0));
-  auto later = std::async(std::launch::async, [&] { return ledger.ApplyOnce(0, 2, [] {}); });
-  auto within = std::async(std::launch::async, [&] { return ledger.ApplyOnce(1, 1, [] {}); });
+  auto later =
+      std::async(std::launch::async, [&] { return ledger.ApplyOnce(0, 1, 2, absl::OkStatus); });
+  auto within =
+      std::async(std::launch::async, [&] { return ledger.ApplyOnce(1, 0, 1, absl::OkStatus); });
   ASSERT_OK(ledger.DrainTo({{1, 1}}));
   EXPECT_OK(within.get());
   EXPECT_EQ(ledger.applied(0), 1);
@@ -125,8 +153,11 @@ TEST(PushLedger, ACheckpointLetsInThePushesOfItsCutAndNoOthers) {
 TEST(PushLedger, ItsWaitsEndAndSayWhatWasAwaited) {
   PushLedger ledger(2, absl::Milliseconds(20));
   ledger.Hold();
-  EXPECT_FAILURE(ledger.Admit(0, 1), "for a checkpoint");
+  EXPECT_FAILURE(ledger.Admit(0, 0, 1), "for a checkpoint");
   EXPECT_FAILURE(ledger.DrainTo({{0, 1}}), "for push 1 of trainer 1");
+  EXPECT_FAILURE(ledger.AwaitOthers(0, 1), "for trainer 1 to push step 1");
+  ledger.SetPresent(1, false);
+  EXPECT_OK(ledger.AwaitOthers(0, 1));
 }
 
 TEST(Rendezvous, ATrainerWhoseAnswerWasLostGetsItAgain) {

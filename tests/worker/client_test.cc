@@ -3,22 +3,13 @@
 #include <map>
 #include <numeric>
 
-#include "server/local_shard.h"
+#include "common/routing.h"
+#include "tests/local_shards.h"
 #include "tests/matchers.h"
-#include "worker/batch_order.h"
 #include "worker/client/id_groups.h"
 
 namespace shardline {
 namespace {
-
-std::unique_ptr<Client> ConnectInProcess(int count) {
-  Cluster cluster{.role = Role::kPserver, .pservers = std::vector<std::string>(count)};
-  std::vector<std::unique_ptr<Shard>> shards;
-  for (; cluster.index < count; ++cluster.index) {
-    shards.push_back(std::make_unique<LocalShard>(cluster, 2));
-  }
-  return Client::Connect({}, std::move(shards)).value();
-}
 
 TEST(IdGroups, AgreeWithAnOrderedMap) {
   Random random(1);
@@ -42,7 +33,7 @@ TEST(IdGroups, AgreeWithAnOrderedMap) {
 }
 
 TEST(Client, QueuedPullsAndPushesTakeEffectInTheOrderMade) {
-  const auto client = ConnectInProcess(3);
+  const auto client = ConnectToLocalShards(3);
   const Table table =
       client->OpenTable({.name = "t", .dim = 1, .optimizer = Sgd{1}, .init_range = 0}).value();
   const std::vector<uint64_t> ids = {4, 9, 4};
@@ -61,7 +52,7 @@ TEST(Client, QueuedPullsAndPushesTakeEffectInTheOrderMade) {
 }
 
 TEST(Client, ManyTablesAndTensorsOfAnySizeShareOneCall) {
-  const auto client = ConnectInProcess(2);
+  const auto client = ConnectToLocalShards(2);
   std::vector<std::vector<float>> values;
   std::vector<Table> tables;
   for (int64_t size : {1, 1023, 1024, 1025, 300'000}) {
@@ -87,7 +78,7 @@ TEST(Client, ManyTablesAndTensorsOfAnySizeShareOneCall) {
 }
 
 TEST(Client, MistakesAreErrorsThatLeaveItUsable) {
-  const auto client = ConnectInProcess(1);
+  const auto client = ConnectToLocalShards(1);
   std::vector<float> three(3);
   EXPECT_BAD_INPUT(client->OpenTable({.name = "t"}), "table t: dim must be");
   EXPECT_BAD_INPUT(client->OpenTable({.name = "a b", .dim = 1}), "no spaces");
@@ -104,24 +95,20 @@ TEST(Client, MistakesAreErrorsThatLeaveItUsable) {
   EXPECT_BAD_INPUT(client->Pull({{tensor, {}, three}}), "the client is closed");
 }
 
-TEST(BatchOrder, TrainersShareOutEachEpochWhollyAndAfresh) {
-  for (int64_t samples : {2, 50, 51}) {
-    std::vector<std::vector<int64_t>> epochs(2);
-    for (int rank = 0; rank < 3; ++rank) {
-      BatchOrder order(samples, 8, rank, 3, 1);
-      for (int64_t step = 0; step < 2 * order.steps_per_epoch(); ++step) {
-        const std::vector<int64_t> batch = order.SamplesAt(step);
-        ASSERT_FALSE(batch.empty());
-        // What a trainer that resumes at this step would take.
-        ASSERT_EQ(batch, BatchOrder(samples, 8, rank, 3, 1).SamplesAt(step));
-        std::ranges::copy(batch, std::back_inserter(epochs[step / order.steps_per_epoch()]));
-      }
-    }
-    EXPECT_TRUE(samples == 2 || epochs[0] != epochs[1]);
-    std::vector<int64_t> all(samples);
-    std::iota(all.begin(), all.end(), 0);
-    EXPECT_THAT(epochs, testing::Each(testing::UnorderedElementsAreArray(all)));
-  }
+TEST(Client, AssignReplacesWeightsAndKeepsTheOptimizersState) {
+  const auto client = ConnectToLocalShards(2);
+  const Table table =
+      client->OpenTable({.name = "t", .dim = 1, .optimizer = Momentum{1, 0.5}, .init_range = 0})
+          .value();
+  const std::vector<uint64_t> ids = {1, 2};
+  std::vector<float> rows = {4, 8};
+  ASSERT_OK(client->Push({{table, {{1}}, std::span(rows).first(1)}}, {.steps = 3}));
+  ASSERT_OK(client->Assign({{table, ids, rows}}));
+  EXPECT_BAD_INPUT(client->Assign({{table, {{1, 1}}, rows}}), "an id is assigned twice");
+  ASSERT_OK(client->Push({{table, ids, std::vector<float>{0, 0}}}));
+  ASSERT_OK(client->Pull({{table, ids, rows}}));
+  EXPECT_THAT(rows, testing::ElementsAre(4 - 0.5 * 4, 8));
+  EXPECT_EQ(client->step(), 4);
 }
 
 }  // namespace

@@ -46,39 +46,62 @@ absl::StatusOr<proto::Manifest> JoinParts(const std::vector<proto::SaveResponse>
   return manifest;
 }
 
-}  // namespace
-
-absl::StatusOr<fs::path> SaveShards(Session& session, const fs::path& folder,
-                                    const std::map<std::string, std::string>& settings) {
+// Has every shard write its file into `draft`.
+absl::StatusOr<proto::Manifest> WriteFiles(Session& session, const fs::path& draft,
+                                           bool dense_file) {
   auto request = session.NewRequest<proto::SaveRequest>();
   request.set_token(Nonce());
-  RETURN_IF_ERROR(CreateFolder(folder));
-  const fs::path draft = fs::absolute(folder) / absl::StrCat(".draft-", absl::Hex(request.token()));
-  RETURN_IF_ERROR(CreateFolder(draft));
-  absl::Cleanup remove_draft = [&] {
-    std::error_code ignored;
-    fs::remove_all(draft, ignored);
-  };
   request.set_folder(draft.string());
-
+  request.set_dense_file(dense_file);
   RETURN_IF_ERROR(HoldPushes(session, request));
   std::vector<proto::SaveResponse> parts(session.shards());
   RETURN_IF_ERROR(session.ForEachShard([&](Shard& shard, int index) -> absl::Status {
     ASSIGN_OR_RETURN(parts[index], shard.Save(request));
     return absl::OkStatus();
   }));
-
   ASSIGN_OR_RETURN(proto::Manifest manifest, JoinParts(parts));
   *manifest.mutable_trainer_steps() = request.trainer_steps();
+  return manifest;
+}
+
+absl::Status AddDenseFile(Session& dense, const fs::path& draft, proto::Manifest& manifest) {
+  ASSIGN_OR_RETURN(const proto::Manifest own, WriteFiles(dense, draft, /*dense_file=*/true));
+  const auto sparse = [](const proto::SavedTable& table) {
+    return table.spec().tensor_shape().empty();
+  };
+  if (own.files_size() != 1 || std::ranges::any_of(own.tables(), sparse) ||
+      !std::ranges::all_of(manifest.tables(), sparse)) {
+    return BadInput("dense tensors can be saved apart only if one shard has them all and no table");
+  }
+  *manifest.mutable_dense_file() = own.files(0);
+  manifest.mutable_tables()->MergeFrom(own.tables());
+  std::ranges::sort(*manifest.mutable_tables(), {},
+                    [](const proto::SavedTable& table) { return table.spec().name(); });
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<fs::path> SaveShards(Session& session, Session* dense, const fs::path& folder,
+                                    const std::map<std::string, std::string>& settings) {
+  RETURN_IF_ERROR(CreateFolder(folder));
+  const fs::path draft = fs::absolute(folder) / absl::StrCat(".draft-", absl::Hex(Nonce()));
+  RETURN_IF_ERROR(CreateFolder(draft));
+  absl::Cleanup remove_draft = [&] {
+    std::error_code ignored;
+    fs::remove_all(draft, ignored);
+  };
+  ASSIGN_OR_RETURN(proto::Manifest manifest, WriteFiles(session, draft, /*dense_file=*/false));
+  if (dense != nullptr) RETURN_IF_ERROR(AddDenseFile(*dense, draft, manifest));
   manifest.mutable_settings()->insert(settings.begin(), settings.end());
   ASSIGN_OR_RETURN(const fs::path published, PublishCheckpoint(draft, manifest));
   return folder / published.filename();
 }
 
-absl::Status RestoreShards(Session& session, const Checkpoint& checkpoint, bool weights_only) {
-  auto load = session.NewRequest<proto::LoadRequest>();
+absl::Status RestoreShards(Session& session, const Checkpoint& checkpoint,
+                           proto::LoadRequest load) {
   load.set_folder(checkpoint.folder().string());
-  load.set_weights_only(weights_only);
+
   std::atomic<int64_t> loaded = 0;
   absl::Status status = session.ForEachShard([&](Shard& shard, int) -> absl::Status {
     ASSIGN_OR_RETURN(const proto::LoadResponse response, shard.Load(load));
@@ -87,7 +110,9 @@ absl::Status RestoreShards(Session& session, const Checkpoint& checkpoint, bool 
   });
 
   int64_t listed = 0;
-  for (const proto::SavedTable& table : checkpoint.manifest().tables()) listed += table.rows();
+  for (const proto::SavedTable& table : checkpoint.manifest().tables()) {
+    if (IsLoaded(table.spec(), load)) listed += table.rows();
+  }
   if (status.ok() && loaded != listed) {
     status = BadInput(load.folder(), ": nothing was loaded, as its files hold ", loaded.load(),
                       " rows where its manifest lists ", listed);

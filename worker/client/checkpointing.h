@@ -11,12 +11,13 @@
 
 namespace shardline::internal {
 
-// Adds a checkpoint to `folder` and returns its path. Other trainers may go on pushing.
+// Adds a checkpoint to `folder` and returns its path. Other trainers may go on pushing. `dense`
+// is as in Client::Save.
 absl::StatusOr<std::filesystem::path> SaveShards(
-    Session& session, const std::filesystem::path& folder,
+    Session& session, Session* dense, const std::filesystem::path& folder,
     const std::map<std::string, std::string>& settings);
 
 // Replaces the tables of all shards, or of none. Nobody may pull or push meanwhile.
-absl::Status RestoreShards(Session& session, const Checkpoint& checkpoint, bool weights_only);
+absl::Status RestoreShards(Session& session, const Checkpoint& checkpoint, proto::LoadRequest load);
 
 }  // namespace shardline::internal

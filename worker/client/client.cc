@@ -1,5 +1,6 @@
 #include "worker/client/client.h"
 
+#include <algorithm>
 #include <deque>
 #include <set>
 #include <utility>
@@ -56,22 +57,50 @@ class Client::Impl {
     return plan;
   }
 
-  absl::StatusOr<PackedPushes> Pack(const std::vector<Rows<const float>>& list, int64_t as_step) {
+  absl::StatusOr<PackedPushes> Pack(const std::vector<Rows<const float>>& list,
+                                    const proto::PushHeader& header) {
     RETURN_IF_ERROR(failure());
     ASSIGN_OR_RETURN(const internal::PushPlan plan, Plan(list));
     std::set<const internal::OpenTable*> seen;
-    for (const Rows<const float>& rows : list) {
-      if (seen.insert(rows.table.open_).second) continue;
-      return BadInput("table ", rows.table.open_->spec.name(), " appears twice in one push");
+    for (size_t i = 0; i < list.size(); ++i) {
+      const std::string& name = plan[i].table().spec.name();
+      if (!seen.insert(&plan[i].table()).second) {
+        return BadInput("table ", name, " appears twice in one push");
+      }
+      if (header.kind() == proto::PushHeader::VALUES &&
+          plan[i].groups().ids().size() < list[i].ids.size()) {
+        return BadInput("table ", name, ": an id is assigned twice");
+      }
     }
     PackedPushes pushes(session.shards());
     RETURN_IF_ERROR(session.ForEachShard([&](Shard&, int index) -> absl::Status {
       ASSIGN_OR_RETURN(pushes[index], internal::PackForShard(plan, index, session.shards()));
-      *pushes[index].header.mutable_caller() = session.caller();
-      pushes[index].header.set_step(as_step);
+      pushes[index].header.MergeFrom(header);
       return absl::OkStatus();
     }));
     return pushes;
+  }
+
+  // Counts the steps as taken, unless the gradients are refused.
+  absl::StatusOr<PackedPushes> PackSteps(const std::vector<Rows<const float>>& gradients,
+                                         PushOptions options) {
+    if (options.steps < 1) return BadInput("a push cannot stand for ", options.steps, " steps");
+    auto header = session.NewRequest<proto::PushHeader>();
+    header.set_step(step + options.steps);
+    header.set_earlier_steps(options.steps - 1);
+    if (options.joint) header.set_kind(proto::PushHeader::JOINT_GRADIENTS);
+    ASSIGN_OR_RETURN(PackedPushes pushes, Pack(gradients, header));
+    step += options.steps;
+    return pushes;
+  }
+
+  absl::Status SendValues(const std::vector<Rows<const float>>& values,
+                          proto::PushHeader::Kind kind) {
+    auto header = session.NewRequest<proto::PushHeader>();
+    header.set_kind(kind);
+    ASSIGN_OR_RETURN(const PackedPushes pushes, Pack(values, header));
+    RETURN_IF_ERROR(Flush());
+    return Send(pushes);
   }
 
   absl::Status Send(const PackedPushes& pushes) {
@@ -118,6 +147,8 @@ class Client::Impl {
 
   internal::Session session;
   int64_t step = 0;
+  // All other trainers are known to have taken this many.
+  int64_t others_step = 0;
 
  private:
   // Some shards may have applied a push that failed, so there is no going on after one.
@@ -151,9 +182,7 @@ class Client::Impl {
 };
 
 absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const Cluster& cluster) {
-  std::vector<std::unique_ptr<Shard>> shards(cluster.pservers.size());
-  for (int i = 0; i < std::ssize(shards); ++i) shards[i] = internal::MakeRemoteShard(cluster, i);
-  return Connect(cluster, std::move(shards));
+  return Connect(cluster, internal::MakeRemoteShards(cluster));
 }
 
 absl::StatusOr<std::unique_ptr<Client>> Client::Connect(
@@ -183,8 +212,7 @@ absl::StatusOr<Table> Client::OpenTensor(const TensorOptions& options,
   RETURN_IF_ERROR(internal::Selection<const float>::Create(described, {}, initial).status());
   if (!AllFinite(initial)) return BadInput("tensor ", options.name, ": a value is not finite");
   ASSIGN_OR_RETURN(const Table table, impl_->Open(std::move(described)));
-  ASSIGN_OR_RETURN(const PackedPushes pushes, impl_->Pack({{table, {}, initial}}, /*as_step=*/0));
-  RETURN_IF_ERROR(impl_->Send(pushes));
+  RETURN_IF_ERROR(impl_->SendValues({{table, {}, initial}}, proto::PushHeader::FIRST_VALUES));
   return table;
 }
 
@@ -196,24 +224,55 @@ absl::Status Client::Pull(const std::vector<Rows<float>>& reads) {
 
 std::future<absl::Status> Client::PullAsync(const std::vector<Rows<float>>& reads) {
   absl::StatusOr<internal::PullPlan> plan = impl_->Plan(reads);
-  if (plan.ok()) return impl_->QueuePull(*std::move(plan));
-  std::promise<absl::Status> refusal;
-  refusal.set_value(plan.status());
-  return refusal.get_future();
+  return plan.ok() ? impl_->QueuePull(*std::move(plan)) : Ready(plan.status());
 }
 
-absl::Status Client::Push(const std::vector<Rows<const float>>& gradients) {
-  ASSIGN_OR_RETURN(const PackedPushes pushes, impl_->Pack(gradients, impl_->step + 1));
+absl::Status Client::Push(const std::vector<Rows<const float>>& gradients, PushOptions options) {
+  ASSIGN_OR_RETURN(const PackedPushes pushes, impl_->PackSteps(gradients, options));
   RETURN_IF_ERROR(Flush());
-  ++impl_->step;
   return impl_->Send(pushes);
 }
 
-absl::Status Client::PushAsync(const std::vector<Rows<const float>>& gradients) {
-  ASSIGN_OR_RETURN(PackedPushes pushes, impl_->Pack(gradients, impl_->step + 1));
-  ++impl_->step;
+absl::Status Client::PushAsync(const std::vector<Rows<const float>>& gradients,
+                               PushOptions options) {
+  ASSIGN_OR_RETURN(PackedPushes pushes, impl_->PackSteps(gradients, options));
   impl_->QueuePush(std::move(pushes));
   return absl::OkStatus();
+}
+
+absl::Status Client::Assign(const std::vector<Rows<const float>>& weights) {
+  return impl_->SendValues(weights, proto::PushHeader::VALUES);
+}
+
+absl::StatusOr<bool> Client::AwaitOthers(int64_t step) {
+  if (impl_->others_step >= step) return true;
+  // The others may be waiting for a push of this trainer's that is still queued.
+  RETURN_IF_ERROR(Flush());
+  auto request = session().NewRequest<proto::AwaitOthersRequest>();
+  request.set_step(step);
+  std::vector<int64_t> reached(session().shards());
+  RETURN_IF_ERROR(session().ForEachShard([&](Shard& shard, int index) -> absl::Status {
+    ASSIGN_OR_RETURN(const proto::AwaitOthersResponse response, shard.AwaitOthers(request));
+    reached[index] = response.step();
+    return absl::OkStatus();
+  }));
+  impl_->others_step = std::ranges::min(reached);
+  return impl_->others_step >= step;
+}
+
+absl::Status Client::RequestStop() {
+  return session().ForEachShard(
+      [&](Shard& shard, int) { return shard.RequestStop(session().caller()); });
+}
+
+absl::StatusOr<bool> Client::StopRequested() {
+  bool any = false;
+  for (int index = 0; index < session().shards(); ++index) {
+    ASSIGN_OR_RETURN(const bool requested,
+                     session().shard(index).StopRequested(session().caller()));
+    any |= requested;
+  }
+  return any;
 }
 
 absl::Status Client::Flush() { return impl_->Flush(); }
@@ -225,22 +284,27 @@ absl::StatusOr<std::vector<std::string>> Client::AllGather(std::string_view purp
 }
 
 absl::StatusOr<std::filesystem::path> Client::Save(
-    const std::filesystem::path& folder, const std::map<std::string, std::string>& settings) {
+    const std::filesystem::path& folder, const std::map<std::string, std::string>& settings,
+    Client* dense) {
   if (rank() != 0) return BadInput("only trainer 0 saves checkpoints, not trainer ", rank());
   RETURN_IF_ERROR(Flush());
-  return internal::SaveShards(impl_->session, folder, settings);
+  if (dense != nullptr) RETURN_IF_ERROR(dense->Flush());
+  return internal::SaveShards(session(), dense == nullptr ? nullptr : &dense->session(), folder,
+                              settings);
 }
 
-absl::Status Client::Restore(const std::filesystem::path& path, Restoring what) {
-  const bool weights_only = what == Restoring::kWeightsOnly;
+absl::Status Client::Restore(const std::filesystem::path& path, Restoring what, Tables which) {
+  auto load = session().NewRequest<proto::LoadRequest>();
+  load.set_weights_only(what == Restoring::kWeightsOnly);
+  if (which == Tables::kDense) load.set_tables(proto::LoadRequest::DENSE);
+  if (which == Tables::kSparse) load.set_tables(proto::LoadRequest::SPARSE);
   RETURN_IF_ERROR(AllGather("the start of a restore").status());
   // Trainer 0 does the work, and tells the others how it went and where each of them stands.
   proto::RestoreReport report;
   if (rank() == 0) {
     const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(path);
-    *report.mutable_outcome() =
-        ToOutcome(checkpoint.ok() ? RestoreShards(impl_->session, *checkpoint, weights_only)
-                                  : checkpoint.status());
+    *report.mutable_outcome() = ToOutcome(
+        checkpoint.ok() ? RestoreShards(impl_->session, *checkpoint, load) : checkpoint.status());
     if (checkpoint.ok()) *report.mutable_trainer_steps() = checkpoint->manifest().trainer_steps();
   }
   ASSIGN_OR_RETURN(const std::vector<std::string> reports,
@@ -249,12 +313,14 @@ absl::Status Client::Restore(const std::filesystem::path& path, Restoring what) 
     return Failure("trainer 0 left without restoring ", path.string());
   }
   RETURN_IF_ERROR(FromOutcome(report.outcome()));
-  if (!weights_only) impl_->step = report.trainer_steps(rank());
+  if (!load.weights_only()) impl_->step = report.trainer_steps(rank());
+  impl_->others_step = 0;
   return absl::OkStatus();
 }
 
 absl::Status Client::Close(absl::Status outcome) { return impl_->Close(std::move(outcome)); }
 
+internal::Session& Client::session() { return impl_->session; }
 int64_t Client::step() const { return impl_->step; }
 int Client::rank() const { return impl_->session.caller().rank(); }
 int Client::trainers() const { return impl_->session.trainers(); }

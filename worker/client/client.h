@@ -27,6 +27,7 @@ class Shard;
 
 namespace internal {
 struct OpenTable;
+class Session;
 }  // namespace internal
 
 // Names an open table or dense tensor, for as long as the client that opened it lives.
@@ -45,6 +46,14 @@ struct Rows {
   std::span<Float> values;
 };
 
+struct PushOptions {
+  // How many of this trainer's steps the push stands for. It is one update all the same.
+  int64_t steps = 1;
+  // Sum it with every other trainer's joint push of this step, in rank order, into one update. The
+  // push is not done until that has been applied.
+  bool joint = false;
+};
+
 // Calls take effect in the order they are made, so a pull sees all of this client's earlier pushes.
 // No call waits without a deadline. Once a pserver has failed a pull or a push, all later ones
 // return that error. Use a client from one thread at a time.
@@ -55,6 +64,9 @@ class Client {
     kEverything,
     kWeightsOnly,
   };
+
+  // Of a checkpoint's tables.
+  enum class Tables { kAll, kDense, kSparse };
 
   // Joins the job as trainer `cluster.index`, waiting for pservers that have not started yet.
   static absl::StatusOr<std::unique_ptr<Client>> Connect(const Cluster& cluster);
@@ -80,10 +92,22 @@ class Client {
   //
   // A wrong size (InvalidArgument) or a value that is not finite (OutOfRange) refuses the whole
   // push before any pserver sees it, and the step is not taken.
-  absl::Status Push(const std::vector<Rows<const float>>& gradients);
+  absl::Status Push(const std::vector<Rows<const float>>& gradients, PushOptions options = {});
   // Returns as soon as the gradients are checked and copied, unless two pushes are already queued.
   // A failure to deliver them is reported by a later call.
-  absl::Status PushAsync(const std::vector<Rows<const float>>& gradients);
+  absl::Status PushAsync(const std::vector<Rows<const float>>& gradients, PushOptions options = {});
+
+  // Replaces weights, and keeps the optimizer's state. Takes no step. Ids must not repeat.
+  absl::Status Assign(const std::vector<Rows<const float>>& weights);
+
+  // Waits until every other trainer has taken `step` steps or has closed. Returns false if a
+  // request to stop has ended the wait.
+  absl::StatusOr<bool> AwaitOthers(int64_t step);
+
+  // Asks all trainers to end early. Each hears of it with its next heartbeat.
+  absl::Status RequestStop();
+  // Whether a trainer or a pserver has asked. Never waits, and is an error if the job has failed.
+  absl::StatusOr<bool> StopRequested();
 
   // Waits for all queued pulls and pushes.
   absl::Status Flush();
@@ -94,12 +118,16 @@ class Client {
                                                      std::string_view value = "");
 
   // Adds a checkpoint to `folder`, which all processes must share, and returns its path. Only
-  // trainer 0 saves. The pushes of the others wait meanwhile.
+  // trainer 0 saves. The pushes of the others wait meanwhile. If the job's dense tensors are not on
+  // its pservers, `dense` is the client of a shard that holds them and nothing else.
   absl::StatusOr<std::filesystem::path> Save(
-      const std::filesystem::path& folder, const std::map<std::string, std::string>& settings = {});
+      const std::filesystem::path& folder, const std::map<std::string, std::string>& settings = {},
+      Client* dense = nullptr);
 
-  // Loads a checkpoint into the open tables, wholly or not at all. Every trainer calls it.
-  absl::Status Restore(const std::filesystem::path& path, Restoring what);
+  // Loads a checkpoint into the open tables, wholly or not at all. Every trainer calls it. They
+  // must match `which` of the checkpoint's.
+  absl::Status Restore(const std::filesystem::path& path, Restoring what,
+                       Tables which = Tables::kAll);
 
   // Flushes and leaves the job. An `outcome` that is an error ends the job for all, with that
   // error. Returns `outcome`, or else the result of the flush.
@@ -111,8 +139,11 @@ class Client {
   int trainers() const;
 
  private:
+  friend class GraphClient;
   class Impl;
   explicit Client(std::unique_ptr<Impl> impl);
+
+  internal::Session& session();
 
   std::unique_ptr<Impl> impl_;
 };

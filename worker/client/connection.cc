@@ -64,6 +64,11 @@ void Connection::Reset() {
   failure_ = absl::OkStatus();
 }
 
+absl::Status Connection::failure() {
+  MutexLock lock(mutex_);
+  return failure_;
+}
+
 bool Connection::Sleep(absl::Duration duration) {
   const Deadline deadline = After(duration);
   MutexLock lock(mutex_);

@@ -39,6 +39,9 @@ class Connection {
   // Stops the heartbeats and forgets their failure.
   void Reset();
 
+  // Why the heartbeats failed, if they have.
+  absl::Status failure();
+
  private:
   // Returns false if the connection was given up meanwhile.
   bool Sleep(absl::Duration duration);

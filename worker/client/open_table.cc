@@ -46,18 +46,24 @@ template <typename Options>
 proto::TableSpec StartSpec(const Options& options) {
   proto::TableSpec spec;
   spec.set_name(options.name);
-  proto::Optimizer& optimizer = *spec.mutable_optimizer();
-  optimizer.set_lr(std::visit([](const auto& rule) { return rule.lr; }, options.optimizer));
-  std::visit([&](const auto& rule) { Encode(rule, optimizer); }, options.optimizer);
-  optimizer.set_weight_decay(options.weight_decay.rate);
-  optimizer.set_decoupled_weight_decay(options.weight_decay.decoupled);
-  proto::Schedule& schedule = *optimizer.mutable_schedule();
-  schedule.set_warmup_steps(options.schedule.warmup_steps);
-  std::visit([&](const auto& decay) { Encode(decay, schedule); }, options.schedule.decay);
+  *spec.mutable_optimizer() =
+      internal::Encode(options.optimizer, options.weight_decay, options.schedule);
   return spec;
 }
 
 }  // namespace
+
+proto::Optimizer Encode(const Optimizer& rule, const WeightDecay& weight_decay,
+                        const Schedule& schedule) {
+  proto::Optimizer out;
+  out.set_lr(std::visit([](const auto& chosen) { return chosen.lr; }, rule));
+  std::visit([&](const auto& chosen) { Encode(chosen, out); }, rule);
+  out.set_weight_decay(weight_decay.rate);
+  out.set_decoupled_weight_decay(weight_decay.decoupled);
+  out.mutable_schedule()->set_warmup_steps(schedule.warmup_steps);
+  std::visit([&](const auto& decay) { Encode(decay, *out.mutable_schedule()); }, schedule.decay);
+  return out;
+}
 
 absl::StatusOr<OpenTable> Describe(const TableOptions& options) {
   OpenTable table{.spec = StartSpec(options)};

@@ -23,6 +23,9 @@ struct OpenTable {
   mutable GroupCache groups;
 };
 
+proto::Optimizer Encode(const Optimizer& rule, const WeightDecay& weight_decay,
+                        const Schedule& schedule);
+
 // Checks the options and fills in all but the handles.
 absl::StatusOr<OpenTable> Describe(const TableOptions& options);
 absl::StatusOr<OpenTable> Describe(const TensorOptions& options);

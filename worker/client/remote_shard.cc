@@ -1,6 +1,7 @@
 #include "worker/client/remote_shard.h"
 
 #include <algorithm>
+#include <atomic>
 #include <string>
 #include <string_view>
 
@@ -16,10 +17,10 @@ using Stub = proto::ParameterServer::Stub;
 
 class RemoteShard final : public Shard {
  public:
-  RemoteShard(const Cluster& cluster, int index)
-      : timeouts_(cluster.timeouts),
-        stub_(MakeChannel(cluster.pservers[index], timeouts_.heartbeat)),
-        connection_(absl::StrCat("pserver ", index, " at ", cluster.pservers[index])) {}
+  RemoteShard(std::string_view name, const std::string& endpoint, const Timeouts& timeouts)
+      : timeouts_(timeouts),
+        stub_(MakeChannel(endpoint, timeouts_.heartbeat)),
+        connection_(absl::StrCat(name, " at ", endpoint)) {}
 
   absl::StatusOr<proto::JoinResponse> Join(const proto::JoinRequest& request) override {
     ASSIGN_OR_RETURN(proto::JoinResponse response,
@@ -29,8 +30,10 @@ class RemoteShard final : public Shard {
     connection_.StartHeartbeats(std::min(timeouts_.heartbeat, theirs) / 5,
                                 {"a heartbeat", timeouts_.heartbeat, "SHARDLINE_HEARTBEAT_TIMEOUT"},
                                 [this, caller = request.caller()](grpc::ClientContext& context) {
-                                  proto::Done done;
-                                  return stub_.Heartbeat(&context, caller, &done);
+                                  proto::HeartbeatResponse news;
+                                  grpc::Status status = stub_.Heartbeat(&context, caller, &news);
+                                  if (news.stop_requested()) stop_requested_ = true;
+                                  return status;
                                 });
     joined_ = true;
     return response;
@@ -44,6 +47,15 @@ class RemoteShard final : public Shard {
     const absl::Duration limit = std::min(timeouts_.heartbeat, absl::Seconds(failing ? 1 : 30));
     return Unary(&Stub::Leave, request, {"a farewell", limit, "SHARDLINE_HEARTBEAT_TIMEOUT"})
         .status();
+  }
+
+  absl::StatusOr<bool> StopRequested(const proto::Caller&) override {
+    RETURN_IF_ERROR(connection_.failure());
+    return stop_requested_.load();
+  }
+
+  absl::Status RequestStop(const proto::Caller& caller) override {
+    return Unary(&Stub::RequestStop, caller, Progress("a request to stop")).status();
   }
 
   absl::StatusOr<proto::OpenTableResponse> OpenTable(
@@ -79,6 +91,19 @@ class RemoteShard final : public Shard {
         if (!writer->Write(chunk, options) || last) return writer->Finish();
       }
     });
+  }
+
+  absl::StatusOr<proto::AwaitOthersResponse> AwaitOthers(
+      const proto::AwaitOthersRequest& request) override {
+    return Unary(&Stub::AwaitOthers, request, Progress("a wait for the other trainers"));
+  }
+
+  absl::StatusOr<proto::GraphSummary> OpenGraph(const proto::OpenGraphRequest& request) override {
+    return Unary(&Stub::OpenGraph, request, Progress("a request to read the graph"));
+  }
+
+  absl::StatusOr<proto::GraphAnswer> QueryGraph(const proto::QueryGraphRequest& request) override {
+    return Unary(&Stub::QueryGraph, request, Progress("a query of the graph"));
   }
 
   absl::StatusOr<proto::AllGatherResponse> AllGather(
@@ -121,6 +146,7 @@ class RemoteShard final : public Shard {
 
   const Timeouts timeouts_;
   bool joined_ = false;
+  std::atomic<bool> stop_requested_ = false;
   Stub stub_;
   // Last, because its thread uses the stub.
   Connection connection_;
@@ -128,8 +154,17 @@ class RemoteShard final : public Shard {
 
 }  // namespace
 
-std::unique_ptr<Shard> MakeRemoteShard(const Cluster& cluster, int index) {
-  return std::make_unique<RemoteShard>(cluster, index);
+std::vector<std::unique_ptr<Shard>> MakeRemoteShards(const Cluster& cluster) {
+  std::vector<std::unique_ptr<Shard>> shards;
+  shards.reserve(cluster.pservers.size());
+  for (const std::string& endpoint : cluster.pservers) {
+    shards.push_back(std::make_unique<RemoteShard>(absl::StrCat("pserver ", shards.size()),
+                                                   endpoint, cluster.timeouts));
+  }
+  if (shards.empty() && !cluster.meeting.empty()) {
+    shards.push_back(std::make_unique<RemoteShard>("trainer 0", cluster.meeting, cluster.timeouts));
+  }
+  return shards;
 }
 
 }  // namespace shardline::internal

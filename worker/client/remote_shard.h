@@ -1,16 +1,15 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "common/cluster.h"
 #include "common/shard.h"
 
 namespace shardline::internal {
 
-// The shard that pserver `index` of `cluster` holds.
-//
-// A call whose connection breaks is repeated. From Join to Leave a thread exchanges heartbeats;
-// when they stop, or bring news that the job has failed, all calls end with that error.
-std::unique_ptr<Shard> MakeRemoteShard(const Cluster& cluster, int index);
+// The pservers of `cluster` over gRPC or, if it has none, its meeting point. Join starts a shard's
+// heartbeats, and Leave ends them.
+std::vector<std::unique_ptr<Shard>> MakeRemoteShards(const Cluster& cluster);
 
 }  // namespace shardline::internal

@@ -37,6 +37,7 @@ class Session {
 
   const proto::Caller& caller() const { return caller_; }
   int trainers() const { return cluster_.trainers; }
+  Shard& shard(int index) const { return *shards_[index]; }
   int shards() const { return static_cast<int>(shards_.size()); }
 
  private:

@@ -1,0 +1,72 @@
+#include "common/sockets.h"
+
+#include <netdb.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <memory>
+
+#include "absl/cleanup/cleanup.h"
+#include "common/endpoint.h"
+#include "common/file.h"
+#include "common/status.h"
+
+namespace shardline {
+namespace {
+
+using Addresses = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
+
+absl::StatusOr<Addresses> Resolve(const std::string& host, int port, int type) {
+  const addrinfo hints{.ai_socktype = type};
+  addrinfo* found = nullptr;
+  const int error = getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &found);
+  if (error != 0) return Failure("cannot resolve ", host, ": ", gai_strerror(error));
+  return Addresses(found, freeaddrinfo);
+}
+
+absl::StatusOr<std::string> OwnEndpoint(int descriptor) {
+  sockaddr_storage storage{};
+  socklen_t size = sizeof(storage);
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  if (getsockname(descriptor, address, &size) != 0 ||
+      getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
+                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+    return Failure("cannot learn a socket's address: ", ErrnoText());
+  }
+  return EndpointOf(host.data(), std::stoi(port.data()));
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> AddressToward(const std::string& endpoint) {
+  ASSIGN_OR_RETURN(const Addresses peers, Resolve(HostOf(endpoint), PortOf(endpoint), SOCK_DGRAM));
+  // Gloo needs all trainers in one family, so IPv4 comes first, whatever the resolver prefers.
+  for (int family : {AF_INET, AF_INET6}) {
+    for (const addrinfo* peer = peers.get(); peer != nullptr; peer = peer->ai_next) {
+      if (peer->ai_family != family) continue;
+      const int descriptor = socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+      const absl::Cleanup closer = [&] { close(descriptor); };
+      if (connect(descriptor, peer->ai_addr, peer->ai_addrlen) != 0) continue;
+      ASSIGN_OR_RETURN(const std::string own, OwnEndpoint(descriptor));
+      return HostOf(own);
+    }
+  }
+  return Failure("there is no route to ", endpoint);
+}
+
+absl::StatusOr<Listener> ListenOnAnyPort(const std::string& address) {
+  ASSIGN_OR_RETURN(const Addresses own, Resolve(address, 0, SOCK_STREAM));
+  const int descriptor = socket(own->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  absl::Cleanup closer = [&] { close(descriptor); };
+  if (bind(descriptor, own->ai_addr, own->ai_addrlen) != 0 || listen(descriptor, SOMAXCONN) != 0) {
+    return Failure("cannot listen on ", address, ": ", ErrnoText());
+  }
+  ASSIGN_OR_RETURN(const std::string endpoint, OwnEndpoint(descriptor));
+  std::move(closer).Cancel();
+  return Listener{descriptor, endpoint};
+}
+
+}  // namespace shardline

@@ -1,0 +1,21 @@
+// What libraries that take addresses and sockets from their caller need.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace shardline {
+
+// The address that this machine sends from to reach "host:port". Sends nothing.
+absl::StatusOr<std::string> AddressToward(const std::string& endpoint);
+
+struct Listener {
+  // The caller's to close.
+  int descriptor = -1;
+  std::string endpoint;
+};
+
+absl::StatusOr<Listener> ListenOnAnyPort(const std::string& address);
+
+}  // namespace shardline

@@ -1,0 +1,90 @@
+#include "data/graph/features.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "common/status.h"
+
+namespace shardline {
+namespace {
+
+int64_t CountRows(const Features& features) {
+  return features.unread ? features.unread->shape()[0] : std::ssize(features.values) / features.dim;
+}
+
+absl::StatusOr<std::vector<float>> ReadRow(const Features& features, int64_t node) {
+  if (features.unread) return features.unread->As<float>(node * features.dim, features.dim);
+  const auto first = features.values.begin() + node * features.dim;
+  return std::vector<float>(first, first + features.dim);
+}
+
+// Scaling a bag of words to unit variance would give its rarest words the most weight.
+absl::StatusOr<bool> AreFlags(const Features& features) {
+  for (int64_t node = 0; node < CountRows(features); ++node) {
+    ASSIGN_OR_RETURN(const std::vector<float> row, ReadRow(features, node));
+    if (!std::ranges::all_of(row, [](float x) { return x == 0 || x == 1; })) return false;
+  }
+  return true;
+}
+
+// For each feature j, the mean of `term(x, j)` over `nodes`.
+template <typename Term>
+absl::StatusOr<std::vector<double>> Average(const Features& features,
+                                            std::span<const int32_t> nodes, Term term) {
+  std::vector<double> sums(features.dim);
+  for (int32_t node : nodes) {
+    ASSIGN_OR_RETURN(const std::vector<float> row, ReadRow(features, node));
+    for (int64_t j = 0; j < features.dim; ++j) sums[j] += term(row[j], j);
+  }
+  for (double& sum : sums) sum /= std::ssize(nodes);
+  return sums;
+}
+
+absl::StatusOr<std::vector<float>> RowsOfPart(Features features, GraphPart part) {
+  if (part.whole()) {
+    if (features.unread) return features.unread->As<float>();
+    return std::move(features.values);
+  }
+  const int64_t nodes = CountRows(features);
+  ASSIGN_OR_RETURN(Features own, Features::Zeros(part.RowsAmong(nodes), features.dim));
+  for (int64_t node = part.index; node < nodes; node += part.count) {
+    ASSIGN_OR_RETURN(const std::vector<float> row, ReadRow(features, node));
+    std::ranges::copy(row, own.values.begin() + part.RowOf(node) * own.dim);
+  }
+  return std::move(own.values);
+}
+
+}  // namespace
+
+absl::StatusOr<Features> Features::Zeros(int64_t nodes, int64_t dim) {
+  const double memory = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  if (static_cast<double>(nodes) * dim * sizeof(float) > memory) {
+    return BadInput(dim, " features for each of ", nodes, " nodes do not fit in memory");
+  }
+  return Features{dim, std::vector<float>(nodes * dim)};
+}
+
+absl::Status Features::Select(GraphPart part, std::span<const int32_t> standardize_by) {
+  if (dim == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const bool keep, standardize_by.empty() ? true : AreFlags(*this));
+  std::vector<double> mean;
+  std::vector<double> scale;
+  if (!keep) {
+    ASSIGN_OR_RETURN(mean, Average(*this, standardize_by, [](double x, int64_t) { return x; }));
+    const auto square = [&](double x, int64_t j) { return (x - mean[j]) * (x - mean[j]); };
+    ASSIGN_OR_RETURN(scale, Average(*this, standardize_by, square));
+    // A feature that never varies is only shifted.
+    for (double& variance : scale) variance = variance > 0 ? 1 / std::sqrt(variance) : 1;
+  }
+  ASSIGN_OR_RETURN(values, RowsOfPart(std::exchange(*this, {.dim = dim}), part));
+  for (size_t first = 0; !keep && first < values.size(); first += dim) {
+    float* row = values.data() + first;
+    for (int64_t j = 0; j < dim; ++j) row[j] = static_cast<float>((row[j] - mean[j]) * scale[j]);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace shardline

@@ -1,0 +1,51 @@
+#include "server/joint_step.h"
+
+#include <utility>
+
+#include "common/status.h"
+#include "server/membership.h"
+
+namespace shardline {
+
+JointStep::JointStep(int trainers, absl::Duration timeout) : timeout_(timeout), pushes_(trainers) {}
+
+absl::Status JointStep::Join(const IncomingPush& push, ThreadPool& pool) {
+  const Deadline deadline = After(timeout_);
+  MutexLock lock(mutex_);
+  for (const std::optional<IncomingPush>& other : pushes_) {
+    if (!other || other->step() == push.step()) continue;
+    failure_.Update(Failure("trainer ", push.rank(), " pushed step ", push.step(),
+                            " while trainer ", other->rank(), " waits at step ", other->step()));
+  }
+  pushes_[push.rank()] = push;
+  if (failure_.ok() && Awaited().empty()) {
+    std::vector<IncomingPush> all;
+    all.reserve(pushes_.size());
+    for (auto& each : pushes_) all.push_back(*std::exchange(each, std::nullopt));
+    failure_ = IncomingPush::ApplySum(all, pool);
+  }
+  if (!failure_.ok() || !pushes_[push.rank()]) mutex_.NotifyAll();
+  while (failure_.ok() && pushes_[push.rank()]) {
+    if (mutex_.WaitUntil(deadline) || !pushes_[push.rank()]) continue;
+    failure_.Update(Failure("waited ", timeout_, " for ", NameTrainers(Awaited()), " to push step ",
+                            push.step(), " (SHARDLINE_PROGRESS_TIMEOUT)"));
+    mutex_.NotifyAll();
+  }
+  return failure_;
+}
+
+void JointStep::Abort(const absl::Status& cause) {
+  MutexLock lock(mutex_);
+  failure_.Update(cause);
+  mutex_.NotifyAll();
+}
+
+std::vector<int> JointStep::Awaited() const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(pushes_); ++rank) {
+    if (!pushes_[rank]) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+}  // namespace shardline

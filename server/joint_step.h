@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "common/mutex.h"
+#include "server/incoming_push.h"
+
+namespace shardline {
+
+// Collects one push from every trainer and applies them as one update. Thread-safe.
+class JointStep {
+ public:
+  JointStep(int trainers, absl::Duration timeout);
+
+  // Returns when the update has been applied. A trainer may have only one call in progress.
+  absl::Status Join(const IncomingPush& push, ThreadPool& pool);
+
+  // Makes waiting and later calls return `cause`.
+  void Abort(const absl::Status& cause);
+
+ private:
+  std::vector<int> Awaited() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const absl::Duration timeout_;
+  Monitor mutex_;
+  // By rank.
+  std::vector<std::optional<IncomingPush>> pushes_ ABSL_GUARDED_BY(mutex_);
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace shardline

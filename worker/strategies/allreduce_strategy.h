@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "worker/strategies/gradient_buckets.h"
+#include "worker/strategies/lockstep.h"
+#include "worker/strategies/process_group.h"
+#include "worker/strategies/strategy.h"
+
+namespace shardline {
+
+// The modes allreduce and hybrid. Every trainer has a replica of the dense weights, to which it
+// applies the same mean gradient. In allreduce the replica has the embeddings too; in hybrid they
+// are on the pservers, and updated as in sync.
+class AllReduceStrategy final : public Strategy {
+ public:
+  static absl::StatusOr<std::unique_ptr<Strategy>> Create(Job& job, const WeightLayout& layout,
+                                                          const WeightValues& initial,
+                                                          const StrategyOptions& options);
+
+  int64_t step() const override { return replica_client_->step(); }
+  std::future<absl::Status> Fetch(const WeightValues& out) override;
+  bool takes_early_gradients() const override { return true; }
+  void OfferGradient(size_t index, std::span<const float> gradient) override;
+  absl::StatusOr<StepTotals> Step(const Gradients& gradients, StepTotals own) override;
+  absl::Status Settle() override;
+  absl::StatusOr<std::filesystem::path> Save(const std::filesystem::path& folder,
+                                             const Settings& settings) override;
+  absl::Status Restore(const std::filesystem::path& path, Client::Restoring what) override;
+
+ private:
+  AllReduceStrategy(Job& job, const WeightLayout& layout, const StrategyOptions& options);
+
+  absl::Status BroadcastWeights(const WeightValues& weights);
+  // Starts to collect all trainers' rows of an embedding, in rank order, into `room`.
+  WeightValues::Rows StartGather(size_t table, const WeightValues::Rows& own, const Poll& poll,
+                                 Buffer& room);
+  absl::Status PushEmbeddings(const Gradients& gradients, const StepTotals& own, const Poll& poll);
+
+  Job& job_;
+  const WeightLayout layout_;
+  const double clip_norm_;
+  GradientBuckets buckets_;
+  std::unique_ptr<ProcessGroup> group_;
+  std::unique_ptr<Client> replica_client_;
+  WeightTables replica_;
+  // In hybrid.
+  std::optional<WeightTables> embeddings_;
+};
+
+}  // namespace shardline

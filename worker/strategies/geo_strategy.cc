@@ -1,0 +1,103 @@
+#include "worker/strategies/geo_strategy.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/status.h"
+#include "common/thread_pool.h"
+
+namespace shardline {
+
+absl::StatusOr<std::unique_ptr<Strategy>> GeoStrategy::Create(Job& job, const WeightLayout& layout,
+                                                              WeightTables shared,
+                                                              const WeightValues& initial,
+                                                              const StrategyOptions& options) {
+  auto geo = std::make_unique<GeoStrategy>(job, layout, std::move(shared), options);
+  ASSIGN_OR_RETURN(geo->local_client_, ConnectToOwnShard());
+  ASSIGN_OR_RETURN(geo->local_, WeightTables::Open(*geo->local_client_, layout, initial,
+                                                   {options.rule, options.seed}));
+  return geo;
+}
+
+WeightValues GeoStrategy::Round::View() {
+  WeightValues view{.dense = {dense.begin(), dense.end()}};
+  for (Rows& table : rows) view.rows.push_back({table.ids, table.values});
+  return view;
+}
+
+absl::Status GeoStrategy::CopyMissing(const WeightValues& wanted) {
+  WeightValues missing;
+  if (round_.dense.empty()) {
+    for (const WeightLayout::Dense& dense : layout_.dense) round_.dense.emplace_back(dense.size);
+    missing.dense = round_.View().dense;
+  }
+  round_.rows.resize(wanted.rows.size());
+  for (size_t i = 0; i < wanted.rows.size(); ++i) {
+    auto& [seen, ids, values] = round_.rows[i];
+    const size_t known = ids.size();
+    const size_t dim = layout_.embeddings[i].dim;
+    for (uint64_t id : wanted.rows[i].ids) {
+      if (seen.insert(id).second) ids.push_back(id);
+    }
+    values.resize(ids.size() * dim);
+    missing.rows.push_back({std::span(ids).subspan(known), std::span(values).subspan(known * dim)});
+  }
+  {
+    const auto waiting = job_.network().Run();
+    RETURN_IF_ERROR(tables_.Pull(missing));
+  }
+  return local_.Assign(missing);
+}
+
+std::future<absl::Status> GeoStrategy::FetchForStep(const WeightValues& out) {
+  absl::Status status = CopyMissing(out);
+  if (status.ok()) status = local_.Pull(out);
+  return Ready(std::move(status));
+}
+
+absl::StatusOr<StepTotals> GeoStrategy::Step(const Gradients& gradients, StepTotals own) {
+  RETURN_IF_ERROR(local_.PushAsync(Average(gradients, own) ? gradients : Gradients()));
+  if (step() % options_.geo_steps == 0) RETURN_IF_ERROR(EndRound());
+  return own;
+}
+
+absl::Status GeoStrategy::EndRound() {
+  const int64_t steps = step() - job_.client().step();
+  if (steps == 0) return absl::OkStatus();
+  Round start = std::exchange(round_, {});
+  Round end{.dense = start.dense};
+  for (const Round::Rows& rows : start.rows)
+    end.rows.push_back({.ids = rows.ids, .values = rows.values});
+  RETURN_IF_ERROR(local_.Pull(end.View()));
+
+  // The pservers subtract what they are sent.
+  const float share = 1.0f / static_cast<float>(job_.client().trainers());
+  const auto fall = [share](float from, float to) { return (from - to) * share; };
+  for (size_t i = 0; i < end.dense.size(); ++i) {
+    if (layout_.dense[i].statistic) {
+      std::ranges::transform(end.dense[i], end.dense[i].begin(), std::negate());
+    } else {
+      std::ranges::transform(start.dense[i], end.dense[i], end.dense[i].begin(), fall);
+    }
+  }
+  for (size_t i = 0; i < end.rows.size(); ++i) {
+    std::vector<float>& values = end.rows[i].values;
+    std::ranges::transform(start.rows[i].values, values, values.begin(), fall);
+  }
+  return WithContext(Push(end.View(), {.steps = steps}),
+                     absl::StrCat("the exchange after step ", step()));
+}
+
+absl::Status GeoStrategy::Settle() {
+  RETURN_IF_ERROR(EndRound());
+  return PserverStrategy::Settle();
+}
+
+absl::Status GeoStrategy::Restore(const std::filesystem::path& path, Client::Restoring what) {
+  RETURN_IF_ERROR(PserverStrategy::Restore(path, what));
+  // The schedule goes by the local count.
+  const int64_t behind = job_.client().step() - step();
+  return behind > 0 ? local_.PushAsync({}, {.steps = behind}) : absl::OkStatus();
+}
+
+}  // namespace shardline

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <utility>
+
+#include "worker/strategies/strategy.h"
+
+namespace shardline {
+
+// What the modes have in common whose weights are all behind the job's client.
+class PserverStrategy : public Strategy {
+ public:
+  PserverStrategy(Job& job, WeightLayout layout, WeightTables tables, StrategyOptions options)
+      : job_(job),
+        layout_(std::move(layout)),
+        tables_(std::move(tables)),
+        options_(std::move(options)) {}
+
+  int64_t step() const override { return job_.client().step(); }
+  std::future<absl::Status> Fetch(const WeightValues& out) override {
+    return tables_.PullAsync(out);
+  }
+  absl::Status Settle() override { return job_.client().Flush(); }
+
+  absl::StatusOr<std::filesystem::path> Save(const std::filesystem::path& folder,
+                                             const Settings& settings) override {
+    return job_.client().Save(folder, settings);
+  }
+  absl::Status Restore(const std::filesystem::path& path, Client::Restoring what) override {
+    return job_.client().Restore(path, what);
+  }
+
+ protected:
+  // Turns `gradients` into those of this trainer's mean loss, clipped, and sets `own.finite`.
+  // Returns whether there is anything to apply.
+  bool Average(const Gradients& gradients, StepTotals& own) const {
+    if (own.weight == 0) return false;
+    Scale(gradients, 1 / own.weight);
+    own.finite = AllFinite(gradients);
+    if (own.finite) ClipNorm(layout_, gradients, options_.clip_norm);
+    return own.finite;
+  }
+
+  absl::Status Push(const Gradients& gradients, PushOptions how) {
+    const auto waiting = job_.network().Run();
+    return tables_.PushAsync(gradients, how);
+  }
+
+  Job& job_;
+  const WeightLayout layout_;
+  const WeightTables tables_;
+  const StrategyOptions options_;
+};
+
+}  // namespace shardline

@@ -1,0 +1,39 @@
+#include "worker/strategies/weight_tables.h"
+
+#include "common/status.h"
+
+namespace shardline {
+
+absl::StatusOr<WeightTables> WeightTables::Open(Client& client, const WeightLayout& layout,
+                                                const WeightValues& initial,
+                                                const Settings& settings) {
+  // w = 0 * w - g. Adding up changes instead could take a variance below zero when they are stale.
+  const UpdateRule replace = {Sgd{.lr = 1}, {.rate = 1, .decoupled = true}};
+  WeightTables tables;
+  tables.client_ = &client;
+  if (settings.which != Client::Tables::kSparse) {
+    for (size_t i = 0; i < layout.dense.size(); ++i) {
+      const WeightLayout::Dense& dense = layout.dense[i];
+      const UpdateRule& rule = dense.statistic ? replace : settings.rule;
+      ASSIGN_OR_RETURN(tables.dense_.emplace_back(),
+                       client.OpenTensor({dense.name, dense.shape, rule.optimizer,
+                                          rule.weight_decay, rule.schedule},
+                                         initial.dense[i]));
+    }
+  }
+  if (settings.which != Client::Tables::kDense) {
+    for (const Model::Embedding& embedding : layout.embeddings) {
+      ASSIGN_OR_RETURN(tables.sparse_.emplace_back(),
+                       client.OpenTable({.name = embedding.name,
+                                         .dim = embedding.dim,
+                                         .optimizer = settings.rule.optimizer,
+                                         .weight_decay = settings.rule.weight_decay,
+                                         .schedule = settings.rule.schedule,
+                                         .init_range = embedding.init_range,
+                                         .seed = settings.seed}));
+    }
+  }
+  return tables;
+}
+
+}  // namespace shardline
