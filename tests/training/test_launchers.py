@@ -41,7 +41,7 @@ def test_torchrun_starts_a_job_that_trains(lab, agent_holds_the_port):
 
 def test_mpirun_starts_a_job_that_trains(lab):
     command = [TOOLS / "mpirun", "-n", 2, "--oversubscribe", "--allow-run-as-root"]
-    command += ["--host", "localhost:2", "--prtemca", "prte_if_include", "lo"]
+    command += ["--host", "localhost:2"]
     process = Process(lab, [*command, PROGRAMS / "shardline", *TRAIN], {"OMP_NUM_THREADS": 1})
     check_trained(results_of(process))
     assert "trainer 1 of 2, with 0 pservers (from OMPI_COMM_WORLD_RANK" in process.log
