@@ -12,7 +12,10 @@ std::string NameTrainers(const std::vector<int>& ranks) {
 }
 
 Membership::Membership(int trainers, Timeouts timeouts)
-    : timeouts_(timeouts), trainers_(trainers, Trainer{.deadline = After(timeouts.start)}) {}
+    : timeouts_(timeouts),
+      trainers_(trainers, Trainer{.deadline = After(timeouts.start)}),
+      // A live trainer calls at least twice in this time.
+      farewell_(timeouts.heartbeat / 2) {}
 
 absl::StatusOr<Membership::Trainer*> Membership::Find(const proto::Caller& caller) {
   if (caller.rank() < 0 || caller.rank() >= std::ssize(trainers_)) {
@@ -114,11 +117,17 @@ absl::Status Membership::AwaitEnd() {
 }
 
 void Membership::AwaitDepartures() {
-  // A live trainer calls at least twice in this time.
-  const Deadline deadline = After(timeouts_.heartbeat / 2);
+  const Deadline began = Now();
   MutexLock lock(mutex_);
-  while (NextDeadline() != Deadline::max() && mutex_.WaitUntil(deadline)) {
+  while (NextDeadline() != Deadline::max() &&
+         mutex_.WaitUntil(began + absl::ToChronoNanoseconds(farewell_))) {
   }
+}
+
+void Membership::Hurry() {
+  MutexLock lock(mutex_);
+  farewell_ = std::min(farewell_, absl::Seconds(1));
+  mutex_.NotifyAll();
 }
 
 }  // namespace shardline

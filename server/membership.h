@@ -39,6 +39,8 @@ class Membership {
 
   // After a failure, gives the remaining trainers a moment to call and hear the cause.
   void AwaitDepartures();
+  // Cuts that moment to a second, for a process that has been told to end.
+  void Hurry();
 
  private:
   enum class State { kAwaited, kActive, kGone };
@@ -62,6 +64,7 @@ class Membership {
   Monitor mutex_;
   std::vector<Trainer> trainers_ ABSL_GUARDED_BY(mutex_);
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  absl::Duration farewell_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace shardline

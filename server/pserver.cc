@@ -80,6 +80,7 @@ absl::Status RunPserver(const Cluster& cluster, const PserverOptions& options) {
     if (!stop_by) {
       stop_by = After(cluster.timeouts.stop);
       shard.AskTrainersToStop();
+      shard.membership().Hurry();
       if (!shard.membership().AllHaveJoined())
         pserver->Fail(Failure("got SIGTERM before all trainers had joined"));
     } else if (Now() > *stop_by) {

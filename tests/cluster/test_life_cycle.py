@@ -55,6 +55,23 @@ def test_a_trainer_that_never_starts_is_named(lab):
     assert "trainer 1 did not join" in pserver.log
 
 
+def test_sigterm_ends_a_pserver_that_still_awaits_trainers(lab):
+    job = lab.job(trainers=2, SHARDLINE_HEARTBEAT_TIMEOUT=3600)
+    pserver = job.start_pserver(0)
+    wait_until(lambda: pserver.log, "the pserver is up")
+    pserver.signal(signal.SIGTERM)
+    assert pserver.wait() == 1
+    assert "got SIGTERM before all trainers had joined" in pserver.log
+
+
+def test_after_sigterm_a_pserver_waits_for_its_trainers_only_so_long(lab):
+    job = lab.job(SHARDLINE_STOP_TIMEOUT=1).start()
+    job.trainers[0].open_table("t", 4)
+    job.pservers[0].signal(signal.SIGTERM)
+    assert job.pservers[0].wait() == 1
+    assert "did not end within 1s of SIGTERM (SHARDLINE_STOP_TIMEOUT)" in job.pservers[0].log
+
+
 def test_a_pserver_that_never_starts_is_named_and_the_other_is_told(lab):
     job = lab.job(servers=2)
     pserver = job.start_pserver(0)
@@ -198,7 +215,7 @@ def test_proxy_variables_are_ignored(lab):
     ("mistake", "message"),
     [
         (lambda job: {"SHARDLINE_JOB": "other"}, "serves another job"),
-        (lambda job: {"PADDLE_TRAINERS_NUM": 2}, "PADDLE_TRAINERS_NUM=1, not 2"),
+        (lambda job: {"PADDLE_TRAINERS_NUM": 2}, "started for 1 trainers, not 2"),
         (lambda job: {"ports": job.ports[::-1]}, "needs the same list of pservers"),
     ],
 )
