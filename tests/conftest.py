@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("tests.cluster.harness")
+pytest.register_assert_rewrite("tests.cluster.harness", "tests.training.toy")
 
 from tests.cluster.harness import ROOT, Lab  # noqa: E402
 

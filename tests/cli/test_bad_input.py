@@ -7,6 +7,7 @@ from tests.cluster.harness import PROGRAMS, Process, wait_until
 TRAIN = ["train", "graphsage"]
 DEMO = [*TRAIN, "--data", "demo"]
 PGL = {"PADDLE_PSERVERS": "127.0.0.1", "PADDLE_TRAINERS_NUM": 1}
+NO_PSERVERS = {"PADDLE_TRAINERS_NUM": 2, "PADDLE_TRAINER_ID": 0}
 FILES = {
     "labels.csv": "id,label\n1,a\n2,b\n3,a\n",
     "unknown.csv": "1,2\n2,9\n",
@@ -32,7 +33,15 @@ def files(lab):
         (DEMO, PGL | {"PADDLE_PORT": "99999"}, "PADDLE_PORT=99999: expected a port"),
         (["pserver"], PGL | {"PADDLE_PORT": "http"}, "PADDLE_PORT=http: expected a port"),
         (["pserver"], {}, "set PADDLE_PSERVERS_IP_PORT_LIST or PADDLE_PSERVERS"),
-        (DEMO, {"PADDLE_TRAINERS_NUM": 2, "PADDLE_TRAINER_ID": 0}, "2 trainers needs pservers"),
+        (DEMO, NO_PSERVERS, "nowhere to meet: name pservers, or set MASTER_ADDR"),
+        ([*DEMO, "--mode", "sync"], NO_PSERVERS, "--mode sync needs pservers"),
+        ([*DEMO, "--graph_store", "servers"], NO_PSERVERS, "needs a job with pservers"),
+        (DEMO, {"RANK": 2, "WORLD_SIZE": 2}, "RANK=2: expected this process's index"),
+        ([*DEMO, "--mode", "geo", "--sync_batch_norm"], {}, "needs --mode sync, allreduce or"),
+        ([*DEMO, "--mode", "sync", "--merge_steps", 2], {}, "--merge_steps needs --mode async"),
+        ([*DEMO, "--lr_decay", "piecewise"], {}, "needs ascending --lr_boundaries"),
+        ([*DEMO, "--lr_boundaries", "5,9"], {}, "--lr_boundaries needs --lr_decay piecewise"),
+        ([*DEMO, "--lr_decay", "cosine", "--warmup_steps", 999], {}, "needs more steps than"),
         (
             [*DEMO, "-c", "typo.yaml"],
             {},
@@ -85,7 +94,7 @@ def test_trainers_that_would_share_out_the_data_differently_are_stopped(lab):
     command = 'exec shardline train graphsage --data demo --seed "${PADDLE_TRAINER_ID:-0}"'
     job = lab.launch(1, 2, "sh", "-c", command)
     assert job.wait() == 2
-    assert "and seed 0, but trainer 1 has" in job.log
+    assert "trainer 0 has seed 0, but trainer 1 has seed 1" in job.log
 
 
 @pytest.mark.parametrize(

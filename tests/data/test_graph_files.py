@@ -120,6 +120,10 @@ def test_a_csr_archive_equals_the_same_graph_in_named_files(lab):
     assert weights_after_training(lab, "--data", "graph.npz") == expected
 
 
+def spoil_the_features(path):
+    np.savez(path, **{**np.load(path), "feats": np.full((60, 5), np.nan)})
+
+
 def flip_a_bit(path):
     data = bytearray(path.read_bytes())
     data[1000] ^= 1
@@ -133,7 +137,7 @@ def flip_a_bit(path):
         (lambda path: path.write_bytes(path.read_bytes()[:2000]), "reddit.npz is cut short"),
         (flip_a_bit, "reddit.npz[feats] is cut short or damaged"),
         (lambda path: np.savez(path, feats=np.ones((59, 5))), "has 59 rows for 60 nodes"),
-        (lambda path: np.savez(path, feats=np.full((60, 5), np.nan)), "element 0 is nan"),
+        (spoil_the_features, "element 0 is nan"),
         (lambda path: np.savez(path, feats=np.ones((60, 5))), "has no array 'train_index'"),
     ],
 )

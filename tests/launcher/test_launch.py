@@ -64,7 +64,7 @@ def test_the_first_failure_is_returned_and_nothing_is_left(lab):
     ("number", "prelude"), [(signal.SIGINT, ""), (signal.SIGTERM, "trap '' TERM")]
 )
 def test_a_signal_stops_everything_even_what_ignores_it(lab, number, prelude):
-    job = lab.launch(1, 2, "sh", "-c", f"{prelude}{SPREAD} wait")
+    job = lab.launch(1, 2, "sh", "-c", f"{prelude}{SPREAD} wait", SHARDLINE_STOP_TIMEOUT=1)
     pids = await_pids(lab, 3)
     job.signal(number)
     assert job.wait() == 128 + number

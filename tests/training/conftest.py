@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.training.toy")
-
-from tests.training import toy  # noqa: E402
+from tests.training import toy
 
 
 @pytest.fixture
