@@ -93,7 +93,7 @@ def peak_memory(lab, graph, store):
     def watch():
         with suppress(FileNotFoundError, ProcessLookupError, StopIteration):
             peaks[0] = trainer.memory("VmHWM")
-            peaks[1] = max(peaks[1], *(pserver.memory("RssAnon") for pserver in pservers))
+            peaks[1] = max(peaks[1], *[pserver.memory("RssAnon") for pserver in pservers])
         return trainer.popen.poll() is not None
 
     wait_until(watch, "the trainer has ended")
