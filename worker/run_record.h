@@ -17,8 +17,8 @@ struct RunRecord {
   using Settings = std::map<std::string, std::string>;
 
   static RunRecord New(const std::vector<int64_t>& batch_sizes);
-  // Fails unless the run can go on from `checkpoint` exactly, with these sizes and `settings`.
-  static absl::StatusOr<RunRecord> Resume(const std::filesystem::path& checkpoint,
+  // Fails unless the run can go on exactly from the checkpoint at `path`.
+  static absl::StatusOr<RunRecord> Resume(const std::filesystem::path& path,
                                           const std::vector<int64_t>& batch_sizes,
                                           const Settings& settings);
 

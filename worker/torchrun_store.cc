@@ -9,7 +9,7 @@
 namespace shardline {
 
 absl::StatusOr<int> SharePortThroughTorchrun(const Cluster& cluster, int port) {
-  const absl::StatusOr<int> shared = Catching([&]() -> absl::StatusOr<int> {
+  absl::StatusOr<int> shared = Catching([&]() -> absl::StatusOr<int> {
     c10d::TCPStore connection(HostOf(cluster.meeting),
                               {.port = static_cast<uint16_t>(PortOf(cluster.meeting)),
                                .timeout = absl::ToChronoMilliseconds(cluster.timeouts.start)});

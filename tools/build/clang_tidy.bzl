@@ -24,7 +24,8 @@ def _clang_tidy(target, ctx):
         # One instruction set is enough to check code that Highway compiles for each.
         "-DHWY_COMPILE_ONLY_STATIC",
     ]
-    flags += ["-D" + define for define in context.defines.to_list()]
+    flags += ["-D" + define for define in context.defines.to_list() + context.local_defines.to_list()]
+    flags += ["-isystem" + folder for folder in context.system_includes.to_list()]
     flags += ["-iquote" + folder for folder in context.quote_includes.to_list()]
     verdicts = []
     for source in ctx.rule.files.srcs:
