@@ -63,17 +63,28 @@ struct ModelRunner::Inputs {
     return own;
   }
 
+  // Makes the tensors of `dense`, unless there is nothing to compute.
+  std::vector<std::span<float>> RoomForDense(const WeightLayout& layout) {
+    std::vector<std::span<float>> room;
+    if (step.batches.empty()) return room;
+    for (const WeightLayout::Dense& each : layout.dense)
+      room.push_back(Floats(dense.emplace_back(at::empty(each.shape))));
+    return room;
+  }
+
   StepBatches step;
   std::vector<Tensor> dense;
   // For each embedding, the ids and rows of all batches, and where each batch's start.
   std::vector<std::vector<uint64_t>> ids;
   std::vector<Tensor> rows;
   std::vector<std::vector<int64_t>> starts;
-  std::future<absl::Status> arrival;
+  std::vector<std::future<absl::Status>> arrivals;
 };
 
 void ModelRunner::DeleteInputs::operator()(Inputs* inputs) const {
-  if (inputs->arrival.valid()) inputs->arrival.wait();
+  for (const auto& arrival : inputs->arrivals) {
+    if (arrival.valid()) arrival.wait();
+  }
   delete inputs;
 }
 
@@ -137,11 +148,8 @@ void ModelRunner::OfferGradientsEarly() {
 ModelRunner::PendingInputs ModelRunner::Request(StepBatches step, Purpose purpose) {
   PendingInputs inputs(new Inputs{.step = std::move(step)});
   WeightValues wanted;
-  if (purpose != Purpose::kMoreEvaluation && !inputs->step.batches.empty()) {
-    for (const WeightLayout::Dense& dense : layout_.dense) {
-      wanted.dense.push_back(Floats(inputs->dense.emplace_back(at::empty(dense.shape))));
-    }
-  }
+  if (purpose == Purpose::kTraining || purpose == Purpose::kEvaluation)
+    wanted.dense = inputs->RoomForDense(layout_);
   for (size_t i = 0; i < layout_.embeddings.size(); ++i) {
     std::vector<uint64_t>& ids = inputs->ids.emplace_back();
     std::vector<int64_t>& starts = inputs->starts.emplace_back(1, 0);
@@ -153,15 +161,19 @@ ModelRunner::PendingInputs ModelRunner::Request(StepBatches step, Purpose purpos
     inputs->rows.push_back(at::empty({std::ssize(ids), layout_.embeddings[i].dim}));
     wanted.rows.push_back({ids, Floats(inputs->rows.back())});
   }
-  inputs->arrival =
-      purpose == Purpose::kTraining ? strategy_->FetchForStep(wanted) : strategy_->Fetch(wanted);
+  const bool training = purpose == Purpose::kTraining || purpose == Purpose::kLaterTraining;
+  inputs->arrivals.push_back(training ? strategy_->FetchForStep(wanted) : strategy_->Fetch(wanted));
   return inputs;
+}
+
+void ModelRunner::RequestDense(Inputs& inputs) {
+  inputs.arrivals.push_back(strategy_->FetchForStep({.dense = inputs.RoomForDense(layout_)}));
 }
 
 absl::Status ModelRunner::Receive(Inputs& inputs) {
   {
     const auto waiting = job_.network().Run();
-    RETURN_IF_ERROR(inputs.arrival.get());
+    for (auto& arrival : inputs.arrivals) RETURN_IF_ERROR(arrival.get());
   }
   for (size_t i = 0; i < inputs.dense.size(); ++i) weights_[i].tensor.set_data(inputs.dense[i]);
   // Dropout and the like then depend on the step alone, and not on where a run was resumed.

@@ -23,6 +23,8 @@ class ModelRunner {
 
   enum class Purpose {
     kTraining,
+    // Only the embedding rows for now. RequestDense adds the rest.
+    kLaterTraining,
     kEvaluation,
     // With the dense weights of the batch before.
     kMoreEvaluation,
@@ -41,6 +43,7 @@ class ModelRunner {
 
   // Starts to fetch the weights that `step` needs.
   PendingInputs Request(StepBatches step, Purpose purpose);
+  void RequestDense(Inputs& inputs);
 
   // Runs forward and backward on each batch, and has the strategy take the step.
   absl::StatusOr<StepTotals> Train(Inputs& inputs, bool stop);

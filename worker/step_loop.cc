@@ -21,6 +21,7 @@ StepLoop::StepLoop(Model& model, ModelRunner& runner, Job& job, MetricsLog& log,
       job_(job),
       log_(log),
       lockstep_(IsLockstep(plan.strategy.mode)),
+      overlap_dense_(options.overlap_dense),
       steps_per_metric_(options.steps_per_metric),
       loader_(model,
               {.begin = strategy_.step(),
@@ -41,12 +42,16 @@ absl::Status StepLoop::Step(bool more) {
   stopping_ = !may_go_on;
   if (stopping_) return absl::OkStatus();
 
+  using enum ModelRunner::Purpose;
   ModelRunner::PendingInputs inputs = std::move(fetched_early_);
   if (inputs == nullptr) {
-    ASSIGN_OR_RETURN(inputs, RequestNext());
+    ASSIGN_OR_RETURN(inputs, RequestNext(kTraining));
+  } else if (!overlap_dense_) {
+    runner_.RequestDense(*inputs);
   }
-  if (more && strategy_.MayFetchEarly()) {
-    ASSIGN_OR_RETURN(fetched_early_, RequestNext());
+  const bool overlaps = overlap_dense_ || !runner_.layout().embeddings.empty();
+  if (more && overlaps && strategy_.MayFetchEarly()) {
+    ASSIGN_OR_RETURN(fetched_early_, RequestNext(overlap_dense_ ? kTraining : kLaterTraining));
   }
   ASSIGN_OR_RETURN(const bool stop, AskedToStop());
   ASSIGN_OR_RETURN(const StepTotals totals, runner_.Train(*inputs, stop));
@@ -55,13 +60,13 @@ absl::Status StepLoop::Step(bool more) {
   return Record(totals);
 }
 
-absl::StatusOr<ModelRunner::PendingInputs> StepLoop::RequestNext() {
+absl::StatusOr<ModelRunner::PendingInputs> StepLoop::RequestNext(ModelRunner::Purpose purpose) {
   StepBatches step;
   {
     const auto waiting = meter_.data().Run();
     ASSIGN_OR_RETURN(step, loader_.Next());
   }
-  return runner_.Request(std::move(step), ModelRunner::Purpose::kTraining);
+  return runner_.Request(std::move(step), purpose);
 }
 
 absl::StatusOr<bool> StepLoop::AskedToStop() {

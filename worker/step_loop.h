@@ -37,7 +37,7 @@ class StepLoop {
   double recent_loss() const { return progress_.recent_loss(); }
 
  private:
-  absl::StatusOr<ModelRunner::PendingInputs> RequestNext();
+  absl::StatusOr<ModelRunner::PendingInputs> RequestNext(ModelRunner::Purpose purpose);
   absl::StatusOr<bool> AskedToStop();
   absl::Status Record(const StepTotals& totals);
 
@@ -46,6 +46,7 @@ class StepLoop {
   Job& job_;
   MetricsLog& log_;
   const bool lockstep_;
+  const bool overlap_dense_;
   const int64_t steps_per_metric_;
   BatchLoader loader_;
   Progress progress_;

@@ -52,9 +52,11 @@ void AddModeFlags(TrainOptions& to, Options& options) {
       .Saved();
   options
       .Add("overlap_after", &to.overlap_after,
-           "async, stale: after this many steps, pull while the step before computes. -1 never "
-           "does.")
+           "async, stale: after this many steps, pull embedding rows while the step before "
+           "computes. -1 never does.")
       .Range(-1);
+  options.Add("overlap_dense", &to.overlap_dense,
+              "Pull dense weights early too. Faster, but training is less stable.");
   options
       .Add("merge_steps", &to.merge_steps,
            "async: queue the gradients of this many steps, and push their sum.")

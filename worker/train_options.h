@@ -34,6 +34,7 @@ struct TrainOptions {
   std::string mode = "auto";
   // Early updates are large, and weights that lack one cost accuracy. Later ones are small.
   int64_t overlap_after = 100;
+  bool overlap_dense = false;
   int64_t merge_steps = 1;
   int64_t staleness = 4;
   int64_t geo_steps = 10;

@@ -92,7 +92,7 @@ def updates(checkpoint):
 
 
 def test_a_job_resumes_on_another_number_of_pservers_and_takes_each_step_once(lab):
-    flags = [*QUICK, "--overlap_after", 0, "--resume", "auto"]
+    flags = [*QUICK, "--overlap_after", 0, "--overlap_dense", "--resume", "auto"]
     lab.launch(2, 2, "shardline", *flags, "--steps", 30, "--steps_per_save", 10).result()
     steps, counts = updates(lab.folder / "checkpoints/step-10")
     assert counts == {sum(steps)}

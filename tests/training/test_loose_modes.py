@@ -50,6 +50,22 @@ def test_a_blocked_trainer_holds_up_no_step_of_another(lab, data, mode):
     job.result()
 
 
+@pytest.mark.parametrize("dense", [False, True])
+def test_weights_that_are_pulled_early_lack_exactly_the_last_update(lab, data, dense):
+    flags = ["--steps", 12, "--overlap_after", 3, f"--overlap_dense={dense}"]
+    job = ToyJob(lab, "async", [[]], *flags)
+    twin = Twin(data)
+    history = [{name: values.clone() for name, values in twin.weights().items()}]
+    for step, samples in enumerate(batches_of(job)):
+        early = [name for name in history[0] if step > 3 and (dense or name == "table")]
+        twin.load_state_dict(history[-1] | {name: history[-2][name] for name in early})
+        twin.zero_grad()
+        twin(samples).backward()
+        falls = {n: toy.LR * p.grad for n, p in twin.named_parameters() if p.grad is not None}
+        history.append({name: values - falls.get(name, 0) for name, values in history[-1].items()})
+    assert worst_error(job.weights(), history[-1]) < 1e-5
+
+
 def test_merged_steps_are_one_update_with_their_summed_gradients(lab, data):
     job = ToyJob(lab, "async", [[]], "--steps", 10, "--merge_steps", 4)
     batches = batches_of(job)
