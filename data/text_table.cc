@@ -104,10 +104,11 @@ bool IsHeader(const SampleRow& row, std::span<const SampleRow> below,
     const auto same = [&](std::string_view name) { return absl::EqualsIgnoreCase(cell, name); };
     return std::ranges::any_of(kUsualNames, same) || std::ranges::any_of(names, same);
   };
-  // Columns may be named by numbers, but not the first.
+  // Columns may be named by numbers, but not the first. It may have no name, as pandas leaves its
+  // index, and pandas numbers the others from 0. Any other number there is a row that lacks its id.
   if (std::ranges::count(row.numeric, true) > 0) {
-    return is_name(row.cells[0]) ||
-           (row.cells[0].empty() && !below.empty() && !below[0].cells[0].empty());
+    if (!row.cells[0].empty()) return is_name(row.cells[0]);
+    return (row.cells[1] == "0" || !row.numeric[1]) && !below.empty() && !below[0].cells[0].empty();
   }
   if (std::ranges::any_of(row.cells, [&](auto& cell) { return !cell.empty() && is_name(cell); })) {
     return true;
@@ -158,7 +159,7 @@ absl::Status TextTable::FindFirstRow(std::span<const std::string> names) {
     if (header_.empty() && IsTitle(row, rows.subspan(1), names)) {
       LogInfo(path_, ":", row.after.line(), ": taken for a title, and skipped");
     } else if (IsHeader(row, rows.subspan(1), names) &&
-               (header_.empty() || IsMostlyNumeric(rows, 0))) {
+               (header_.empty() || (!row.cells[0].empty() && IsMostlyNumeric(rows, 0)))) {
       header_.assign(row.cells.begin(), row.cells.begin() + row.filled());
     } else {
       break;

@@ -100,10 +100,6 @@ absl::StatusOr<int> LabelColumn(const TextTable& table, const std::string& name,
                       : "its columns are " + absl::StrJoin(table.header(), ", "));
 }
 
-absl::Status CheckId(std::string_view id) {
-  return id.empty() ? BadInput("the node's id is empty") : absl::OkStatus();
-}
-
 absl::Status AppendFeature(double value, std::vector<float>& values) {
   if (std::abs(value) > std::numeric_limits<float>::max()) {
     return BadInput(value, " is too large for a float32");
@@ -115,8 +111,7 @@ absl::Status AppendFeature(double value, std::vector<float>& values) {
 // Reads the columns [begin, end) other than the id's.
 absl::Status AppendFeatureRow(const TextTable& table, TextTable::Cells cells, int id_column,
                               int begin, int end, NodeFeatures& out) {
-  RETURN_IF_ERROR(CheckId(cells[id_column]));
-  out.keys.push_back(NodeKey(cells[id_column]));
+  ASSIGN_OR_RETURN(out.keys.emplace_back(), NodeKey(cells[id_column]));
   const size_t before = out.features.values.size();
   for (int column = begin; column < end; ++column) {
     if (column == id_column) continue;
@@ -201,7 +196,9 @@ absl::StatusOr<NodeFeatures> ReadJsonFeatures(const fs::path& path) {
         return BadInput(path.string(), ": the features of node '", id,
                         "' are not a list of numbers");
       }
-      keys.push_back(NodeKey(id));
+      const absl::StatusOr<uint64_t> key = NodeKey(id);
+      RETURN_IF_ERROR(WithContext(key.status(), path.string()));
+      keys.push_back(*key);
       list.get_to(lists.emplace_back());
     }
   } catch (const nlohmann::json::exception& error) {
@@ -243,7 +240,8 @@ std::optional<int> UsualIdColumn(const TextTable& table) {
   return table.FindColumn({"id", "node", "node_id"});
 }
 
-uint64_t NodeKey(std::string_view id) {
+absl::StatusOr<uint64_t> NodeKey(std::string_view id) {
+  if (id.empty()) return BadInput("the node's id is empty");
   const std::optional<uint64_t> number = WholeNumber(id);
   return number ? *number : Fingerprint(id);
 }
@@ -260,9 +258,10 @@ absl::StatusOr<NodeLabels> ReadLabelTable(const fs::path& path, const std::strin
     if (id == label) return BadInput(path.string(), ": ids and labels cannot be the same column");
   }
   LabelCollector collector;
-  RETURN_IF_ERROR(table.ForEachRow([&](TextTable::Cells cells) {
-    collector.Add(by_position ? collector.rows() : NodeKey(cells[id]), cells[label]);
-    return CheckId(cells[id]);
+  RETURN_IF_ERROR(table.ForEachRow([&](TextTable::Cells cells) -> absl::Status {
+    ASSIGN_OR_RETURN(const uint64_t key, NodeKey(cells[id]));
+    collector.Add(by_position ? collector.rows() : key, cells[label]);
+    return absl::OkStatus();
   }));
   return std::move(collector).Finish(by_position, path);
 }
@@ -291,9 +290,10 @@ absl::StatusOr<std::pair<NodeLabels, NodeFeatures>> ReadContentTable(const fs::p
   if (table.columns() < 2) return BadInput(path.string(), ": expected an id, features and a class");
   LabelCollector collector;
   NodeFeatures features;
-  RETURN_IF_ERROR(table.ForEachRow([&](TextTable::Cells cells) {
-    collector.Add(NodeKey(cells.front()), cells.back());
-    return AppendFeatureRow(table, cells, 0, 1, table.columns() - 1, features);
+  RETURN_IF_ERROR(table.ForEachRow([&](TextTable::Cells cells) -> absl::Status {
+    RETURN_IF_ERROR(AppendFeatureRow(table, cells, 0, 1, table.columns() - 1, features));
+    collector.Add(features.keys.back(), cells.back());
+    return absl::OkStatus();
   }));
   return std::pair(std::move(collector).Finish(false, path), std::move(features));
 }

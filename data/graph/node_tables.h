@@ -14,8 +14,8 @@
 
 namespace shardline {
 
-// See GraphParts::keys. "7", "007" and "7.0" are the same node.
-uint64_t NodeKey(std::string_view id);
+// See GraphParts::keys. "7", "007" and "7.0" are the same node. An empty id is an error.
+absl::StatusOr<uint64_t> NodeKey(std::string_view id);
 
 // The column whose name says that it holds node ids.
 std::optional<int> UsualIdColumn(const TextTable& table);

@@ -30,12 +30,14 @@ class Assembler {
   }
 
   std::optional<int32_t> Find(std::string_view id) const {
-    const auto found = numbers_.find(NodeKey(id));
+    const absl::StatusOr<uint64_t> key = NodeKey(id);
+    const auto found = key.ok() ? numbers_.find(*key) : numbers_.end();
     return found == numbers_.end() ? std::nullopt : std::optional(found->second);
   }
 
   absl::StatusOr<int32_t> Require(std::string_view id) const {
     if (const std::optional<int32_t> node = Find(id)) return *node;
+    RETURN_IF_ERROR(NodeKey(id).status());
     return BadInput("node '", id, "' is not among the ", parts.keys.size(), " nodes of ", origin_);
   }
 
@@ -150,8 +152,8 @@ absl::StatusOr<GraphParts> ReadGraphFiles(const GraphFiles& files, const GraphVi
     absl::StrAppend(&origin, " and ", files.features.string());
   }
   if (!files.nodes.empty()) {
-    RETURN_IF_ERROR(ForEachId(files.nodes, [&](std::string_view id) {
-      keys.push_back(NodeKey(id));
+    RETURN_IF_ERROR(ForEachId(files.nodes, [&](std::string_view id) -> absl::Status {
+      ASSIGN_OR_RETURN(keys.emplace_back(), NodeKey(id));
       return absl::OkStatus();
     }));
     absl::StrAppend(&origin, " and ", files.nodes.string());

@@ -83,6 +83,11 @@ TEST(GraphReader, MistakesAreNamed) {
   };
   EXPECT_BAD_INPUT(with("edges.txt", "0 1\n1 3\n"),
                    "edges.txt:2: node '3' is not among the 3 nodes");
+  for (const char* edges : {"0,1\n1,\n", "0,1\n,2\n", ",1\n1,2\n", "source,target\n,0\n1,2\n"})
+    EXPECT_BAD_INPUT(with("edges.txt", edges), "the node's id is empty");
+  for (const char* name : {"nodes.txt", "train.txt"})
+    EXPECT_BAD_INPUT(with(name, "id,note\n1,a\n,b\n"), ":3: the node's id is empty");
+  EXPECT_BAD_INPUT(with("features.json", R"({"": [1], "1": [2], "2": [0]})"), "id is empty");
   EXPECT_BAD_INPUT(with("edges.txt", "n,a,b\n0,0,1\n"), "--edge_columns; its columns are n, a, b");
   EXPECT_BAD_INPUT(with("labels.txt", "id,a,b\n0,0,1\n"),
                    "--label_column; its columns are id, a, b");
