@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/buffer_pool.h"
 #include "common/status.h"
 #include "models/graphsage/network.h"
 
@@ -63,7 +64,9 @@ class NodeClassifier : public Model {
     if (graph_.feature_dim == 0) {
       ASSIGN_OR_RETURN(batch->embedding_ids.emplace_back(), store_->Keys(nodes));
     } else if (!all_features_.defined()) {
-      batch->features = at::empty({std::ssize(nodes), shape_.inputs});
+      const auto room = feature_buffers_.Lend(nodes.size() * shape_.inputs * sizeof(float));
+      batch->features = at::from_blob(
+          room->data(), {std::ssize(nodes), shape_.inputs}, [room](void*) {}, at::kFloat);
       RETURN_IF_ERROR(store_->CopyFeatures(nodes, batch->features.data_ptr<float>()));
     }
     return batch;
@@ -113,6 +116,7 @@ class NodeClassifier : public Model {
   Network network_;
   // A view of the store's, if it has them in this process.
   Tensor all_features_;
+  mutable BufferPool feature_buffers_;
 };
 
 }  // namespace
