@@ -98,6 +98,10 @@ bool IsMostlyNumeric(std::span<const SampleRow> rows, size_t column) {
   return 2 * std::ranges::count_if(rows, numeric) > std::ssize(rows);
 }
 
+bool LooksLikeRowWithoutId(const SampleRow& row) {
+  return row.cells[0].empty() && std::ranges::count(row.numeric, true) > 0;
+}
+
 bool IsHeader(const SampleRow& row, std::span<const SampleRow> below,
               std::span<const std::string> names) {
   const auto is_name = [&](std::string_view cell) {
@@ -159,7 +163,7 @@ absl::Status TextTable::FindFirstRow(std::span<const std::string> names) {
     if (header_.empty() && IsTitle(row, rows.subspan(1), names)) {
       LogInfo(path_, ":", row.after.line(), ": taken for a title, and skipped");
     } else if (IsHeader(row, rows.subspan(1), names) &&
-               (header_.empty() || (!row.cells[0].empty() && IsMostlyNumeric(rows, 0)))) {
+               (header_.empty() || (!LooksLikeRowWithoutId(row) && IsMostlyNumeric(rows, 0)))) {
       header_.assign(row.cells.begin(), row.cells.begin() + row.filled());
     } else {
       break;

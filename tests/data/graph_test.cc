@@ -75,6 +75,12 @@ TEST(GraphReader, NodesKeepTheirKeysWhateverElseTheFilesHold) {
   EXPECT_THAT(graph.keys, ElementsAre(Fingerprint("ann"), ~uint64_t{0}));
 }
 
+TEST(GraphReader, SkipsARowOfUnitsBelowTheHeader) {
+  const auto graph = Read(
+      {{"edges", "0 1"}, {"labels", "0 a\n1 b\n"}, {"features.csv", "id,mass\n,kg\n0,2.5\n1,4\n"}});
+  EXPECT_THAT(graph.value().features.values, ElementsAre(2.5, 4));
+}
+
 TEST(GraphReader, MistakesAreNamed) {
   const auto with = [](const std::string& name, const std::string& text) {
     Files files = {{"edges.txt", "0 1\n1 2\n"}, {"labels.txt", "0\n1\n-1\n"}};
