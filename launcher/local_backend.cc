@@ -14,6 +14,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/mutex.h"
@@ -54,6 +55,17 @@ std::string LastLines(const std::filesystem::path& path, int count) {
   size_t start = text.size();
   while (start > 0 && (text[start - 1] != '\n' || --count > 0)) --start;
   return std::string(text.substr(start));
+}
+
+// Whether `screen` ends with the error that `line` gives. A process that passes an error on puts
+// where it came from in front.
+bool ShowsAlready(std::string_view screen, std::string_view line) {
+  if (absl::StrContains(screen, line)) return true;
+  constexpr std::string_view kError = "shardline: error: ";
+  const size_t start = screen.rfind(kError);
+  if (start == std::string_view::npos || !absl::ConsumePrefix(&line, kError)) return false;
+  const std::string_view shown = screen.substr(start + kError.size());
+  return shown.ends_with(line) || line.ends_with(shown);
 }
 
 class Supervisor {
@@ -154,9 +166,8 @@ class Supervisor {
   }
 
   void Report() const {
-    // The cause is on the screen already if trainer 0 met it too.
     if (failed_ != nullptr &&
-        !absl::StrContains(LastLines(shown().log, kTailLines), LastLines(failed_->log, 1))) {
+        !ShowsAlready(LastLines(shown().log, kTailLines), LastLines(failed_->log, 1))) {
       std::cerr << "The end of " << failed_->name() << "'s log:\n"
                 << LastLines(failed_->log, kTailLines) << '\n';
     }

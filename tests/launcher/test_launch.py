@@ -132,3 +132,22 @@ def test_a_terminal_gets_a_bar_and_a_log_does_not(lab, prefix):
     for log in (piped.log_path, *lab.folder.glob("logs/*/trainer.0.log")):
         assert b"step 58/58" in log.read_bytes()
         assert not re.search(rb"[\r\x1b#]", log.read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("trainer", "pserver", "errors"),
+    [
+        ("no disk", "trainer 1 failed: no disk", 1),
+        ("pserver 0: no disk", "no disk", 1),
+        ("no answer", "no disk", 2),
+    ],
+)
+def test_a_cause_that_was_passed_on_is_shown_once(lab, trainer, pserver, errors):
+    script = """
+    if [ "$TRAINING_ROLE" = TRAINER ]; then echo "shardline: error: $1" >&2; : >said; sleep 170; fi
+    for _ in $(seq 5000); do [ -e said ] && break; sleep 0.02; done
+    echo "shardline: error: $2" >&2; exit 2
+    """
+    job = lab.launch(1, 1, "sh", "-c", script, "sh", trainer, pserver)
+    assert job.wait() == 2
+    assert job.log.count("shardline: error:") == errors
