@@ -38,6 +38,17 @@ absl::StatusOr<std::string> DescribeStart(const TrainOptions& options) {
                       checkpoint.step());
 }
 
+// All trainers cut a split into batches of trainer 0's size.
+Evaluator MakeEvaluator(Model& model, ModelRunner& runner, Client& client,
+                        const std::vector<int64_t>& batch_sizes, const TrainOptions& options) {
+  return {model,
+          runner,
+          client,
+          batch_sizes[0],
+          static_cast<uint64_t>(options.seed),
+          options.loader_threads};
+}
+
 // A run is a series of stretches of steps. After each, all trainers pause to validate or to end.
 class TrainingRun {
  public:
@@ -79,12 +90,7 @@ class TrainingRun {
   int64_t step() const { return runner_->strategy().step(); }
 
   Evaluator evaluator() const {
-    return {model_,
-            *runner_,
-            client_,
-            batch_sizes_[0],
-            static_cast<uint64_t>(options_.seed),
-            options_.loader_threads};
+    return MakeEvaluator(model_, *runner_, client_, batch_sizes_, options_);
   }
 
   absl::Status Agree() {
@@ -230,12 +236,7 @@ absl::StatusOr<Metrics> Evaluate(Model& model, Job& job, const TrainOptions& opt
   RETURN_IF_ERROR(
       runner->Distribute({.mode = DefaultMode(job.cluster())}, /*sync_batch_norm=*/false));
   RETURN_IF_ERROR(runner->strategy().Restore(checkpoint, Client::Restoring::kWeightsOnly));
-  const Evaluator evaluator{model,
-                            *runner,
-                            job.client(),
-                            batch_sizes[0],
-                            static_cast<uint64_t>(options.seed),
-                            options.loader_threads};
+  const Evaluator evaluator = MakeEvaluator(model, *runner, job.client(), batch_sizes, options);
   return evaluator.Measure({Split::kValidation, Split::kTest});
 }
 
