@@ -16,6 +16,8 @@ dependencies:
   - libcrc32c=1.1.2
   - libgrpc=1.78.1
   - libhwy=1.4.0
+  - liblzf=3.6
+  - libpng=1.6.59
   - libprotobuf=6.33.5
   - libzip=1.12.1
   - nlohmann_json=3.12.0

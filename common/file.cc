@@ -49,6 +49,16 @@ absl::Status SyncFolder(const fs::path& path) {
   return absl::OkStatus();
 }
 
+absl::Status ReplaceFile(const fs::path& path, std::string_view bytes) {
+  const std::string aside = absl::StrCat(path.string(), ".", getpid(), ".part");
+  absl::Cleanup remove_aside = [&] { std::remove(aside.c_str()); };
+  ASSIGN_OR_RETURN(FileWriter file, FileWriter::Create(aside));
+  RETURN_IF_ERROR(file.Append(bytes));
+  RETURN_IF_ERROR(file.Finish().status());
+  if (std::rename(aside.c_str(), path.c_str()) == 0) return absl::OkStatus();
+  return Failure("cannot write ", path.string(), ": ", ErrnoText());
+}
+
 absl::StatusOr<MappedFile> MappedFile::Open(const fs::path& path) {
   const auto error = [&](std::string_view cause) {
     return BadInput("cannot read ", path.string(), ": ", cause);

@@ -31,6 +31,9 @@ absl::Status CreateFolder(const std::filesystem::path& path);
 // Makes a folder's entries durable.
 absl::Status SyncFolder(const std::filesystem::path& path);
 
+// Writes a file aside and renames it, so that `path` is never left with a part of `bytes`.
+absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view bytes);
+
 // A whole file, mapped read-only. Copies share the mapping.
 class MappedFile {
  public:

@@ -46,6 +46,12 @@ inline absl::Status WithContext(const absl::Status& status, std::string_view con
   return {status.code(), absl::StrCat(context, ": ", status.message())};
 }
 
+template <typename T>
+absl::StatusOr<T> WithContext(absl::StatusOr<T> result, std::string_view context) {
+  if (result.ok()) return result;
+  return WithContext(result.status(), context);
+}
+
 // 0 for success, 2 for bad input, 1 for a failure while running.
 inline int ExitCode(const absl::Status& status) {
   if (status.ok()) return 0;

@@ -1,0 +1,106 @@
+// The coordinates of sparse tensors, and the kernel maps between them.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "ops/sparse/kernel_map.h"
+
+namespace shardline {
+
+// The shape of a kernel. Its offsets are numbered with x varying fastest.
+struct Window {
+  static Window Cube(int32_t size, int32_t stride = 1) {
+    return {{size, size, size}, {stride, stride, stride}};
+  }
+
+  auto operator<=>(const Window&) const = default;
+
+  Triple size = {1, 1, 1};
+  Triple stride = {1, 1, 1};
+  Triple dilation = {1, 1, 1};
+};
+
+// Distinct sites in a fixed order, one for each row of a sparse tensor.
+struct Sites {
+  SiteIndex index;
+  // Coordinates stay in the input's units, so they are multiples of this.
+  Triple stride = {1, 1, 1};
+  // The extent of the grid, which begins at 0. Only regular convolutions need one.
+  std::optional<Triple> shape;
+};
+
+// One batch's sites, and all the sets and kernel maps that layers derive from them. Each is made
+// once, when the first layer asks for it. Not thread-safe.
+class SiteFamily {
+ public:
+  // Where a layer leads. It lives as long as the family.
+  struct Link {
+    const Sites* output;
+    KernelMap map;
+  };
+  using Result = absl::StatusOr<const Link*>;
+
+  // Coordinates lie within this distance of 0, so that adding an offset cannot overflow.
+  static constexpr int32_t kMaxCoordinate = 1 << 30;
+
+  // Fails on a site that is repeated, out of range, or not a multiple of `stride`.
+  static absl::StatusOr<std::shared_ptr<SiteFamily>> Create(std::span<const Site> sites,
+                                                            Triple stride,
+                                                            std::optional<Triple> shape,
+                                                            Workers workers);
+
+  const Sites& root() const { return members_.front(); }
+
+  // In all that follow, `input` is the root or the output of one of this family's links.
+
+  // MinkowskiEngine's convolution. With stride 1 it keeps the sites, and so is submanifold. With
+  // another the outputs are the inputs rounded down to the new stride. An odd size is centred on
+  // the output site, and an even one begins there.
+  Result Convolution(const Sites& input, const Window& window);
+  // The reverse of a Convolution, to the sites that the family has at the finer stride. If it has
+  // none, or if `generative`, to every site that the kernel reaches.
+  Result Transposed(const Sites& input, const Window& window, bool generative);
+
+  // spconv's SparseConv3d: a dense convolution, at every site of the output grid whose window
+  // holds an input. Its coordinates are divided by the stride.
+  Result Regular(const Sites& input, const Window& window, Triple padding);
+  // spconv's SparseInverseConv3d: the reverse of the Regular that made `input`.
+  Result Inverse(const Sites& input, Triple size);
+
+ private:
+  enum class Kind { kConvolution, kTransposed, kGenerative, kRegular, kInverse };
+  using Key = std::tuple<Kind, const Sites*, Window, Triple>;
+
+  struct Member : Sites {
+    // The set that this one is a rounding of, or else itself.
+    const Member* origin = this;
+    // For a set that a transposed layer generated, that layer's input.
+    const Member* generated_from = nullptr;
+    // For the output of a regular convolution, that layer.
+    std::optional<Key> regular;
+  };
+
+  SiteFamily() = default;
+
+  Result Cached(const Key& key, absl::FunctionRef<absl::StatusOr<Link>()> make);
+  absl::StatusOr<const Member*> Coarsen(const Member& input, Triple stride);
+  const Member* FindFiner(const Member& input, Triple stride) const;
+  const Member* FindRounding(const Member* origin, Triple stride) const;
+  Member& Add(SiteIndex index, Triple stride);
+
+  Workers workers_;
+  std::deque<Member> members_;
+  std::map<Key, Link> links_;
+};
+
+}  // namespace shardline

@@ -1,0 +1,45 @@
+// Points, and the grids that they fall into. T is float or double.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "absl/status/statusor.h"
+
+namespace shardline {
+
+// A row-major matrix whose first columns are x, y and z.
+template <typename T>
+struct Points {
+  absl::Status Validate() const;
+  int64_t count() const { return std::ssize(values) / columns; }
+  const T* operator[](int64_t point) const { return values.data() + point * columns; }
+
+  std::span<const T> values;
+  int64_t columns = 3;
+};
+
+// A box of cells. A point is in cell floor((p - origin) / size), worked out in T with a true
+// division: a wider type or a reciprocal would move points that lie on a border.
+template <typename T>
+struct VoxelGrid {
+  // `range` is the lowest x, y and z and then the highest. Its extent is rounded to whole cells.
+  static absl::StatusOr<VoxelGrid> Create(std::array<double, 3> size, std::array<double, 6> range);
+
+  // Writes the cells of `count` points from `first` on, an array for each axis. A point that is
+  // outside, or is not a number, gets a negative cell on some axis.
+  void Locate(const Points<T>& points, int64_t first, int64_t count,
+              std::array<int32_t*, 3> out) const;
+
+  // All by x, y, z.
+  std::array<T, 3> origin;
+  std::array<T, 3> size;
+  std::array<int32_t, 3> cells;
+};
+
+// Fails unless every size is positive and finite as a T.
+template <typename T>
+absl::Status ValidateVoxelSize(std::array<double, 3> size);
+
+}  // namespace shardline
