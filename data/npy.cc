@@ -12,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/buffer.h"
 #include "common/file.h"
 #include "common/status.h"
@@ -35,7 +36,9 @@ std::string_view ValueOf(std::string_view header, std::string_view key, char ope
 
 template <typename T, typename Stored>
 bool Fits(Stored value) {
-  if constexpr (std::is_floating_point_v<T>) {
+  if constexpr (std::is_same_v<T, double>) {
+    return true;
+  } else if constexpr (std::is_floating_point_v<T>) {
     return std::isfinite(static_cast<T>(value));
   } else if constexpr (std::is_integral_v<Stored>) {
     return std::in_range<T>(value);
@@ -138,6 +141,7 @@ absl::StatusOr<std::vector<T>> NpyArray::As(size_t first, size_t count) const {
 }
 
 template absl::StatusOr<std::vector<float>> NpyArray::As(size_t, size_t) const;
+template absl::StatusOr<std::vector<double>> NpyArray::As(size_t, size_t) const;
 template absl::StatusOr<std::vector<int64_t>> NpyArray::As(size_t, size_t) const;
 
 absl::StatusOr<std::string> NpyArray::AsText() const {
@@ -150,14 +154,23 @@ absl::StatusOr<std::string> NpyArray::AsText() const {
 }
 
 absl::StatusOr<NpzArchive> NpzArchive::Open(const std::filesystem::path& path) {
-  // Gives the errors for a file that is missing, unreadable or not a file.
-  RETURN_IF_ERROR(MappedFile::Open(path).status());
+  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
   zip_t* archive = zip_open(path.c_str(), ZIP_RDONLY, nullptr);
   if (archive == nullptr) return BadInput(path.string(), " is cut short or is not an npz file");
   NpzArchive result;
   result.path_ = path.string();
+  result.file_size_ = file.bytes().size();
   result.archive_.reset(archive, zip_discard);
   return result;
+}
+
+std::vector<std::string> NpzArchive::Keys() const {
+  std::vector<std::string> keys;
+  for (zip_int64_t i = 0; i < zip_get_num_entries(archive_.get(), 0); ++i) {
+    std::string_view name = absl::NullSafeStringView(zip_get_name(archive_.get(), i, 0));
+    if (absl::ConsumeSuffix(&name, ".npy")) keys.emplace_back(name);
+  }
+  return keys;
 }
 
 bool NpzArchive::Has(const std::string& key) const {
@@ -173,8 +186,10 @@ absl::StatusOr<NpyArray> NpzArchive::Get(const std::string& key) const {
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> entry(
       zip_fopen_index(archive_.get(), info.index, 0), zip_fclose);
   if (entry == nullptr) return BadInput("cannot read ", name, ": ", zip_strerror(archive_.get()));
-  if (info.size / kMaxInflation > info.comp_size)
+  const uint64_t inflation = info.comp_method == ZIP_CM_STORE ? 1 : kMaxInflation;
+  if (info.comp_size > file_size_ || info.size / inflation > info.comp_size) {
     return BadInput(name, " claims an impossible size");
+  }
 
   // Asking for a byte more reaches the end of the entry, where libzip verifies its checksum.
   const auto buffer = std::make_shared<Buffer>(info.size + 1);

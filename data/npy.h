@@ -24,8 +24,12 @@ class NpyArray {
   const std::vector<int64_t>& shape() const { return shape_; }
   const std::string& name() const { return name_; }
 
-  // The elements in row-major order, as float or int64_t. Any numeric type is converted, but a
-  // value that is not finite, or not whole where an integer is wanted, is an error.
+  bool IsFloat() const { return type_[0] == 'f'; }
+  // Whether a float32 holds any value of the array's type exactly.
+  bool FitsFloat() const { return item_bytes_ <= (IsFloat() ? 4 : 2); }
+
+  // The elements in row-major order, as float, double or int64_t. Any numeric type is converted. As
+  // a float, a value that is not finite is an error, and as an integer one that is not whole.
   template <typename T>
   absl::StatusOr<std::vector<T>> As() const {
     return As<T>(0, data_.size() / item_bytes_);
@@ -58,6 +62,7 @@ class NpzArchive {
  public:
   static absl::StatusOr<NpzArchive> Open(const std::filesystem::path& path);
 
+  std::vector<std::string> Keys() const;
   bool Has(const std::string& key) const;
   absl::StatusOr<NpyArray> Get(const std::string& key) const;
 
@@ -71,6 +76,7 @@ class NpzArchive {
 
  private:
   std::string path_;
+  uint64_t file_size_ = 0;
   std::shared_ptr<zip> archive_;
 };
 
