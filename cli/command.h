@@ -18,8 +18,10 @@ using Exit = absl::StatusOr<int>;
 // Each takes the arguments after its own name.
 Exit TrainCommand(Arguments arguments);
 Exit EvalCommand(Arguments arguments);
+Exit PredictCommand(Arguments arguments);
 Exit LaunchCommand(Arguments arguments);
 Exit PserverCommand(Arguments arguments);
+Exit VoxelizeCommand(Arguments arguments);
 Exit InspectCommand(Arguments arguments);
 
 // Sets up the process, runs `command` and reports how it ended.

@@ -1,15 +1,19 @@
+#include <map>
+
 #include "cli/command.h"
 #include "cli/report.h"
 #include "common/checkpoint.h"
 #include "common/table_spec.h"
 #include "data/graph/reader.h"
+#include "data/points/reader.h"
 
 namespace shardline::cli {
 namespace {
 
 constexpr std::string_view kUsage = R"(Usage: shardline inspect PATH [FLAGS]
 
-Describes a graph, or describes a checkpoint and verifies its checksums.
+Describes a graph, a point cloud or a file of point labels, or describes a checkpoint and verifies
+its checksums.
 
 Example: shardline inspect checkpoints
 )";
@@ -54,6 +58,46 @@ absl::StatusOr<Report> DescribeGraph(const std::string& path, const GraphSource&
   return report;
 }
 
+Report CountLabels(const std::vector<int32_t>& labels) {
+  std::map<int32_t, int64_t> counts;
+  for (int32_t label : labels) ++counts[label];
+  Report report = Report::object();
+  // Keys are known to be new, and to look each up would take quadratic time.
+  auto& entries = report.get_ref<Report::object_t&>();
+  for (const auto& [label, count] : counts) entries.push_back({absl::StrCat(label), count});
+  return report;
+}
+
+absl::StatusOr<Report> DescribeCloud(const std::string& path) {
+  ASSIGN_OR_RETURN(const PointCloud cloud, ReadPointCloud(path));
+  int64_t finite = 0;
+  for (int64_t point = 0; point < cloud.size(); ++point) finite += cloud.IsFinite(point);
+  Report report = {{"kind", "points"},
+                   {"format", cloud.format},
+                   {"points", cloud.size()},
+                   {"not_finite", cloud.size() - finite},
+                   {"precision", cloud.double_precision ? "float64" : "float32"},
+                   {"columns", cloud.ColumnNames()}};
+  if (finite > 0) report["bounds"] = cloud.Bounds();
+  if (!cloud.labels.empty()) report["labels"] = CountLabels(cloud.labels);
+  return report;
+}
+
+absl::StatusOr<Report> DescribeLabels(const std::string& path) {
+  ASSIGN_OR_RETURN(const PointCloud cloud, ReadLabelFile(path));
+  return Report{{"kind", "labels"},
+                {"format", cloud.format},
+                {"points", cloud.labels.size()},
+                {"labels", CountLabels(cloud.labels)}};
+}
+
+absl::StatusOr<Report> Describe(const std::string& path, const GraphSource& source) {
+  if (!path.empty() && Checkpoint::ExistsAt(path)) return DescribeCheckpoint(path);
+  const PointFile kind = IsFolder(path) ? PointFile::kNone : KindOfPointFile(path);
+  if (kind == PointFile::kNone) return DescribeGraph(path, source);
+  return kind == PointFile::kLabels ? DescribeLabels(path) : DescribeCloud(path);
+}
+
 }  // namespace
 
 Exit InspectCommand(Arguments arguments) {
@@ -65,12 +109,9 @@ Exit InspectCommand(Arguments arguments) {
   if (WantsHelp(arguments)) return PrintHelp(kUsage, options);
   ASSIGN_OR_RETURN(const std::vector<std::string> paths, options.ParseFlags(arguments));
   if (paths.size() > 1 || (paths.empty() && source.edges.empty())) {
-    return BadInput("inspect takes one path: a graph or a checkpoint");
+    return BadInput("inspect takes one path: a graph, a point cloud or a checkpoint");
   }
-  const std::string path = paths.empty() ? "" : paths[0];
-  const bool is_checkpoint = !path.empty() && Checkpoint::ExistsAt(path);
-  ASSIGN_OR_RETURN(const Report report,
-                   is_checkpoint ? DescribeCheckpoint(path) : DescribeGraph(path, source));
+  ASSIGN_OR_RETURN(const Report report, Describe(paths.empty() ? "" : paths[0], source));
   PrintReport(report, json);
   return 0;
 }

@@ -19,9 +19,11 @@ struct Subcommand {
 constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"train", "train a model, alone or as part of a job", TrainCommand},
     {"eval", "evaluate a checkpoint", EvalCommand},
+    {"predict", "write a checkpoint's predictions", PredictCommand},
     {"launch", "start the pservers and trainers of a job", LaunchCommand},
     {"pserver", "serve one shard of a job's parameters", PserverCommand},
-    {"inspect", "describe a graph or a checkpoint", InspectCommand},
+    {"voxelize", "put a point cloud into voxels", VoxelizeCommand},
+    {"inspect", "describe a graph, a point cloud or a checkpoint", InspectCommand},
 });
 
 std::string Usage() {

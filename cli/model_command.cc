@@ -7,6 +7,7 @@
 #include "models/registry.h"
 #include "server/pserver.h"
 #include "worker/job.h"
+#include "worker/training.h"
 
 namespace shardline::cli {
 namespace {
@@ -16,23 +17,33 @@ constexpr const char* kModelSetting = "model";
 }  // namespace
 
 absl::Status ModelCommand::Select(Arguments arguments) {
+  if (!arguments.empty() && !arguments[0].starts_with('-')) {
+    name_ = arguments[0];
+    ASSIGN_OR_RETURN(recipe_, MakeRecipe(name_));
+    if (task_ == Recipe::Task::kPredict && !recipe_->predicts()) {
+      return BadInput(name_, " does not write predictions; `shardline eval` scores it");
+    }
+    recipe_->SetDefaults(loop);
+  } else if (!WantsHelp(arguments)) {
+    return BadInput("name a model first; the models are: ", ModelNames());
+  }
+  if (task_ != Recipe::Task::kTrain) {
+    options.Add("checkpoint", &checkpoint_,
+                "A checkpoint, or a folder of them to take the latest.");
+  }
   options.Add("data", &data_, "The data set's file or folder, or 'demo' for a generated one.");
   options.Add("config", &config_, "A YAML file whose keys are these flags. Flags beat it.")
       .Alias("c");
   options.Add("json", &json_, "Print the result as one line of JSON.");
   options.Add("log_dir", &log_dir_, "Also write this process's log into this folder.");
   loop.AddSharedTo(options);
-  if (arguments.empty() || arguments[0].starts_with('-')) {
-    if (WantsHelp(arguments)) return absl::OkStatus();
-    return BadInput("name a model first; the models are: ", ModelNames());
-  }
-  name_ = arguments[0];
-  ASSIGN_OR_RETURN(recipe_, MakeRecipe(name_));
-  recipe_->AddTo(options);
+  if (recipe_ != nullptr) recipe_->AddTo(options);
   return absl::OkStatus();
 }
 
 absl::Status ModelCommand::Parse(Arguments arguments) {
+  // Accepted, though of no use, so that the config file of the training run serves again.
+  if (task_ != Recipe::Task::kTrain) loop.AddTrainingTo(options);
   RETURN_IF_ERROR(ParseOnlyFlags(options, arguments.subspan(1)));
   if (!config_.empty()) {
     ASSIGN_OR_RETURN(const Text text, ReadText(config_));
@@ -40,7 +51,8 @@ absl::Status ModelCommand::Parse(Arguments arguments) {
   }
   if (loop.device == "cuda") return BadInput("--device cuda: this build has no CUDA support");
   ASSIGN_OR_RETURN(cluster, Cluster::FromEnvironment(CurrentEnvironment()));
-  if (log_dir_.empty()) return absl::OkStatus();
+  if (log_dir_.empty() || (task_ == Recipe::Task::kTrain && LocalTrainers() > 1))
+    return absl::OkStatus();
   // Not the names that `launch` uses, as both may be given the same folder.
   const std::string_view role = cluster.role == Role::kPserver ? "serverlog." : "workerlog.";
   return AlsoLogTo(std::filesystem::path(log_dir_) / absl::StrCat(role, cluster.index));
@@ -70,7 +82,7 @@ Exit ModelCommand::Run(absl::FunctionRef<absl::Status()> prepare,
   Job job(cluster);
   const auto report = [&]() -> absl::StatusOr<Report> {
     RETURN_IF_ERROR(prepare());
-    ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, recipe_->Build(data_, loop.seed, job));
+    ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, recipe_->Build({task_, data_, loop, job}));
     return work(*model, job);
   }();
   if (!report.ok()) {
@@ -82,6 +94,27 @@ Exit ModelCommand::Run(absl::FunctionRef<absl::Status()> prepare,
   RETURN_IF_ERROR(job.Leave(absl::OkStatus()));
   PrintReport(*report, json_);
   return 0;
+}
+
+Exit ModelCommand::RunOnCheckpoint(const std::string& predictions) {
+  if (checkpoint_.empty()) return BadInput("name the weights to use with --checkpoint");
+  Report report;
+  const auto prepare = [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(checkpoint_));
+    checkpoint_ = checkpoint.folder();
+    report = {{"checkpoint", checkpoint_}, {"step", checkpoint.step()}};
+    return Adopt(checkpoint);
+  };
+  return Run(prepare, [&](Model& model, Job& job) -> absl::StatusOr<Report> {
+    if (!predictions.empty()) {
+      RETURN_IF_ERROR(CreateFolder(predictions));
+      report["output"] = predictions;
+      report["samples"] = model.SampleCount(Split::kTest);
+    }
+    ASSIGN_OR_RETURN(const Metrics metrics, Evaluate(model, job, loop, checkpoint_, predictions));
+    for (const auto& [name, value] : metrics) report[name] = value;
+    return report;
+  });
 }
 
 }  // namespace shardline::cli

@@ -13,9 +13,11 @@
 
 namespace shardline::cli {
 
-// The steps that `train MODEL` and `eval MODEL` share.
+// The steps that `train`, `eval` and `predict` share.
 class ModelCommand {
  public:
+  explicit ModelCommand(Recipe::Task task) : task_(task) {}
+
   // Finds the model named by the first argument, and adds its flags and the shared ones.
   absl::Status Select(Arguments arguments);
   // Reads the remaining arguments, the config file and the role variables.
@@ -30,14 +32,24 @@ class ModelCommand {
   Exit Run(absl::FunctionRef<absl::Status()> prepare,
            absl::FunctionRef<absl::StatusOr<Report>(Model&, Job&)> work);
 
+  // Runs the model with the weights and settings of --checkpoint, and reports its metrics. Given a
+  // folder for `predictions`, writes them too.
+  Exit RunOnCheckpoint(const std::string& predictions = "");
+
+  // How many trainers the settings ask this process to start in its place. 1 if none.
+  int LocalTrainers() const { return cluster.variables.empty() ? recipe_->local_trainers() : 1; }
+  const std::string& log_dir() const { return log_dir_; }
+
   Options options;
   TrainOptions loop;
   Cluster cluster;
 
  private:
+  const Recipe::Task task_;
   std::string name_;
   std::unique_ptr<Recipe> recipe_;
   std::string data_;
+  std::string checkpoint_;
   std::string config_;
   std::string log_dir_;
   bool json_ = false;

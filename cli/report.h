@@ -19,7 +19,7 @@ inline void PrintReport(const Report& report, bool json) {
   }
   for (const auto& [key, value] : report.items()) {
     std::cout << key << ":";
-    if (value.is_array()) {
+    if (value.is_array() && !value.empty() && value[0].is_object()) {
       for (const Report& item : value) std::cout << "\n  " << dump(item);
     } else if (value.is_number_float()) {
       std::cout << ' ' << value.get<double>();

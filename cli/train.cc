@@ -1,3 +1,4 @@
+#include <filesystem>
 #include <limits>
 
 #include "cli/model_command.h"
@@ -15,6 +16,17 @@ of several trainers; with none it trains alone. `shardline train MODEL --help` a
 
 Example: shardline train graphsage --data demo --epochs 3
 )";
+
+Exit StartTrainers(const ModelCommand& command, Arguments arguments) {
+  std::vector<std::string> launch = {"--trainers",
+                                     absl::StrCat(command.LocalTrainers()),
+                                     "--log_dir=" + command.log_dir(),
+                                     "--",
+                                     std::filesystem::read_symlink("/proc/self/exe"),
+                                     "train"};
+  launch.insert(launch.end(), arguments.begin(), arguments.end());
+  return LaunchCommand(launch);
+}
 
 absl::Status PrepareResume(ModelCommand& command) {
   std::string& resume = command.loop.resume;
@@ -45,11 +57,12 @@ absl::StatusOr<Report> TrainAndReport(const ModelCommand& command, Model& model,
 }  // namespace
 
 Exit TrainCommand(Arguments arguments) {
-  ModelCommand command;
+  ModelCommand command(Recipe::Task::kTrain);
   RETURN_IF_ERROR(command.Select(arguments));
   command.loop.AddTrainingTo(command.options);
   if (WantsHelp(arguments)) return PrintHelp(kUsage, command.options);
   RETURN_IF_ERROR(command.Parse(arguments));
+  if (command.LocalTrainers() > 1) return StartTrainers(command, arguments);
   // Asking for steps overrides a number of epochs that was not asked for in the same way.
   if (command.loop.steps > 0 &&
       command.options.SourceOf("steps") > command.options.SourceOf("epochs")) {

@@ -19,6 +19,21 @@
 namespace shardline {
 namespace {
 
+template <typename T>
+constexpr bool kIsList =
+    std::is_same_v<T, std::vector<int>> || std::is_same_v<T, std::vector<double>>;
+
+template <typename T>
+std::string ToText(const T& value) {
+  if constexpr (kIsList<T>) {
+    return absl::StrJoin(value, ",", [](std::string* out, auto item) { *out += ToText(item); });
+  } else if constexpr (std::is_same_v<T, double>) {
+    return absl::StrFormat("%.15g", value);
+  } else {
+    return absl::StrFormat("%v", value);
+  }
+}
+
 size_t EditDistance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
@@ -84,12 +99,12 @@ absl::StatusOr<T> Option::Parse(std::string_view text) const {
   } else if constexpr (std::is_same_v<T, bool>) {
     if (absl::SimpleAtob(text, &value)) return value;
     expected = "true or false";
-  } else if constexpr (std::is_same_v<T, std::vector<int>>) {
+  } else if constexpr (kIsList<T>) {
     if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
     // Only a list that is empty by default may be.
     if (text.empty() && default_text_.empty()) return value;
     for (std::string_view item : absl::StrSplit(text, ',')) {
-      ASSIGN_OR_RETURN(value.emplace_back(), Parse<int>(item));
+      ASSIGN_OR_RETURN(value.emplace_back(), Parse<typename T::value_type>(item));
     }
     return value;
   } else {
@@ -121,17 +136,7 @@ absl::Status Option::Set(std::string_view text, Source source) {
 }
 
 std::string Option::Text() const {
-  return std::visit(
-      []<typename T>(const T* value) -> std::string {
-        if constexpr (std::is_same_v<T, std::vector<int>>) {
-          return absl::StrJoin(*value, ",");
-        } else if constexpr (std::is_same_v<T, double>) {
-          return absl::StrFormat("%.15g", *value);
-        } else {
-          return absl::StrFormat("%v", *value);
-        }
-      },
-      target_);
+  return std::visit([](const auto* value) { return ToText(*value); }, target_);
 }
 
 Option& Options::Add(std::string name, Option::Target target, std::string help) {

@@ -23,7 +23,8 @@ enum class Source { kDefault, kCheckpoint, kFile, kFlag };
 
 class Option {
  public:
-  using Target = std::variant<bool*, int*, int64_t*, double*, std::string*, std::vector<int>*>;
+  using Target = std::variant<bool*, int*, int64_t*, double*, std::string*, std::vector<int>*,
+                              std::vector<double>*>;
 
   Option(std::string name, Target target, std::string help);
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "common/options.h"
 #include "worker/model.h"
+#include "worker/train_options.h"
 
 namespace shardline {
 
@@ -15,14 +15,36 @@ class Job;
 // A model's own settings, and the way from them to the model.
 class Recipe {
  public:
+  enum class Task {
+    kTrain,
+    kEvaluate,
+    // All the data, labelled or not, is to be the test split.
+    kPredict,
+  };
+
+  struct Request {
+    Task task;
+    // A path, "demo" or empty.
+    const std::string& data;
+    // The first weights must follow from its seed.
+    const TrainOptions& loop;
+    // Outlives the model. Only a recipe that keeps its data on the pservers joins it.
+    Job& job;
+  };
+
   virtual ~Recipe() = default;
 
+  // Changes the defaults of the loop's settings that do not suit the model.
+  virtual void SetDefaults(TrainOptions&) const {}
   virtual void AddTo(Options& options) = 0;
 
-  // Reads `data`, which is a path, "demo" or empty. The first weights must follow from `seed`.
-  // `job` outlives the model, and is only for a recipe that keeps its data on the pservers to join.
-  virtual absl::StatusOr<std::unique_ptr<Model>> Build(const std::string& data, uint64_t seed,
-                                                       Job& job) const = 0;
+  // How many trainers its settings ask `train` to start, if no variable gives the process a role.
+  virtual int local_trainers() const { return 1; }
+  // Whether its model has Model::Predict.
+  virtual bool predicts() const { return false; }
+
+  // May fill in settings that were left to the data to decide, before checkpoints record them.
+  virtual absl::StatusOr<std::unique_ptr<Model>> Build(const Request& request) = 0;
 };
 
 }  // namespace shardline

@@ -5,6 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "common/status.h"
 #include "models/graphsage/recipe.h"
+#include "models/minkunet/recipe.h"
 
 namespace shardline {
 namespace {
@@ -16,6 +17,7 @@ struct Entry {
 
 constexpr auto kModels = std::to_array<Entry>({
     {"graphsage", graphsage::MakeRecipe},
+    {"minkunet", minkunet::MakeRecipe},
 });
 
 }  // namespace

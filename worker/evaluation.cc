@@ -42,7 +42,8 @@ absl::StatusOr<std::vector<double>> TallyOwnShare(const Evaluator& evaluator, Sp
       ASSIGN_OR_RETURN(StepBatches step, loader.Next());
       next = evaluator.runner.Request(std::move(step), current ? kMoreEvaluation : kEvaluation);
     }
-    if (current != nullptr) RETURN_IF_ERROR(evaluator.runner.Tally(*current, totals));
+    if (current != nullptr)
+      RETURN_IF_ERROR(evaluator.runner.Tally(*current, evaluator.predictions, totals));
     current = std::move(next);
   }
   return totals;
@@ -67,12 +68,17 @@ absl::StatusOr<std::vector<double>> TallySplit(const Evaluator& evaluator, Split
 
 absl::StatusOr<Metrics> Evaluator::Measure(std::initializer_list<Split> splits) const {
   Metrics metrics;
+  const std::vector<std::string> headline = model.headline_metrics();
   for (Split split : splits) {
     if (model.SampleCount(split) == 0) continue;
     ASSIGN_OR_RETURN(const auto totals, TallySplit(*this, split));
     for (const auto& [name, value] : model.Summarize(totals)) {
       metrics[absl::StrCat(SplitName(split), "_", name)] = value;
-      LogInfo(absl::StrFormat("%s %s %.4f", SplitName(split), name, value));
+      const bool is_headline = std::ranges::count(headline, name) > 0;
+      if (is_headline) metrics[name] = value;
+      if (is_headline || headline.empty()) {
+        LogInfo(absl::StrFormat("%s %s %.4f", SplitName(split), name, value));
+      }
     }
   }
   return metrics;

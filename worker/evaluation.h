@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <initializer_list>
 
 #include "worker/model_runner.h"
@@ -21,6 +22,8 @@ struct Evaluator {
   int64_t batch_size = 0;
   uint64_t seed = 0;
   int loader_threads = 0;
+  // If set, the model also writes its predictions into this folder.
+  std::filesystem::path predictions;
 };
 
 }  // namespace shardline

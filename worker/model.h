@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -67,6 +68,15 @@ class Model {
   virtual Metrics Summarize(std::span<const double> totals) const = 0;
   // The metric, higher being better, that picks the best checkpoint.
   virtual std::string main_metric() const = 0;
+  // If there are many, the few to log. They are also reported without a split's name, for the last
+  // split that is measured.
+  virtual std::vector<std::string> headline_metrics() const { return {}; }
+
+  // As Tally, but also writes the batch's predictions into a folder.
+  virtual absl::StatusOr<std::vector<double>> Predict(const Batch&, const std::vector<at::Tensor>&,
+                                                      const std::filesystem::path&) {
+    return absl::UnimplementedError("the model does not write predictions");
+  }
 };
 
 }  // namespace shardline

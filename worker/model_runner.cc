@@ -224,14 +224,20 @@ absl::StatusOr<StepTotals> ModelRunner::Train(Inputs& inputs, bool stop) {
   });
 }
 
-absl::Status ModelRunner::Tally(Inputs& inputs, std::vector<double>& totals) {
+absl::Status ModelRunner::Tally(Inputs& inputs, const std::filesystem::path& predictions,
+                                std::vector<double>& totals) {
   return Catching([&]() -> absl::Status {
     RETURN_IF_ERROR(Receive(inputs));
     const at::NoGradGuard no_grad;
     model_.network().eval();
     for (size_t i = 0; i < inputs.step.batches.size(); ++i) {
-      const auto tally = [&] { return model_.Tally(*inputs.step.batches[i], inputs.RowsOf(i)); };
-      AddTally(Autocast(bf16_, tally), totals);
+      const auto tally = [&]() -> absl::StatusOr<std::vector<double>> {
+        const Model::Batch& batch = *inputs.step.batches[i];
+        if (predictions.empty()) return model_.Tally(batch, inputs.RowsOf(i));
+        return model_.Predict(batch, inputs.RowsOf(i), predictions);
+      };
+      ASSIGN_OR_RETURN(const std::vector<double> counts, Autocast(bf16_, tally));
+      AddTally(counts, totals);
     }
     return absl::OkStatus();
   });

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <vector>
 
@@ -47,8 +48,9 @@ class ModelRunner {
 
   // Runs forward and backward on each batch, and has the strategy take the step.
   absl::StatusOr<StepTotals> Train(Inputs& inputs, bool stop);
-  // Adds Model::Tally of each batch to `totals`.
-  absl::Status Tally(Inputs& inputs, std::vector<double>& totals);
+  // Adds Model::Tally of each batch to `totals`, or given a folder, Model::Predict.
+  absl::Status Tally(Inputs& inputs, const std::filesystem::path& predictions,
+                     std::vector<double>& totals);
 
  private:
   struct Weight;

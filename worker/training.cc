@@ -169,7 +169,8 @@ class TrainingRun {
     const auto score =
         metrics.find(absl::StrCat(SplitName(Split::kValidation), "_", model_.main_metric()));
     if (score == metrics.end())
-      return Failure("the model has no metric '", model_.main_metric(), "'");
+      return Failure("the validation split gives no ", model_.main_metric(),
+                     "; has it any labels?");
     const bool best = score->second > record_.best.value_or(-HUGE_VAL);
     if (best) record_.best = score->second;
     return best;
@@ -227,7 +228,7 @@ absl::StatusOr<TrainResult> Train(Model& model, Job& job, const TrainOptions& op
 }
 
 absl::StatusOr<Metrics> Evaluate(Model& model, Job& job, const TrainOptions& options,
-                                 const fs::path& checkpoint) {
+                                 const fs::path& checkpoint, const fs::path& predictions) {
   RETURN_IF_ERROR(job.Join());
   ASSIGN_OR_RETURN(const auto runner, ModelRunner::Create(model, job, options.bf16));
   ASSIGN_OR_RETURN(
@@ -236,7 +237,8 @@ absl::StatusOr<Metrics> Evaluate(Model& model, Job& job, const TrainOptions& opt
   RETURN_IF_ERROR(
       runner->Distribute({.mode = DefaultMode(job.cluster())}, /*sync_batch_norm=*/false));
   RETURN_IF_ERROR(runner->strategy().Restore(checkpoint, Client::Restoring::kWeightsOnly));
-  const Evaluator evaluator = MakeEvaluator(model, *runner, job.client(), batch_sizes, options);
+  Evaluator evaluator = MakeEvaluator(model, *runner, job.client(), batch_sizes, options);
+  evaluator.predictions = predictions;
   return evaluator.Measure({Split::kValidation, Split::kTest});
 }
 

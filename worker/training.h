@@ -33,8 +33,10 @@ struct TrainResult {
 absl::StatusOr<TrainResult> Train(Model& model, Job& job, const TrainOptions& options,
                                   const std::map<std::string, std::string>& settings);
 
-// Joins `job`, and returns the metrics of a checkpoint on the validation and test splits.
+// Joins `job`, and returns the metrics of a checkpoint on the validation and test splits. Given a
+// folder for `predictions`, has the model write them there.
 absl::StatusOr<Metrics> Evaluate(Model& model, Job& job, const TrainOptions& options,
-                                 const std::filesystem::path& checkpoint);
+                                 const std::filesystem::path& checkpoint,
+                                 const std::filesystem::path& predictions = {});
 
 }  // namespace shardline

@@ -52,9 +52,9 @@ class GraphSageRecipe : public Recipe {
         .Saved();
   }
 
-  absl::StatusOr<std::unique_ptr<Model>> Build(const std::string& data, uint64_t seed,
-                                               Job& job) const override {
-    ASSIGN_OR_RETURN(std::unique_ptr<GraphStore> store, OpenStore(data, seed, job));
+  absl::StatusOr<std::unique_ptr<Model>> Build(const Request& request) override {
+    const uint64_t seed = request.loop.seed;
+    ASSIGN_OR_RETURN(std::unique_ptr<GraphStore> store, OpenStore(request.data, seed, request.job));
     const GraphStore::Shape graph = store->shape();
     if (classes_ != 0 && classes_ < graph.classes) {
       return BadInput("num_class is ", classes_, ", but the graph has ", graph.classes, " classes");

@@ -144,8 +144,8 @@ class ToyRecipe : public Recipe {
     options.Add("load_ms", &settings_.load_ms, "How long a batch takes to load.");
   }
 
-  absl::StatusOr<std::unique_ptr<Model>> Build(const std::string& data, uint64_t,
-                                               Job&) const override {
+  absl::StatusOr<std::unique_ptr<Model>> Build(const Request& request) override {
+    const std::string& data = request.data;
     ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Open(data));
     ASSIGN_OR_RETURN(const Safetensors file, Safetensors::Parse(std::move(mapped), data));
     return std::make_unique<Toy>(file, settings_);

@@ -1,0 +1,119 @@
+#include "models/minkunet/segmenter.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/log.h"
+#include "models/minkunet/network.h"
+#include "models/minkunet/prediction_files.h"
+
+namespace shardline::minkunet {
+namespace {
+
+using at::Tensor;
+
+// `values` must outlive the tensor.
+template <typename T>
+Tensor View(const std::vector<T>& values, at::IntArrayRef shape, at::ScalarType type) {
+  if (values.empty()) return at::empty(shape, type);
+  return at::from_blob(const_cast<T*>(values.data()), shape, type);
+}
+
+class Segmenter : public Model {
+ public:
+  Segmenter(Dataset dataset, const NetworkShape& shape, uint64_t seed)
+      : dataset_(std::move(dataset)), network_(shape, seed) {
+    int64_t parameters = 0;
+    for (const Tensor& parameter : network_.parameters()) parameters += parameter.numel();
+    LogInfo(shape.architecture.name, " has ", parameters, " parameters");
+  }
+
+  torch::nn::Module& network() override { return network_; }
+  std::vector<Embedding> embeddings() const override { return {}; }
+  int64_t SampleCount(Split split) const override { return dataset_.SampleCount(split); }
+
+  absl::StatusOr<std::unique_ptr<Batch>> Load(Split split, std::span<const int64_t> samples,
+                                              uint64_t key) const override {
+    return dataset_.Load(split, samples, key);
+  }
+
+  Tensor Loss(const Batch& batch, const std::vector<Tensor>&) override {
+    const VoxelBatch& voxels = static_cast<const ScanBatch&>(batch).voxels;
+    const Tensor targets = View(voxels.labels, {std::ssize(voxels.labels)}, at::kInt).to(at::kLong);
+    return at::cross_entropy_loss(Logits(voxels), targets, {}, at::Reduction::Sum, kIgnored) /
+           std::max(*batch.weight, 1.0);
+  }
+
+  std::vector<double> Tally(const Batch& base, const std::vector<Tensor>&) override {
+    const auto& batch = static_cast<const ScanBatch&>(base);
+    return Confusion(batch, Classify(batch));
+  }
+
+  absl::StatusOr<std::vector<double>> Predict(const Batch& base, const std::vector<Tensor>&,
+                                              const std::filesystem::path& folder) override {
+    const auto& batch = static_cast<const ScanBatch&>(base);
+    const Predictions predictions = Classify(batch);
+    for (size_t i = 0; i < predictions.size(); ++i) {
+      RETURN_IF_ERROR(WritePredictions(batch.points[i].cloud, predictions[i], dataset_.classes,
+                                       folder / batch.points[i].scan->name));
+    }
+    return Confusion(batch, predictions);
+  }
+
+  Metrics Summarize(std::span<const double> totals) const override {
+    return dataset_.classes.Score(totals);
+  }
+
+  std::string main_metric() const override { return "miou"; }
+  std::vector<std::string> headline_metrics() const override { return {"miou", "accuracy"}; }
+
+ private:
+  // A target for each point of each scan.
+  using Predictions = std::vector<std::vector<int32_t>>;
+
+  Tensor Logits(const VoxelBatch& voxels) const {
+    const int64_t rows = std::ssize(voxels.coordinates);
+    return network_.Forward({View(voxels.features, {rows, voxels.channels}, at::kFloat),
+                             View(voxels.coordinates, {rows, 4}, at::kInt)});
+  }
+
+  Predictions Classify(const ScanBatch& batch) const {
+    const Tensor logits = Logits(batch.voxels);
+    for (int32_t target = 0; target < dataset_.classes.count; ++target) {
+      if (!dataset_.classes.IsScored(target)) logits.select(1, target).fill_(-HUGE_VALF);
+    }
+    const Tensor best = logits.argmax(1);
+    const int64_t* of_row = best.const_data_ptr<int64_t>();
+    Predictions predictions;
+    for (const ScanBatch::Points& points : batch.points) {
+      std::vector<int32_t>& own = predictions.emplace_back();
+      for (int32_t row : points.rows) own.push_back(row == kNoRow ? kIgnored : of_row[row]);
+    }
+    return predictions;
+  }
+
+  std::vector<double> Confusion(const ScanBatch& batch, const Predictions& predictions) const {
+    const int64_t classes = dataset_.classes.count;
+    std::vector<double> counts(classes * classes);
+    for (size_t scan = 0; scan < predictions.size(); ++scan) {
+      const std::vector<int32_t>& targets = batch.points[scan].targets;
+      for (size_t i = 0; i < targets.size(); ++i) {
+        const int32_t predicted = predictions[scan][i];
+        if (targets[i] != kIgnored && predicted != kIgnored)
+          ++counts[targets[i] * classes + predicted];
+      }
+    }
+    return counts;
+  }
+
+  const Dataset dataset_;
+  Network network_;
+};
+
+}  // namespace
+
+std::unique_ptr<Model> MakeSegmenter(Dataset dataset, const NetworkShape& shape, uint64_t seed) {
+  return std::make_unique<Segmenter>(std::move(dataset), shape, seed);
+}
+
+}  // namespace shardline::minkunet
