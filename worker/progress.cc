@@ -60,8 +60,9 @@ void Progress::Record(int64_t step, int64_t samples, double loss) {
 }
 
 std::string Progress::Rates() const {
-  return absl::StrFormat("loss %.4f  %.0f samples/s", loss_sum_ / samples_,
-                         samples_ / absl::ToDoubleSeconds(Since(logged_)));
+  const double rate = samples_ / absl::ToDoubleSeconds(Since(logged_));
+  return absl::StrFormat("loss %.4f  %.*f samples/s", loss_sum_ / samples_, rate < 10 ? 2 : 0,
+                         rate);
 }
 
 void Progress::DrawBar(int64_t step) {

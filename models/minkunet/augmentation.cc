@@ -23,36 +23,46 @@ double Normal(Random& random) {
   return radius * std::cos(pi * random.Signed());
 }
 
-// White noise on an endless grid, blurred twice by a box of three nodes along each axis. A node's
-// noise follows from its place, so only the nodes near points are ever worked out.
+// White noise of unit variance on an endless grid, blurred twice by a box of three nodes along each
+// axis. A node's noise follows from its place, so only the nodes near points are ever worked out.
 class SmoothNoise {
  public:
-  explicit SmoothNoise(uint64_t key) : key_(key) {}
+  explicit SmoothNoise(uint64_t key) : key_(Mix(key)) {}
 
-  // After the blur along the first `kAxes` axes.
-  template <int kAxes = 3>
-  Vector At(const Node& node) {
-    auto& [index, values] = stages_[kAxes];
-    if (const int32_t row = index.Find(node); row != kNoRow) return values[row];
-    Vector value = {};
-    if constexpr (kAxes == 0) {
-      Random random(Key(key_, node[0], node[1], node[2]));
-      for (double& each : value) each = Normal(random);
-    } else {
-      for (int step = -2; step <= 2; ++step) {
-        Node near = node;
-        near[kAxes - 1] += step;
-        const Vector term = At<kAxes - 1>(near);
-        for (int axis = 0; axis < 3; ++axis) value[axis] += term[axis] * (3 - std::abs(step)) / 9;
-      }
-    }
-    index.Insert(node);
-    return values.emplace_back(value);
+  const Vector& At(const Node& node) {
+    const int32_t row = index_.Insert(node);
+    if (row == std::ssize(values_)) values_.push_back(Blur(node));
+    return values_[row];
   }
 
  private:
+  // The noise is uniform, which is far cheaper than normal and much the same once it is blurred.
+  Vector Blur(const Node& node) const {
+    constexpr std::array<int64_t, 5> kTaps = {1, 2, 3, 2, 1};
+    constexpr int kBits = 21;
+    constexpr int64_t kMask = (1 << kBits) - 1;
+    std::array<int64_t, 3> sums = {};
+    for (int x = 0; x < 5; ++x) {
+      for (int y = 0; y < 5; ++y) {
+        const uint64_t line = Mix(key_ + (int64_t{node[0] + x} << 32) + node[1] + y);
+        for (int z = 0; z < 5; ++z) {
+          const uint64_t bits = Mix(line + node[2] + z);
+          const int64_t weight = kTaps[x] * kTaps[y] * kTaps[z];
+          for (int axis = 0; axis < 3; ++axis)
+            sums[axis] += weight * (bits >> kBits * axis & kMask);
+        }
+      }
+    }
+    Vector value;
+    for (int axis = 0; axis < 3; ++axis) {
+      value[axis] = (sums[axis] / (9.0 * 9 * 9 * kMask) - 0.5) * std::sqrt(12);
+    }
+    return value;
+  }
+
   uint64_t key_;
-  std::array<std::pair<CellIndex<3>, std::vector<Vector>>, 4> stages_;
+  CellIndex<3> index_;
+  std::vector<Vector> values_;
 };
 
 void Rotate(Vector& point, int axis, double cosine, double sine) {
@@ -99,7 +109,7 @@ void DistortElastically(std::span<double> positions, double spacing, double magn
         node[axis] += far;
         weight *= far == 1 ? within[axis] : 1 - within[axis];
       }
-      const Vector value = noise.At(node);
+      const Vector& value = noise.At(node);
       for (int axis = 0; axis < 3; ++axis) point[axis] += weight * value[axis];
     }
   }
