@@ -14,10 +14,19 @@ def lab(tmp_path):
         yield lab
 
 
+def real_data(kind):
+    """A folder of real data, which is not ours to distribute."""
+    folder = Path(os.environ.get("SHARDLINE_TEST_DATA", ROOT.parent / "shared/data")) / kind
+    if not folder.is_dir():
+        pytest.skip(f"no real data in {kind}/; set SHARDLINE_TEST_DATA")
+    return folder.resolve()
+
+
 @pytest.fixture
 def graphs():
-    """The folder of real graphs, which are not ours to distribute."""
-    folder = Path(os.environ.get("SHARDLINE_TEST_DATA", ROOT.parent / "shared/data")) / "graph"
-    if not folder.is_dir():
-        pytest.skip("no real graphs; set SHARDLINE_TEST_DATA")
-    return folder.resolve()
+    return real_data("graph")
+
+
+@pytest.fixture
+def points():
+    return real_data("points")

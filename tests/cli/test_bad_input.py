@@ -63,6 +63,8 @@ def files(lab):
         ),
         (TRAIN, {}, "name a graph with --data"),
         (["train", "sage"], {}, "unknown model 'sage'; the models are: graphsage"),
+        (["predict", "graphsage"], {}, "graphsage does not write predictions"),
+        (["predict", "minkunet", "--data", "demo"], {}, "name a folder for the predictions"),
         (["trian"], {}, "unknown command 'trian'"),
         (
             ["launch", "--trainers", 0, "--", "true"],
@@ -105,6 +107,9 @@ def test_trainers_that_would_share_out_the_data_differently_are_stopped(lab):
         (["launch"], "--trainers", "--batch_size"),
         (["pserver"], "--push_buffer_mb", "--data"),
         (["inspect"], "--edges", "--epochs"),
+        (["train", "minkunet"], "--batch_size  (default 4)", "--embedding_dim"),
+        (["predict", "minkunet"], "--output", "--lr"),
+        (["voxelize"], "--max_points", "--checkpoint"),
     ],
 )
 def test_help_lists_a_commands_own_flags(lab, arguments, own, foreign):

@@ -2,31 +2,15 @@
 // that test_graphsage.py needs to do the same.
 // Usage: graphsage_dump AGGREGATOR LAYERS INPUTS HIDDEN CLASSES FILE
 
-#include <map>
-
 #include "common/log.h"
 #include "common/random.h"
-#include "common/safetensors.h"
 #include "models/graphsage/network.h"
+#include "tests/reference/dump.h"
 
 namespace shardline::graphsage {
 namespace {
 
 constexpr int kNodes = 120;
-
-absl::Status Write(const std::map<std::string, at::Tensor>& tensors, const char* path) {
-  std::vector<TensorLayout> layout;
-  layout.reserve(tensors.size());
-  for (const auto& [name, tensor] : tensors) {
-    layout.push_back({name, tensor.is_floating_point() ? "F64" : "I64", tensor.sizes().vec()});
-  }
-  ASSIGN_OR_RETURN(FileWriter file, StartSafetensors(path, layout));
-  for (const auto& [name, tensor] : tensors) {
-    const at::Tensor flat = tensor.contiguous();
-    RETURN_IF_ERROR(file.Append({static_cast<const char*>(flat.data_ptr()), flat.nbytes()}));
-  }
-  return file.Finish().status();
-}
 
 absl::Status Dump(const NetworkShape& shape, const char* path) {
   Random random(1);
@@ -52,19 +36,14 @@ absl::Status Dump(const NetworkShape& shape, const char* path) {
   const at::Tensor logits = network.Forward(inputs, false, subgraph);
   at::cross_entropy_loss(logits, labels).backward();
 
-  std::map<std::string, at::Tensor> tensors = {
-      {"offsets", at::tensor(subgraph.offsets)},
-      {"sources", at::tensor(subgraph.sources)},
-      {"labels", labels},
-      {"logits", logits},
-      {"logits_from_whole_graph", network.Forward(features, true, subgraph)},
-      {"weights/inputs", inputs},
-      {"gradients/inputs", inputs.grad()}};
-  for (const auto& parameter : network.named_parameters()) {
-    tensors["weights/" + parameter.key()] = parameter.value();
-    tensors["gradients/" + parameter.key()] = parameter->grad();
-  }
-  return Write(tensors, path);
+  return WriteDump({{"offsets", at::tensor(subgraph.offsets)},
+                    {"sources", at::tensor(subgraph.sources)},
+                    {"labels", labels},
+                    {"logits", logits},
+                    {"logits_from_whole_graph", network.Forward(features, true, subgraph)},
+                    {"weights/inputs", inputs},
+                    {"gradients/inputs", inputs.grad()}},
+                   network, path);
 }
 
 }  // namespace

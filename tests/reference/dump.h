@@ -1,0 +1,35 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <torch/nn/module.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/safetensors.h"
+#include "common/status.h"
+
+namespace shardline {
+
+// Writes float64 and int64 `tensors` as safetensors, with the weights/ and gradients/ of `network`.
+inline absl::Status WriteDump(std::map<std::string, at::Tensor> tensors,
+                              const torch::nn::Module& network, const char* path) {
+  for (const auto& parameter : network.named_parameters()) {
+    tensors["weights/" + parameter.key()] = parameter.value();
+    tensors["gradients/" + parameter.key()] = parameter->grad();
+  }
+  std::vector<TensorLayout> layout;
+  layout.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors) {
+    layout.push_back({name, tensor.is_floating_point() ? "F64" : "I64", tensor.sizes().vec()});
+  }
+  ASSIGN_OR_RETURN(FileWriter file, StartSafetensors(path, layout));
+  for (const auto& [name, tensor] : tensors) {
+    const at::Tensor flat = tensor.contiguous();
+    RETURN_IF_ERROR(file.Append({static_cast<const char*>(flat.data_ptr()), flat.nbytes()}));
+  }
+  return file.Finish().status();
+}
+
+}  // namespace shardline
