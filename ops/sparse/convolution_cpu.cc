@@ -22,16 +22,13 @@ namespace {
 
 // Pairs that are multiplied together. Their rows stay in the cache while each panel passes by.
 constexpr int64_t kChunkPairs = 96;
-// The features that a tile of output rows may take up, so that its sums stay in the L2 cache.
-constexpr int64_t kTileBytes = 128 << 10;
-// Even so, fewer rows would leave too few pairs at each offset to repay fetching its weights.
-constexpr int64_t kMinTileRows = 256;
+// Output rows whose pairs are taken offset by offset. More would push their sums out of the L2
+// cache, and fewer would leave too few pairs at an offset to repay fetching its weights.
+constexpr int64_t kTileRows = 1024;
 // The weight gradient is summed over at most this many stripes of rows, each into a copy of its
 // own, while the copies fit in kPartialBytes. Wide layers find enough tasks in their offsets.
 constexpr int64_t kMaxStripes = 32;
 constexpr int64_t kPartialBytes = 4 << 20;
-// Rows whose pairs the weight gradient takes offset by offset, before they leave the cache.
-constexpr int64_t kSweepRows = 2048;
 
 int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -70,6 +67,7 @@ void AppendChunks(const Routes& routes, int64_t offset, int64_t begin, int64_t e
 }
 
 // Fetches the next chunk's rows a few at a time, in `steps` steps spread over this chunk's work.
+// They stop at the L2 cache, as in the L1 they would displace the panel.
 template <typename T>
 class RowFetcher {
  public:
@@ -78,7 +76,10 @@ class RowFetcher {
 
   HWY_INLINE void Step() {
     for (size_t n = std::min(per_step_, rows_.size()); n > 0; --n, rows_ = rows_.subspan(1)) {
-      Prefetch<Access::kRead>(matrix_[rows_.front()], matrix_.columns * sizeof(T));
+      const T* row = matrix_[rows_.front()];
+      for (int64_t c = 0; c < matrix_.columns; c += kCacheLineBytes / sizeof(T)) {
+        __builtin_prefetch(row + c, /*rw=*/0, /*locality=*/2);
+      }
     }
   }
 
@@ -88,19 +89,24 @@ class RowFetcher {
   size_t per_step_;
 };
 
-// Copies a [depth, columns] matrix into panels, one after another. `at(j, c)` is its element.
-template <typename T, typename At>
-HWY_INLINE void Pack(int64_t depth, int64_t columns, T* panels, At at) {
-  for (int64_t first = 0; first < columns; first += kPanelWidth<T>) {
-    const int64_t width = std::min(kPanelWidth<T>, columns - first);
-    const int64_t stride = PanelStride<T>(width);
-    for (int64_t j = 0; j < depth; ++j, panels += stride) {
-      for (int64_t c = 0; c < stride; ++c) panels[c] = c < width ? at(j, first + c) : 0;
+// Copies the transpose of a matrix with `rows` rows into panels, one after another.
+template <typename T>
+HWY_INLINE void PackTransposed(Matrix<const T> matrix, int64_t rows, T* panels) {
+  const hn::ScalableTag<T> d;
+  const hn::RebindToSigned<decltype(d)> di;
+  const auto column = hn::Iota(di, 0) * hn::Set(di, matrix.columns);
+  for (int64_t first = 0; first < rows; first += kPanelWidth<T>) {
+    const int64_t stride = PanelStride<T>(std::min(kPanelWidth<T>, rows - first));
+    for (int64_t c = 0; c < stride; c += kLanes<T>) {
+      for (int64_t j = 0; j < matrix.columns; ++j) {
+        hn::Store(hn::GatherIndexN(d, matrix[first + c] + j, column, rows - first - c), d,
+                  panels + first * matrix.columns + j * stride + c);
+      }
     }
   }
 }
 
-// The same for whole rows of `matrix`, a vector at a time. `row(j)` says which.
+// The same for `depth` rows of `matrix` itself. `row(j)` says which.
 template <typename T, typename Row>
 HWY_INLINE void PackRows(Matrix<const T> matrix, int64_t depth, T* panels, Row row) {
   const hn::ScalableTag<T> d;
@@ -203,8 +209,7 @@ void Convolve(const Routes& routes, const T* input, int64_t in_channels, const T
     if (routes.by_offset[k]->to.empty()) return;
     const T* own = weight + k * in_channels * out_channels;
     if (transposed) {
-      Pack(in_channels, out_channels, packed[k],
-           [&](int64_t j, int64_t c) { return own[c * in_channels + j]; });
+      PackTransposed<T>({own, in_channels}, out_channels, packed[k]);
     } else {
       PackRows<T>({own, out_channels}, in_channels, packed[k], [](int64_t j) { return j; });
     }
@@ -212,9 +217,7 @@ void Convolve(const Routes& routes, const T* input, int64_t in_channels, const T
 
   const int64_t rows = routes.to_rows;
   if (rows == 0) return;
-  const int64_t widest = std::max(in_channels, out_channels);
-  const int64_t most = std::max<int64_t>(kMinTileRows, kTileBytes / (widest * sizeof(T)));
-  const int64_t tiles = DivideUp(DivideUp(rows, most), workers.threads) * workers.threads;
+  const int64_t tiles = DivideUp(DivideUp(rows, kTileRows), workers.threads) * workers.threads;
   workers.run(tiles, [&](int64_t tile) HWY_ATTR {
     const int64_t begin = rows * tile / tiles;
     const int64_t end = rows * (tile + 1) / tiles;
@@ -238,9 +241,9 @@ void SumOuterProducts(const SparseConvolution<T>& layer, const T* input, const T
   const int64_t volume = std::ssize(routes.by_offset);
   const int64_t matrix_size = layer.in_channels * layer.out_channels;
   const int64_t size = volume * matrix_size;
-  const int64_t sweeps = DivideUp(routes.to_rows, kSweepRows);
+  const int64_t tiles = DivideUp(routes.to_rows, kTileRows);
   const int64_t stripes = std::clamp<int64_t>(
-      std::min<int64_t>(sweeps, kPartialBytes / (size * sizeof(T))), 1, kMaxStripes);
+      std::min<int64_t>(tiles, kPartialBytes / (size * sizeof(T))), 1, kMaxStripes);
   const int64_t groups = std::min(volume, DivideUp(4 * int64_t{layer.workers.threads}, stripes));
   const Buffer partials((stripes - 1) * size * sizeof(T));
   const auto sum_of = [&](int64_t stripe, int64_t k) {
@@ -260,10 +263,10 @@ void SumOuterProducts(const SparseConvolution<T>& layer, const T* input, const T
     }
     std::vector<Chunk> chunks;
     const int64_t end = routes.to_rows * (stripe + 1) / stripes;
-    for (int64_t row = routes.to_rows * stripe / stripes; row < end; row += kSweepRows) {
+    for (int64_t row = routes.to_rows * stripe / stripes; row < end; row += kTileRows) {
       chunks.clear();
       for (int64_t k = first_offset; k < volume; k += groups) {
-        AppendChunks(routes, k, row, std::min(row + kSweepRows, end), chunks);
+        AppendChunks(routes, k, row, std::min(row + kTileRows, end), chunks);
       }
       chunks.emplace_back();
       for (size_t i = 0; i + 1 < chunks.size(); ++i) {

@@ -23,8 +23,7 @@ struct SavedMap : torch::CustomClassHolder {
   KernelMap map;
 };
 
-// A large result is fresh from the kernel, and faulting it in by small pages can take as long as
-// computing it.
+// A large result is fresh memory, which huge pages bring in with one fault for each 512 small ones.
 Tensor EmptyFeatures(int64_t rows, int64_t channels, const Tensor& like) {
   constexpr uintptr_t kHugePage = 2 << 20;
   Tensor features = at::empty({rows, channels}, like.options());

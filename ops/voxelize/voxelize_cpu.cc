@@ -10,6 +10,7 @@ namespace {
 
 // Points whose table slots are fetched together, so that their cache misses overlap.
 constexpr int64_t kBlock = 128;
+constexpr int64_t kVoxelsAhead = 24;
 
 // Cheaper than a call to memcpy, for the three to five columns that are usual.
 template <typename T>
@@ -84,13 +85,18 @@ void Voxelizer<T>::Store(const Points<T>& points, int64_t voxels, int32_t max_po
   counts_.assign(voxels, 0);
   T* const slots = slots_.data();
   int32_t* const counts = counts_.data();
+  // Voxels are numbered as they appear, so those that follow this one are soon written too.
+  const int64_t ahead = kVoxelsAhead * max_points * columns;
   for (int64_t i = 0; i < std::ssize(voxel_of_point_); ++i) {
     const int64_t voxel = voxel_of_point_[i];
     if (voxel == kNoRow || counts[voxel] == max_points) continue;
-    CopyPoint(points[i], columns, slots + (voxel * max_points + counts[voxel]++) * columns);
+    T* const row = slots + voxel * max_points * columns;
+    Prefetch<Access::kWrite>(row + ahead);
+    CopyPoint(points[i], columns, row + counts[voxel]++ * columns);
   }
   for (int64_t voxel = 0; voxel < voxels; ++voxel) {
     T* const row = slots + voxel * max_points * columns;
+    Prefetch<Access::kWrite>(row + ahead);
     if (written_[voxel] > counts[voxel]) {
       std::fill(row + counts[voxel] * columns, row + written_[voxel] * columns, 0);
     }
