@@ -3,6 +3,7 @@
 import contextlib
 import re
 
+import numpy as np
 import pytest
 
 from tests.cluster.harness import PROGRAMS, ROOT, Process
@@ -23,11 +24,14 @@ def test_links_lead_somewhere(page):
 def test_the_readmes_commands_run_and_their_checkpoint_opens_in_numpy(lab):
     (lab.folder / "edges.csv").write_text("".join(f"{i},{(i + 2) % 40}\n" for i in range(40)))
     (lab.folder / "labels.csv").write_text("".join(f"{i},{i % 2}\n" for i in range(40)))
-    quick_start, own_graph, _ = blocks(ROOT / "README.md", "sh")
-    script = quick_start.removesuffix("tools/test\n") + own_graph
+    (lab.folder / "scans").mkdir()
+    np.savez(lab.folder / "scans/a.npz", points=np.eye(3), labels=[0, 1, 2])
+    quick_start, own_data, _ = blocks(ROOT / "README.md", "sh")
+    script = quick_start.removesuffix("tools/test\n") + own_data
     process = Process(lab, ["sh", "-ec", script.replace("tools/", f"{PROGRAMS}/")], {})
     assert process.wait() == 0, process.log
     assert "checkpoint: checkpoints/step-150" in process.output
+    assert (lab.folder / "predictions/a.pred.png").exists()
 
     names = {}
     with contextlib.chdir(lab.folder):

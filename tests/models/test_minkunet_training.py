@@ -45,7 +45,7 @@ def png_size(path):
 
 def test_the_demo_is_learned_and_evaluated(lab):
     result = lab.shardline(*SMALL, "--data", "demo").result()
-    # The floor, which is the largest class, has under 40% of the points.
+    # The floor, which is the largest class, has about 40% of the points.
     assert result["accuracy"] > 0.6
     again = lab.shardline(
         "eval", "minkunet", "--data", "demo", "--checkpoint", "checkpoints", "--json"
@@ -63,6 +63,18 @@ def test_34c_trains_on_an_indoor_scan_with_upstreams_flags(lab, points):
     assert "has no labels, so they are generated" in job.log
     losses = [float(line.split()[0]) for line in job.log.split(" loss ")[1:]]
     assert losses[-1] < 0.9 * losses[0]
+
+
+@pytest.mark.slow
+def test_14a_beats_the_largest_class_by_20_points_on_an_unseen_street(lab, points):
+    folder = points / "semantickitti"
+    flags = ["--data", folder, "--test_scans", "000700", "--voxel_size", 0.2, "--batch_size", 2]
+    flags += ["--optimizer", "adam", "--lr", 0.002, "--lr_decay", "cosine", "--steps", 100]
+    job = lab.shardline(*SMALL, *flags)
+    assert job.wait(deadline=1800) == 0, job.log
+    assert "4 to train, 0 to validate, 1 to test" in job.log
+    counts = np.bincount(np.load(folder / "npy/000700_labels.npy")[:, 0])[1:]
+    assert job.result()["accuracy"] >= counts.max() / counts.sum() + 0.2
 
 
 @pytest.mark.parametrize("sizes", [(5, 0), (40, 5)])
