@@ -55,7 +55,7 @@ std::string Cluster::Describe() const {
     return absl::StrCat("pserver ", index, " of ", pservers.size(), " at ", pservers[index],
                         origin);
   }
-  if (alone()) return absl::StrCat("training in one process", origin);
+  if (alone()) return absl::StrCat("running in one process", origin);
   return absl::StrCat("trainer ", index, " of ", trainers, ", with ", pservers.size(),
                       pservers.size() == 1 ? " pserver" : " pservers", origin);
 }

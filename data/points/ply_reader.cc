@@ -158,7 +158,7 @@ absl::Status ReadBinaryRows(const Element& element, bool big_endian, std::string
       double values = 1;
       if (property.length) {
         if (bytes.size() < property.length->size) return element.CutShort();
-        values = property.length->Load(bytes.data(), big_endian);
+        values = property.length->Load(&bytes[0], big_endian);
         if (values < 0) return BadInput(element.name, " ", row, " has a list of length ", values);
         bytes.remove_prefix(property.length->size);
       }

@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string Extension(const fs::path& path) {
-  const std::string last = absl::AsciiStrToLower(path.extension().string());
+  std::string last = absl::AsciiStrToLower(path.extension().string());
   if (last != ".gz") return last;
   // Only the formats that may be text can be read through gzip.
   const std::string inner = Extension(path.stem());
@@ -71,7 +71,6 @@ absl::StatusOr<PointCloud> ReadLabelFile(const fs::path& path) {
     return cloud;
   }
   cloud.format = "SemanticKITTI";
-
   ASSIGN_OR_RETURN(cloud.labels, ReadKittiLabels(path));
   for (int32_t& label : cloud.labels) {
     const std::optional<int32_t> id = SemanticKittiClasses().FromRaw(label);
@@ -91,7 +90,6 @@ absl::StatusOr<PointCloud> ReadPointCloud(const fs::path& path) {
                     path.string(), " has ", cloud.size(), " points; is one cut short?");
   }
   cloud.labels = std::move(labelled.labels);
-
   return cloud;
 }
 

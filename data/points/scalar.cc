@@ -32,14 +32,13 @@ auto WithType(Scalar type, Body body) {
 template <typename T>
 bool ParseFloat(std::string_view text, T& value) {
   if (text.starts_with('+')) text.remove_prefix(1);
-  const char* end = text.data() + text.size();
   const fast_float::parse_options options(fast_float::chars_format::general,
                                           text.find(',') == text.npos ? '.' : ',');
-  const auto result = fast_float::from_chars_advanced(text.data(), end, value, options);
+  const auto result = fast_float::from_chars_advanced(text.begin(), text.end(), value, options);
   // A number too small for T becomes 0.
   const bool fits = result.ec == std::errc() ||
                     (result.ec == std::errc::result_out_of_range && std::isfinite(value));
-  return fits && result.ptr == end;
+  return fits && result.ptr == text.end();
 }
 
 }  // namespace

@@ -73,13 +73,13 @@ class NodeClassifier : public Model {
   }
 
   Tensor Loss(const Batch& batch, const std::vector<Tensor>& rows) override {
-    const auto [logits, targets] = Predict(batch, rows);
+    const auto [logits, targets] = LogitsAndTargets(batch, rows);
     return graph_.multi_label ? at::binary_cross_entropy_with_logits(logits, targets)
                               : at::cross_entropy_loss(logits, targets);
   }
 
   std::vector<double> Tally(const Batch& batch, const std::vector<Tensor>& rows) override {
-    const auto [logits, targets] = Predict(batch, rows);
+    const auto [logits, targets] = LogitsAndTargets(batch, rows);
     const Tensor predicted = logits > 0;
     std::vector<double> counts(kCounts);
     counts[kNodes] = static_cast<double>(logits.size(0));
@@ -101,7 +101,8 @@ class NodeClassifier : public Model {
 
  private:
   // Logits and targets.
-  std::pair<Tensor, Tensor> Predict(const Batch& base, const std::vector<Tensor>& rows) const {
+  std::pair<Tensor, Tensor> LogitsAndTargets(const Batch& base,
+                                             const std::vector<Tensor>& rows) const {
     const auto& batch = static_cast<const SampledBatch&>(base);
     const bool whole_graph = all_features_.defined();
     const Tensor& features = whole_graph ? all_features_ : batch.features;

@@ -35,6 +35,7 @@ class MinkUNetRecipe : public Recipe {
     options_ = &options;
     AddDataFlags(options);
     std::vector<std::string> names;
+    names.reserve(kArchitectures.size());
     for (const Architecture& each : kArchitectures) names.emplace_back(each.name);
     options.Add("network", &network_, "The member of the family.").OneOf(names).Saved();
     options.Add("bn_momentum", &momentum_, "How far a batch moves batch norm's statistics.")

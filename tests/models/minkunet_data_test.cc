@@ -16,7 +16,9 @@ using testing::Pair;
 TEST(Augmentation, DistortsAsMuchAsTwiceBlurredUnitNoiseWould) {
   // On nodes of the grid, too far apart to share any noise.
   std::vector<double> nodes;
-  for (int i = -2000; i < 2000; ++i) nodes.insert(nodes.end(), {i % 60 * 2.5, i / 60 * 2.5, 0});
+  for (int x = -32; x < 32; ++x) {
+    for (int y = -32; y < 32; ++y) nodes.insert(nodes.end(), {x * 2.5, y * 2.5, 0});
+  }
   std::vector<double> moved = nodes;
   DistortElastically(moved, 0.25, 2, /*key=*/1);
   double sum = 0;

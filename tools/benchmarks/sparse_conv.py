@@ -121,7 +121,7 @@ def compare(cells: Tensor, channels: int) -> dict[str, Any]:
 
 def main() -> None:
     library, path = sys.argv[1:]
-    torch.classes.load_library(library)  # type: ignore[no-untyped-call]
+    torch.classes.load_library(library)
     torch.manual_seed(0)
     cloud = torch.from_numpy(np.load(path)["pc"])
     cells = torch.nn.functional.pad(PointToVoxel(SIZE, RANGE, 3, MAX_VOXELS, 1)(cloud)[1], (1, 0))
