@@ -2,10 +2,12 @@
 
     voxelize.py PROGRAM CLOUD
 
-Both run on one thread, as spconv's generator has no other way.
+Both run on one thread, as spconv's generator has no other way. They take short turns on the same
+core, because a virtual core's speed changes from second to second.
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -19,7 +21,7 @@ from spconv.utils import Point2VoxelCPU3d
 
 SIZE, RANGE = [0.1, 0.1, 0.1], [-80, -80, -2, 80, 80, 6]
 MAX_VOXELS = 150_000
-ROUNDS, WARM_UP, CALLS = 5, 4, 40
+ROUNDS, WARM_UP, CALLS = 25, 4, 8
 TIMEOUT_SECONDS = 120
 
 
@@ -59,6 +61,7 @@ def compare(program: str, folder: Path, max_points: int, max_voxels: int) -> dic
 
 def main() -> None:
     program, path = sys.argv[1:]
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     cloud = np.load(path)["pc"]
     print(f"voxelizing {len(cloud):,} points, against spconv (under a minute)", file=sys.stderr)
     with tempfile.TemporaryDirectory() as folder:
