@@ -51,8 +51,7 @@ absl::Status ModelCommand::Parse(Arguments arguments) {
   }
   if (loop.device == "cuda") return BadInput("--device cuda: this build has no CUDA support");
   ASSIGN_OR_RETURN(cluster, Cluster::FromEnvironment(CurrentEnvironment()));
-  if (log_dir_.empty() || (task_ == Recipe::Task::kTrain && LocalTrainers() > 1))
-    return absl::OkStatus();
+  if (log_dir_.empty() || LocalTrainers() > 1) return absl::OkStatus();
   // Not the names that `launch` uses, as both may be given the same folder.
   const std::string_view role = cluster.role == Role::kPserver ? "serverlog." : "workerlog.";
   return AlsoLogTo(std::filesystem::path(log_dir_) / absl::StrCat(role, cluster.index));

@@ -37,7 +37,10 @@ class ModelCommand {
   Exit RunOnCheckpoint(const std::string& predictions = "");
 
   // How many trainers the settings ask this process to start in its place. 1 if none.
-  int LocalTrainers() const { return cluster.variables.empty() ? recipe_->local_trainers() : 1; }
+  int LocalTrainers() const {
+    return task_ == Recipe::Task::kTrain && cluster.variables.empty() ? recipe_->local_trainers()
+                                                                      : 1;
+  }
   const std::string& log_dir() const { return log_dir_; }
 
   Options options;

@@ -100,7 +100,6 @@ class NodeClassifier : public Model {
   std::string main_metric() const override { return graph_.multi_label ? "micro_f1" : "accuracy"; }
 
  private:
-  // Logits and targets.
   std::pair<Tensor, Tensor> LogitsAndTargets(const Batch& base,
                                              const std::vector<Tensor>& rows) const {
     const auto& batch = static_cast<const SampledBatch&>(base);

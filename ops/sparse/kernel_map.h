@@ -26,8 +26,6 @@ struct Pairs {
 
 // One direction of a kernel map.
 struct Routes {
-  int64_t PairCount() const;
-
   int64_t from_rows = 0;
   int64_t to_rows = 0;
   std::vector<std::shared_ptr<const Pairs>> by_offset;

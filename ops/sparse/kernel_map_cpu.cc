@@ -62,12 +62,6 @@ bool IsSymmetric(std::span<const Triple> offsets) {
 
 }  // namespace
 
-int64_t Routes::PairCount() const {
-  int64_t count = 0;
-  for (const auto& pairs : by_offset) count += std::ssize(pairs->to);
-  return count;
-}
-
 KernelMap KernelMap::Build(const SiteIndex& inputs, const SiteIndex& outputs, Triple scale,
                            std::span<const Triple> offsets, const Workers& workers) {
   const int64_t volume = std::ssize(offsets);

@@ -10,6 +10,7 @@ namespace {
 
 // Points whose table slots are fetched together, so that their cache misses overlap.
 constexpr int64_t kBlock = 128;
+// Voxels are numbered as they appear, so the one this far after the current one is written soon.
 constexpr int64_t kVoxelsAhead = 24;
 
 // Cheaper than a call to memcpy, for the three to five columns that are usual.
@@ -85,7 +86,6 @@ void Voxelizer<T>::Store(const Points<T>& points, int64_t voxels, int32_t max_po
   counts_.assign(voxels, 0);
   T* const slots = slots_.data();
   int32_t* const counts = counts_.data();
-  // Voxels are numbered as they appear, so those that follow this one are soon written too.
   const int64_t ahead = kVoxelsAhead * max_points * columns;
   for (int64_t i = 0; i < std::ssize(voxel_of_point_); ++i) {
     const int64_t voxel = voxel_of_point_[i];

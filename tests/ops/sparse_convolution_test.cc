@@ -133,7 +133,9 @@ TEST(SiteFamily, BuildsEachMapOnceAndSharesItWithTheDecoder) {
 
   const auto* down = family->Convolution(family->root(), Window::Cube(2, 2)).value();
   const auto* up = family->Transposed(*down->output, Window::Cube(2, 2), false).value();
-  EXPECT_EQ(down->map.forward.PairCount(), 100);
+  int64_t pairs = 0;
+  for (const auto& each : down->map.forward.by_offset) pairs += std::ssize(each->to);
+  EXPECT_EQ(pairs, 100);
   EXPECT_EQ(up->output, &family->root());
   EXPECT_EQ(up->map.forward.by_offset, down->map.backward.by_offset);
   EXPECT_BAD_INPUT(family->Transposed(*up->output, Window::Cube(2, 2), false), "cannot be refined");
