@@ -11,12 +11,14 @@ dependencies:
   - python=3.13
   # Libraries
   - fast_float=8.1.0
+  - geos=3.14.1
   - glog=0.7.1
   - libabseil=20260107.1
   - libcrc32c=1.1.2
   - libgrpc=1.78.1
   - libhwy=1.4.0
   - liblzf=3.6
+  - libopencv=4.13.0=headless*
   - libpng=1.6.59
   - libprotobuf=6.33.5
   - libzip=1.12.1
@@ -31,10 +33,13 @@ dependencies:
   - gtest=1.17.0
   - numpy=2.5.4
   - openmpi=5.0.11
+  - pillow=12.3.0
+  - pyclipper=1.4.0
   - pytest=9.1.1
   - safetensors=0.7.0
   - scipy=1.18.1
   - tensorboard=2.20.0
+  - timm=1.0.27
   # Linters
   - buildifier=8.5.1
   - clang-22=22.1.0  # for the compiler headers that clang-tidy reads

@@ -19,6 +19,7 @@ using Exit = absl::StatusOr<int>;
 Exit TrainCommand(Arguments arguments);
 Exit EvalCommand(Arguments arguments);
 Exit PredictCommand(Arguments arguments);
+Exit ScoreCommand(Arguments arguments);
 Exit LaunchCommand(Arguments arguments);
 Exit PserverCommand(Arguments arguments);
 Exit VoxelizeCommand(Arguments arguments);

@@ -20,6 +20,7 @@ constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"train", "train a model, alone or as part of a job", TrainCommand},
     {"eval", "evaluate a checkpoint", EvalCommand},
     {"predict", "write a checkpoint's predictions", PredictCommand},
+    {"score", "score result files against the ground truth", ScoreCommand},
     {"launch", "start the pservers and trainers of a job", LaunchCommand},
     {"pserver", "serve one shard of a job's parameters", PserverCommand},
     {"voxelize", "put a point cloud into voxels", VoxelizeCommand},

@@ -37,7 +37,7 @@ absl::Status ModelCommand::Select(Arguments arguments) {
   options.Add("json", &json_, "Print the result as one line of JSON.");
   options.Add("log_dir", &log_dir_, "Also write this process's log into this folder.");
   loop.AddSharedTo(options);
-  if (recipe_ != nullptr) recipe_->AddTo(options);
+  if (recipe_ != nullptr) recipe_->AddTo(options, task_);
   return absl::OkStatus();
 }
 

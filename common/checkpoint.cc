@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/escaping.h"
+#include "common/foreign_weights.h"
 #include "common/routing.h"
 #include "common/table_spec.h"
 #include "google/protobuf/util/json_util.h"
@@ -66,6 +67,7 @@ bool Checkpoint::ExistsAt(const fs::path& path) {
 
 absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& path) {
   if (!ExistsAt(path)) {
+    RETURN_IF_ERROR(RefuseForeignWeights(path));
     return BadInput("no checkpoint at ", path.string(), ": ",
                     IsFolder(path) ? "it has no manifest.json" : "there is no such folder");
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <numeric>
 #include <set>
 #include <type_traits>
@@ -28,7 +29,9 @@ std::string ToText(const T& value) {
   if constexpr (kIsList<T>) {
     return absl::StrJoin(value, ",", [](std::string* out, auto item) { *out += ToText(item); });
   } else if constexpr (std::is_same_v<T, double>) {
-    return absl::StrFormat("%.15g", value);
+    // The shortest text that reads back as the same number.
+    const std::string brief = absl::StrFormat("%.15g", value);
+    return std::strtod(brief.c_str(), nullptr) == value ? brief : absl::StrFormat("%.17g", value);
   } else {
     return absl::StrFormat("%v", value);
   }
@@ -50,6 +53,14 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 bool IsBoolean(std::string_view text) {
   bool ignored = false;
   return absl::SimpleAtob(text, &ignored);
+}
+
+// Also reads a fraction, such as 1/3.
+bool ParseReal(std::string_view text, double* value) {
+  const size_t slash = text.find('/');
+  double divisor = 1;
+  if (slash != text.npos && !absl::SimpleAtod(text.substr(slash + 1), &divisor)) return false;
+  return absl::SimpleAtod(text.substr(0, slash), value) && std::isfinite(*value /= divisor);
 }
 
 // A scalar as it is, and a list of scalars in the form that a flag takes.
@@ -112,7 +123,7 @@ absl::StatusOr<T> Option::Parse(std::string_view text) const {
     if constexpr (std::is_integral_v<T>) {
       valid = absl::SimpleAtoi(text, &value);
     } else {
-      valid = absl::SimpleAtod(text, &value) && std::isfinite(value);
+      valid = ParseReal(text, &value);
     }
     if (valid && value >= low_ && value <= high_) return value;
     expected = std::is_integral_v<T> ? "a whole number" : "a number";
@@ -141,6 +152,14 @@ std::string Option::Text() const {
 
 Option& Options::Add(std::string name, Option::Target target, std::string help) {
   return options_.emplace_back(std::move(name), target, std::move(help));
+}
+
+void Options::AddSynonym(std::string other, std::string name, std::string unset) {
+  synonyms_[std::move(other)] = {std::move(name), std::move(unset)};
+}
+
+void Options::Ignore(std::initializer_list<std::string_view> names) {
+  for (std::string_view name : names) ignored_.emplace_back(std::string(name), &discarded_, "");
 }
 
 absl::StatusOr<std::vector<std::string>> Options::ParseFlags(
@@ -174,6 +193,7 @@ absl::StatusOr<std::vector<std::string>> Options::ParseFlags(
     } else {
       return BadInput(flag, " needs a value");
     }
+    if (MeansUnset(name, value)) continue;
     RETURN_IF_ERROR(WithContext(option->Set(value, Source::kFlag), flag));
   }
   return rest;
@@ -200,16 +220,25 @@ absl::Status Options::ParseYaml(std::string_view text, const std::filesystem::pa
   if (!root.IsMap()) return BadInput(place(root.Mark()), ": expected lines of 'key: value'");
 
   std::set<const Option*> seen;
-  for (const auto& entry : root) {
-    const std::string& key = entry.first.Scalar();
-    const std::string where = place(entry.first.Mark());
+  const auto set = [&](const std::string& key, const YAML::Mark& mark, const YAML::Node& node) {
+    const std::string where = place(mark);
     Option* option = Find(key);
     if (option == nullptr) return BadInput(where, ": unknown key '", key, "'", Suggest(key, ""));
     if (!seen.insert(option).second) return BadInput(where, ": ", key, " is set twice");
-    if (entry.second.IsNull()) continue;
-    const absl::StatusOr<std::string> value = ValueText(entry.second);
-    RETURN_IF_ERROR(WithContext(value.ok() ? option->Set(*value, Source::kFile) : value.status(),
-                                absl::StrCat(where, ": ", key)));
+    const absl::StatusOr<std::string> value = ValueText(node);
+    if (node.IsNull() || (value.ok() && MeansUnset(key, *value))) return absl::OkStatus();
+    return WithContext(value.ok() ? option->Set(*value, Source::kFile) : value.status(),
+                       absl::StrCat(where, ": ", key));
+  };
+  for (const auto& entry : root) {
+    const std::string& key = entry.first.Scalar();
+    if (!entry.second.IsMap() || Find(key) != nullptr) {
+      RETURN_IF_ERROR(set(key, entry.first.Mark(), entry.second));
+      continue;
+    }
+    for (const auto& inner : entry.second) {
+      RETURN_IF_ERROR(set(key + "." + inner.first.Scalar(), inner.first.Mark(), inner.second));
+    }
   }
   return absl::OkStatus();
 }
@@ -250,27 +279,49 @@ std::string Options::Help() const {
     }
     absl::StrAppend(&help, "\n      ", option.help_, "\n");
   }
-  return help;
+  std::string others;
+  for (const auto& [other, synonym] : synonyms_) {
+    if (std::ranges::count(options_, synonym.name, &Option::name_) == 0) continue;
+    absl::StrAppendFormat(&others, "  %-28s --%s\n", other, synonym.name);
+  }
+  for (const Option& option : ignored_) {
+    absl::StrAppendFormat(&others, "  %-28s has no effect\n", option.name_);
+  }
+  return others.empty() ? help : absl::StrCat(help, "\nUpstream's flags and keys:\n", others);
 }
 
 Option* Options::Find(std::string_view name) {
-  for (Option& option : options_) {
-    if (option.name_ == name || (!name.empty() && option.alias_ == name)) return &option;
+  if (const auto synonym = synonyms_.find(name); synonym != synonyms_.end()) {
+    name = synonym->second.name;
+  }
+  for (std::deque<Option>* list : {&options_, &ignored_}) {
+    for (Option& option : *list) {
+      if (option.name_ == name || (!name.empty() && option.alias_ == name)) return &option;
+    }
   }
   return nullptr;
+}
+
+bool Options::MeansUnset(const std::string& name, std::string_view value) const {
+  const auto synonym = synonyms_.find(name);
+  return synonym != synonyms_.end() && !value.empty() && synonym->second.unset == value;
 }
 
 std::string Options::Suggest(std::string_view name, std::string_view dashes) const {
   std::string_view nearest;
   size_t least = name.size() / 2 + 2;
+  const auto consider = [&](std::string_view known) {
+    const size_t distance = EditDistance(name, known);
+    if (known.size() < 2 || distance >= least) return;
+    nearest = known;
+    least = distance;
+  };
   for (const Option& option : options_) {
-    for (std::string_view known : {std::string_view(option.name_), {option.alias_}}) {
-      const size_t distance = EditDistance(name, known);
-      if (known.size() < 2 || distance >= least) continue;
-      nearest = known;
-      least = distance;
-    }
+    consider(option.name_);
+    consider(option.alias_);
   }
+  for (const auto& [other, synonym] : synonyms_) consider(other);
+  for (const Option& option : ignored_) consider(option.name_);
   return nearest.empty() ? "" : absl::StrCat("; did you mean ", dashes, nearest, "?");
 }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <deque>
 #include <filesystem>
+#include <initializer_list>
 #include <limits>
 #include <map>
 #include <span>
@@ -61,10 +62,16 @@ class Options {
   // `target` must outlive this object.
   Option& Add(std::string name, Option::Target target, std::string help);
 
+  // These let the command lines and files of the program that a model comes from work unchanged.
+  // `other` sets `name`, if a setting of that name is ever added. The value `unset` sets nothing.
+  void AddSynonym(std::string other, std::string name, std::string unset = "");
+  // Accepts names that have no effect here.
+  void Ignore(std::initializer_list<std::string_view> names);
+
   // Reads `--name value`, `--name=value` and a boolean's bare `--name`. Returns the other
   // arguments, with all that follow `--`.
   absl::StatusOr<std::vector<std::string>> ParseFlags(std::span<const std::string> arguments);
-  // Reads a YAML mapping. A null keeps the default.
+  // Reads a YAML mapping. A null keeps the default. A key in a section is named SECTION.key.
   absl::Status ParseYaml(std::string_view text, const std::filesystem::path& path);
 
   std::map<std::string, std::string> SavedSettings() const;
@@ -75,11 +82,20 @@ class Options {
   std::string Help() const;
 
  private:
+  struct Synonym {
+    std::string name;
+    std::string unset;
+  };
+
   Option* Find(std::string_view name);
+  bool MeansUnset(const std::string& name, std::string_view value) const;
   // "; did you mean ...?", or nothing if no name is near.
   std::string Suggest(std::string_view name, std::string_view dashes) const;
 
   std::deque<Option> options_;
+  std::map<std::string, Synonym, std::less<>> synonyms_;
+  std::deque<Option> ignored_;
+  std::string discarded_;
 };
 
 }  // namespace shardline

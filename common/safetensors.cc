@@ -69,11 +69,12 @@ absl::StatusOr<Safetensors> Safetensors::Parse(MappedFile file, const std::files
       if (name == "__metadata__") continue;
       const auto dtype = entry.at("dtype").get<std::string>();
       const auto [begin, end] = entry.at("data_offsets").get<std::array<int64_t, 2>>();
+      const auto shape = entry.at("shape").get<std::vector<int64_t>>();
       if (begin < 0 || end < begin || end > std::ssize(data) ||
-          TensorBytes(dtype, entry.at("shape").get<std::vector<int64_t>>()) != end - begin) {
+          TensorBytes(dtype, shape) != end - begin) {
         return BadInput(result.path_, ": tensor ", name, " is cut short or has the wrong size");
       }
-      result.entries_[name] = {dtype, data.substr(begin, end - begin)};
+      result.entries_[name] = {dtype, shape, data.substr(begin, end - begin)};
     }
   } catch (const nlohmann::json::exception& error) {
     return BadInput(result.path_, " has a malformed header: ", error.what());

@@ -39,7 +39,16 @@ absl::StatusOr<FileWriter> StartSafetensors(const std::filesystem::path& path,
 // A mapped safetensors file. The spans that it returns live as long as it or any copy does.
 class Safetensors {
  public:
+  struct Entry {
+    std::string dtype;
+    std::vector<int64_t> shape;
+    // May be unaligned.
+    std::string_view bytes;
+  };
+
   static absl::StatusOr<Safetensors> Parse(MappedFile file, const std::filesystem::path& path);
+
+  const std::map<std::string, Entry>& entries() const { return entries_; }
 
   template <typename T>
   absl::StatusOr<std::span<const T>> Get(const std::string& name) const {
@@ -48,11 +57,6 @@ class Safetensors {
   }
 
  private:
-  struct Entry {
-    std::string dtype;
-    std::string_view bytes;
-  };
-
   absl::StatusOr<std::string_view> Find(const std::string& name, std::string_view dtype) const;
 
   std::string path_;

@@ -41,6 +41,7 @@ absl::Status ValidateDecay(const Decay& decay, int64_t warmup_steps) {
 
 absl::Status ValidateSchedule(const Schedule& schedule) {
   RETURN_IF_ERROR(NotNegative("warmup_steps", schedule.warmup_steps()));
+  RETURN_IF_ERROR(NotNegative("warmup_start", schedule.warmup_start()));
   if (schedule.has_cosine()) return ValidateDecay(schedule.cosine(), schedule.warmup_steps());
   if (schedule.has_polynomial()) {
     RETURN_IF_ERROR(NotNegative("power", schedule.polynomial().power()));

@@ -13,17 +13,13 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "common/buffer.h"
 #include "common/file.h"
 #include "common/status.h"
-#include "zip.h"
 
 namespace shardline {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-// Deflate cannot do better, so an entry that claims more is lying.
-constexpr uint64_t kMaxInflation = 1040;
 
 // In the header's Python dictionary, the text between `open` and `close` that follows `key`.
 std::string_view ValueOf(std::string_view header, std::string_view key, char open, char close) {
@@ -154,52 +150,26 @@ absl::StatusOr<std::string> NpyArray::AsText() const {
 }
 
 absl::StatusOr<NpzArchive> NpzArchive::Open(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-  zip_t* archive = zip_open(path.c_str(), ZIP_RDONLY, nullptr);
-  if (archive == nullptr) return BadInput(path.string(), " is cut short or is not an npz file");
   NpzArchive result;
-  result.path_ = path.string();
-  result.file_size_ = file.bytes().size();
-  result.archive_.reset(archive, zip_discard);
+  ASSIGN_OR_RETURN(result.zip_, ZipArchive::Open(path, "an npz file"));
   return result;
 }
 
 std::vector<std::string> NpzArchive::Keys() const {
   std::vector<std::string> keys;
-  for (zip_int64_t i = 0; i < zip_get_num_entries(archive_.get(), 0); ++i) {
-    std::string_view name = absl::NullSafeStringView(zip_get_name(archive_.get(), i, 0));
+  for (std::string_view name : zip_.Names()) {
     if (absl::ConsumeSuffix(&name, ".npy")) keys.emplace_back(name);
   }
   return keys;
 }
 
-bool NpzArchive::Has(const std::string& key) const {
-  return zip_name_locate(archive_.get(), (key + ".npy").c_str(), 0) >= 0;
-}
+bool NpzArchive::Has(const std::string& key) const { return zip_.Has(key + ".npy"); }
 
 absl::StatusOr<NpyArray> NpzArchive::Get(const std::string& key) const {
-  zip_stat_t info;
-  if (zip_stat(archive_.get(), (key + ".npy").c_str(), 0, &info) != 0) {
-    return BadInput(path_, " has no array '", key, "'");
-  }
-  std::string name = absl::StrCat(path_, "[", key, "]");
-  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> entry(
-      zip_fopen_index(archive_.get(), info.index, 0), zip_fclose);
-  if (entry == nullptr) return BadInput("cannot read ", name, ": ", zip_strerror(archive_.get()));
-  const uint64_t inflation = info.comp_method == ZIP_CM_STORE ? 1 : kMaxInflation;
-  if (info.comp_size > file_size_ || info.size / inflation > info.comp_size) {
-    return BadInput(name, " claims an impossible size");
-  }
-
-  // Asking for a byte more reaches the end of the entry, where libzip verifies its checksum.
-  const auto buffer = std::make_shared<Buffer>(info.size + 1);
-  uint64_t size = 0;
-  zip_int64_t read = 0;
-  while ((read = zip_fread(entry.get(), buffer->data() + size, buffer->size() - size)) > 0) {
-    size += read;
-  }
-  if (read < 0 || size != info.size) return BadInput(name, " is cut short or damaged");
-  return NpyArray::Parse({buffer->data(), size}, buffer, std::move(name));
+  if (!Has(key)) return BadInput(path(), " has no array '", key, "'");
+  std::string label = absl::StrCat(path(), "[", key, "]");
+  ASSIGN_OR_RETURN(const ZipArchive::Entry entry, zip_.Read(key + ".npy", label));
+  return NpyArray::Parse(entry.bytes, entry.owner, std::move(label));
 }
 
 }  // namespace shardline

@@ -9,8 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-
-struct zip;
+#include "data/zip_archive.h"
 
 namespace shardline {
 
@@ -72,12 +71,10 @@ class NpzArchive {
     return array.ok() ? array->As<T>() : array.status();
   }
 
-  const std::string& path() const { return path_; }
+  const std::string& path() const { return zip_.path(); }
 
  private:
-  std::string path_;
-  uint64_t file_size_ = 0;
-  std::shared_ptr<zip> archive_;
+  ZipArchive zip_;
 };
 
 }  // namespace shardline

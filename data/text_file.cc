@@ -94,9 +94,13 @@ bool IsPlain(std::string_view bytes) {
 
 absl::StatusOr<Text> ReadText(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-  if (IsPlain(file.bytes())) return Text{file.bytes(), std::make_shared<MappedFile>(file)};
-  absl::StatusOr<std::string> text = Decode(file.bytes());
-  RETURN_IF_ERROR(WithContext(text.status(), "cannot read " + path.string()));
+  return DecodeText({file.bytes(), std::make_shared<MappedFile>(file)}, path.string());
+}
+
+absl::StatusOr<Text> DecodeText(Text bytes, std::string_view name) {
+  if (IsPlain(bytes.view)) return bytes;
+  absl::StatusOr<std::string> text = Decode(bytes.view);
+  RETURN_IF_ERROR(WithContext(text.status(), absl::StrCat("cannot read ", name)));
   const auto decoded = std::make_shared<std::string>(*std::move(text));
   return Text{*decoded, decoded};
 }

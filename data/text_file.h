@@ -17,5 +17,7 @@ struct Text {
 
 // A text file as UTF-8 with "\n" line ends and no byte-order mark. It may be gzipped or UTF-16.
 absl::StatusOr<Text> ReadText(const std::filesystem::path& path);
+// The same for the bytes of a file called `name`.
+absl::StatusOr<Text> DecodeText(Text bytes, std::string_view name);
 
 }  // namespace shardline

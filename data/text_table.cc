@@ -149,8 +149,13 @@ TextTable::TextTable(std::string path, Text text, char separator)
 absl::StatusOr<TextTable> TextTable::Read(const std::filesystem::path& path,
                                           std::span<const std::string> names) {
   ASSIGN_OR_RETURN(Text text, ReadText(path));
+  return Parse(std::move(text), path.string(), names);
+}
+
+absl::StatusOr<TextTable> TextTable::Parse(Text text, std::string path,
+                                           std::span<const std::string> names) {
   const char separator = FindSeparator(text.view);
-  TextTable table(path.string(), std::move(text), separator);
+  TextTable table(std::move(path), std::move(text), separator);
   RETURN_IF_ERROR(table.FindFirstRow(names));
   return table;
 }

@@ -26,6 +26,9 @@ class TextTable {
   static absl::StatusOr<TextTable> Read(const std::filesystem::path& path,
                                         std::span<const std::string> names = {});
 
+  static absl::StatusOr<TextTable> Parse(Text text, std::string path,
+                                         std::span<const std::string> names = {});
+
   // Empty if there is none.
   const std::vector<std::string>& header() const { return header_; }
   int columns() const { return columns_; }

@@ -23,11 +23,16 @@ class Recipe {
   };
 
   struct Request {
+    // Whether the weights that Build gives the model are used, and not a checkpoint's.
+    bool StartsAfresh() const {
+      return task == Task::kTrain && loop.resume.empty() && loop.warm_start.empty();
+    }
+
     Task task;
     // A path, "demo" or empty.
     const std::string& data;
-    // The first weights must follow from its seed.
-    const TrainOptions& loop;
+    // The first weights must follow from its seed. A recipe may fit its defaults to the data.
+    TrainOptions& loop;
     // Outlives the model. Only a recipe that keeps its data on the pservers joins it.
     Job& job;
   };
@@ -36,7 +41,7 @@ class Recipe {
 
   // Changes the defaults of the loop's settings that do not suit the model.
   virtual void SetDefaults(TrainOptions&) const {}
-  virtual void AddTo(Options& options) = 0;
+  virtual void AddTo(Options& options, Task task) = 0;
 
   // How many trainers its settings ask `train` to start, if no variable gives the process a role.
   virtual int local_trainers() const { return 1; }

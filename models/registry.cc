@@ -4,8 +4,10 @@
 
 #include "absl/strings/str_join.h"
 #include "common/status.h"
+#include "models/bmn/recipe.h"
 #include "models/graphsage/recipe.h"
 #include "models/minkunet/recipe.h"
+#include "models/psenet/recipe.h"
 
 namespace shardline {
 namespace {
@@ -18,6 +20,8 @@ struct Entry {
 constexpr auto kModels = std::to_array<Entry>({
     {"graphsage", graphsage::MakeRecipe},
     {"minkunet", minkunet::MakeRecipe},
+    {"bmn", bmn::MakeRecipe},
+    {"psenet", psenet::MakeRecipe},
 });
 
 }  // namespace

@@ -8,7 +8,10 @@ namespace shardline {
 
 double ScheduleFactor(const proto::Schedule& schedule, int64_t steps) {
   const int64_t warmup = schedule.warmup_steps();
-  if (steps < warmup) return static_cast<double>(steps + 1) / warmup;
+  if (steps < warmup) {
+    if (schedule.warmup_start() == 0) return static_cast<double>(steps + 1) / warmup;
+    return std::lerp(schedule.warmup_start(), 1, static_cast<double>(steps) / warmup);
+  }
   const auto progress = [&](const auto& decay) {
     return std::min(1.0, static_cast<double>(steps - warmup) / (decay.total_steps() - warmup));
   };

@@ -30,3 +30,24 @@ def graphs():
 @pytest.fixture
 def points():
     return real_data("points")
+
+
+@pytest.fixture
+def icdar():
+    return real_data("text/icdar2015")
+
+
+@pytest.fixture
+def video():
+    return real_data("video")
+
+
+@pytest.fixture
+def resnet50():
+    """ImageNet weights, which are downloaded once (100 MB)."""
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors", etag_timeout=10)
+    except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+        pytest.skip(f"cannot download timm/resnet50.a1_in1k: {error}")

@@ -31,12 +31,18 @@ uint64_t Permute(uint64_t position, uint64_t count, uint64_t key) {
 }  // namespace
 
 BatchOrder::BatchOrder(int64_t samples, const std::vector<int64_t>& batch_sizes, int rank,
-                       uint64_t seed)
+                       uint64_t seed, Policy policy)
     : samples_(samples),
       seed_(seed),
+      policy_(policy),
       joint_size_(std::reduce(batch_sizes.begin(), batch_sizes.end())),
       begin_(std::reduce(batch_sizes.begin(), batch_sizes.begin() + rank)),
       end_(begin_ + batch_sizes[rank]) {}
+
+int64_t BatchOrder::steps_per_epoch() const {
+  if (policy_.drop_last && samples_ >= joint_size_) return samples_ / joint_size_;
+  return (samples_ + joint_size_ - 1) / joint_size_;
+}
 
 std::vector<int64_t> BatchOrder::SamplesAt(int64_t step) const {
   const int64_t first = step % steps_per_epoch() * joint_size_;
@@ -47,6 +53,7 @@ std::vector<int64_t> BatchOrder::SamplesAt(int64_t step) const {
   const uint64_t key = Key(seed_, Fingerprint("epoch"), step / steps_per_epoch());
   std::vector<int64_t> samples(shrink(end_) - shrink(begin_));
   std::iota(samples.begin(), samples.end(), first + shrink(begin_));
+  if (!policy_.shuffle) return samples;
   for (int64_t& sample : samples) sample = Permute(sample, samples_, key);
   return samples;
 }

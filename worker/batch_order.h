@@ -14,10 +14,17 @@ namespace shardline {
 // The shuffle is computed sample by sample, so it takes no memory and no time to resume.
 class BatchOrder {
  public:
-  // `batch_sizes` are by rank.
-  BatchOrder(int64_t samples, const std::vector<int64_t>& batch_sizes, int rank, uint64_t seed);
+  struct Policy {
+    bool shuffle;
+    // Whether a short last batch is left out, if there is a whole one.
+    bool drop_last;
+  };
 
-  int64_t steps_per_epoch() const { return (samples_ + joint_size_ - 1) / joint_size_; }
+  // `batch_sizes` are by rank.
+  BatchOrder(int64_t samples, const std::vector<int64_t>& batch_sizes, int rank, uint64_t seed,
+             Policy policy = {.shuffle = true, .drop_last = false});
+
+  int64_t steps_per_epoch() const;
 
   // `step` counts from 0 across epochs. Needs at least one sample.
   std::vector<int64_t> SamplesAt(int64_t step) const;
@@ -25,6 +32,7 @@ class BatchOrder {
  private:
   const int64_t samples_;
   const uint64_t seed_;
+  const Policy policy_;
   const int64_t joint_size_;
   // This trainer's part of a whole joint batch.
   const int64_t begin_;

@@ -77,6 +77,10 @@ class Model {
                                                       const std::filesystem::path&) {
     return absl::UnimplementedError("the model does not write predictions");
   }
+  // Runs on one trainer after all have predicted, to write files that cover all the samples.
+  virtual absl::Status JoinPredictions(const std::filesystem::path&) const {
+    return absl::OkStatus();
+  }
 };
 
 }  // namespace shardline

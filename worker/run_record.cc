@@ -50,7 +50,7 @@ absl::StatusOr<RunRecord> RunRecord::Resume(const fs::path& path,
   const auto trainers = sizes.empty() ? "" : absl::StrCat(std::ranges::count(sizes, ',') + 1);
   RETURN_IF_ERROR(check("a trainer count of", trainers, absl::StrCat(batch_sizes.size())));
   RETURN_IF_ERROR(check("batch_size", sizes, record.batch_sizes));
-  for (const char* name : {"seed", "CPU_NUM", "accumulate", "mode"}) {
+  for (const char* name : {"seed", "CPU_NUM", "accumulate", "shuffle", "drop_last", "mode"}) {
     if (settings.contains(name))
       RETURN_IF_ERROR(check(name, SettingOf(checkpoint, name), settings.at(name)));
   }

@@ -23,14 +23,15 @@ StepLoop::StepLoop(Model& model, ModelRunner& runner, Job& job, MetricsLog& log,
       lockstep_(IsLockstep(plan.strategy.mode)),
       overlap_dense_(options.overlap_dense),
       steps_per_metric_(options.steps_per_metric),
-      loader_(model,
-              {.begin = strategy_.step(),
-               .end = plan.total_steps,
-               .batch_size = int64_t{options.batch_size} * options.batches_per_pass,
-               .threads = options.loader_threads},
-              [order = plan.order, key = Key(options.seed, job.client().rank())](int64_t step) {
-                return BatchLoader::Request{order.SamplesAt(step), Key(key, step)};
-              }),
+      loader_(
+          model,
+          {.begin = strategy_.step(),
+           .end = plan.total_steps,
+           .batch_size = int64_t{options.OwnBatchSize(job.cluster())} * options.batches_per_pass,
+           .threads = options.loader_threads},
+          [order = plan.order, key = Key(options.seed, job.client().rank())](int64_t step) {
+            return BatchLoader::Request{order.SamplesAt(step), Key(key, step)};
+          }),
       progress_(strategy_.step(), plan.total_steps, plan.order.steps_per_epoch(),
                 options.steps_per_log),
       meter_(job, plan.strategy.rule),

@@ -9,19 +9,25 @@
 namespace shardline {
 namespace {
 
+constexpr double kMaxSteps = 1e15;
+
 Mode ModeNamed(std::string_view name) {
   return static_cast<Mode>(std::ranges::find(kModeNames, name) - kModeNames.begin());
 }
 
 Optimizer MakeOptimizer(const TrainOptions& options) {
   if (options.optimizer == "sgd") return Sgd{.lr = options.lr};
-  if (options.optimizer == "momentum") return Momentum{.lr = options.lr};
+  if (options.optimizer == "momentum") return Momentum{options.lr, options.momentum};
   if (options.optimizer == "adagrad") return Adagrad{.lr = options.lr};
   return LazyAdam{.lr = options.lr};
 }
 
 absl::Status SetSchedule(const TrainOptions& options, int64_t total_steps, Schedule& schedule) {
   schedule.warmup_steps = options.warmup_steps;
+  schedule.warmup_start = options.warmup_ratio;
+  if (options.lr_decay_steps > 0) {
+    total_steps = std::max(total_steps, options.warmup_steps + options.lr_decay_steps);
+  }
   if (options.lr_decay == "piecewise") {
     auto& pieces = schedule.decay.emplace<Schedule::Piecewise>();
     for (int boundary : options.lr_boundaries) {
@@ -78,6 +84,7 @@ void AddOptimizerFlags(TrainOptions& to, Options& options) {
       .OneOf({"adam", "adagrad", "momentum", "sgd"})
       .Saved();
   options.Add("lr", &to.lr, "The learning rate.").Range(0).Saved();
+  options.Add("momentum", &to.momentum, "Of --optimizer momentum.").Range(0, 0.9999).Saved();
   options.Add("weight_decay", &to.weight_decay, "L2 penalty, added to the gradient.")
       .Range(0)
       .Saved();
@@ -90,7 +97,17 @@ void AddOptimizerFlags(TrainOptions& to, Options& options) {
       .OneOf({"none", "piecewise", "linear", "polynomial", "cosine"})
       .Saved();
   options.Add("warmup_steps", &to.warmup_steps, "Steps over which the rate first rises.")
-      .Range(0)
+      .Range(0, kMaxSteps)
+      .Saved();
+  options
+      .Add("warmup_ratio", &to.warmup_ratio,
+           "The share of the rate that the warm-up starts from. 0 is 1 / --warmup_steps.")
+      .Range(0, 1)
+      .Saved();
+  options
+      .Add("lr_decay_steps", &to.lr_decay_steps,
+           "Spread the decay over this many steps after the warm-up, if the run has fewer.")
+      .Range(0, kMaxSteps)
       .Saved();
   options.Add("lr_power", &to.lr_power, "polynomial: the power.").Range(0).Saved();
   options
@@ -135,7 +152,12 @@ Mode DefaultMode(const Cluster& cluster) {
 
 void TrainOptions::AddSharedTo(Options& options) {
   options.Add("seed", &seed, "Fixes the first weights, the split, shuffling and sampling.").Saved();
-  options.Add("batch_size", &batch_size, "Samples in a batch, for each trainer.").Range(1).Saved();
+  options
+      .Add("batch_size", &batch_size,
+           batch_is_total ? "Samples in a batch, over all trainers."
+                          : "Samples in a batch, for each trainer.")
+      .Range(1)
+      .Saved();
   options
       .Add("num_sample_workers", &loader_threads, "Threads that load batches ahead of their use.")
       .Range(0, 256);
@@ -160,6 +182,11 @@ void TrainOptions::AddTrainingTo(Options& options) {
       .Add("validate_every", &validate_every,
            "Epochs between validations, which pick the best checkpoint. 0 has none.")
       .Range(0);
+  options.Add("shuffle", &shuffle, "Take each epoch's samples in a new order.").Saved();
+  options
+      .Add("drop_last", &drop_last,
+           "Leave out an epoch's last batch if it is short, and not the only one.")
+      .Saved();
   AddOptimizerFlags(*this, options);
   AddOutputFlags(*this, options);
 }
@@ -177,6 +204,11 @@ absl::Status TrainOptions::Resolve(const Cluster& cluster, const Options& option
     return BadInput("--sync_batch_norm needs --mode sync, allreduce or hybrid, not ", mode);
   }
   sync_batch_norm &= IsLockstep(chosen);
+  if (batch_is_total && batch_size < cluster.trainers) {
+    return BadInput("--batch_size ", batch_size, " is the total, and too small for ",
+                    cluster.trainers, " trainers");
+  }
+  may_end_in_warmup_ = warmup_steps > 0 && options.SourceOf("warmup_steps") != Source::kFlag;
   if (merge_steps > 1 && chosen != Mode::kAsync)
     return BadInput("--merge_steps needs --mode async, not ", mode);
   if (lr_decay == "piecewise" &&
@@ -189,6 +221,12 @@ absl::Status TrainOptions::Resolve(const Cluster& cluster, const Options& option
   return absl::OkStatus();
 }
 
+int TrainOptions::OwnBatchSize(const Cluster& cluster) const {
+  if (!batch_is_total) return batch_size;
+  return std::max(1,
+                  batch_size / cluster.trainers + (cluster.index < batch_size % cluster.trainers));
+}
+
 absl::StatusOr<StrategyOptions> TrainOptions::MakeStrategyOptions(int64_t total_steps) const {
   StrategyOptions made{.mode = ModeNamed(mode),
                        .rule = {MakeOptimizer(*this), {weight_decay}},
@@ -199,6 +237,7 @@ absl::StatusOr<StrategyOptions> TrainOptions::MakeStrategyOptions(int64_t total_
                        .staleness = staleness,
                        .geo_steps = geo_steps,
                        .bucket_mb = bucket_mb};
+  if (may_end_in_warmup_) total_steps = std::max(total_steps, warmup_steps + 1);
   RETURN_IF_ERROR(SetSchedule(*this, total_steps, made.rule.schedule));
   return made;
 }
@@ -215,15 +254,20 @@ std::vector<std::string> TrainOptions::SharedFacts() const {
   add("CPU_NUM", batches_per_pass);
   add("accumulate", passes_per_step);
   add("validate_every", validate_every);
+  add("shuffle", shuffle ? "true" : "false");
+  add("drop_last", drop_last ? "true" : "false");
   add("bucket_mb", bucket_mb);
   add("sync_batch_norm", sync_batch_norm ? "true" : "false");
   // Replicas that were updated differently would drift apart without any sign.
   add("optimizer", optimizer);
   add("lr", lr);
+  add("momentum", momentum);
   add("weight_decay", weight_decay);
   add("clip_norm", clip_norm);
   add("lr_decay", lr_decay);
   add("warmup_steps", warmup_steps);
+  add("warmup_ratio", warmup_ratio);
+  add("lr_decay_steps", lr_decay_steps);
   add("lr_power", lr_power);
   add("lr_boundaries", absl::StrJoin(lr_boundaries, ","));
   add("lr_factor", lr_factor);

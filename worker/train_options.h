@@ -20,6 +20,9 @@ struct TrainOptions {
   // each other or the job.
   absl::Status Resolve(const Cluster& cluster, const Options& options);
 
+  // The batch size of this process.
+  int OwnBatchSize(const Cluster& cluster) const;
+
   // These need Resolve.
   absl::StatusOr<StrategyOptions> MakeStrategyOptions(int64_t total_steps) const;
   // All that a job's trainers must have in common, such as "seed 3".
@@ -27,6 +30,8 @@ struct TrainOptions {
 
   int64_t seed = 0;
   int batch_size = 128;
+  // Whether `batch_size` is the sum over the trainers. Only a recipe's defaults set this.
+  bool batch_is_total = false;
   int loader_threads = 2;
   std::string device = "auto";
   bool bf16 = false;
@@ -46,13 +51,18 @@ struct TrainOptions {
   int batches_per_pass = 1;
   int passes_per_step = 1;
   int validate_every = 0;
+  bool shuffle = true;
+  bool drop_last = false;
 
   std::string optimizer = "adam";
   double lr = 0.01;
+  double momentum = 0.9;
   double weight_decay = 0;
   double clip_norm = 0;
   std::string lr_decay = "none";
   int64_t warmup_steps = 0;
+  double warmup_ratio = 0;
+  int64_t lr_decay_steps = 0;
   double lr_power = 0.9;
   std::vector<int> lr_boundaries;
   double lr_factor = 0.1;
@@ -65,6 +75,10 @@ struct TrainOptions {
   int64_t steps_per_log = 0;
   std::string metrics_dir;
   int64_t steps_per_metric = 10;
+
+ private:
+  // A recipe's or a file's warm-up is meant for a full run, and a short trial may end within it.
+  bool may_end_in_warmup_ = false;
 };
 
 // The mode of a job that names none.

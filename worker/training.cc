@@ -80,7 +80,11 @@ class TrainingRun {
       LogInfo("stopped on request after step ", step(), "; --resume ", result_.checkpoint,
               " goes on");
     } else {
-      ASSIGN_OR_RETURN(result_.metrics, evaluator().Measure({Split::kValidation, Split::kTest}));
+      // The last pause has validated these weights, if any has.
+      ASSIGN_OR_RETURN(result_.metrics,
+                       stretch > 0 ? evaluator().Measure({Split::kTest})
+                                   : evaluator().Measure({Split::kValidation, Split::kTest}));
+      result_.metrics.merge(validated_);
       log_.Write("eval", step(), result_.metrics);
     }
     return result_;
@@ -98,7 +102,7 @@ class TrainingRun {
     std::ranges::move(options_.SharedFacts(), std::back_inserter(facts));
     ASSIGN_OR_RETURN(facts.emplace_back(), DescribeStart(options_));
     ASSIGN_OR_RETURN(batch_sizes_, CheckAgreement(client_, runner_->layout(), std::move(facts),
-                                                  options_.batch_size));
+                                                  options_.OwnBatchSize(job_.cluster())));
     ASSIGN_OR_RETURN(record_, options_.resume.empty()
                                   ? RunRecord::New(batch_sizes_)
                                   : RunRecord::Resume(options_.resume, batch_sizes_, settings_));
@@ -119,7 +123,8 @@ class TrainingRun {
     std::vector<int64_t> step_sizes = batch_sizes_;
     for (int64_t& size : step_sizes)
       size *= int64_t{options_.batches_per_pass} * options_.passes_per_step;
-    const BatchOrder order(samples, step_sizes, client_.rank(), options_.seed);
+    const BatchOrder order(samples, step_sizes, client_.rank(), options_.seed,
+                           {options_.shuffle, options_.drop_last});
     const int64_t by_epochs = options_.epochs * order.steps_per_epoch();
     const int64_t total = options_.steps > 0 ? std::min(options_.steps, by_epochs) : by_epochs;
     ASSIGN_OR_RETURN(const StrategyOptions strategy, options_.MakeStrategyOptions(total));
@@ -164,11 +169,11 @@ class TrainingRun {
 
   // Returns whether these are the best weights so far.
   absl::StatusOr<bool> Validate() {
-    ASSIGN_OR_RETURN(const Metrics metrics, evaluator().Measure({Split::kValidation}));
-    log_.Write("eval", step(), metrics);
+    ASSIGN_OR_RETURN(validated_, evaluator().Measure({Split::kValidation}));
+    log_.Write("eval", step(), validated_);
     const auto score =
-        metrics.find(absl::StrCat(SplitName(Split::kValidation), "_", model_.main_metric()));
-    if (score == metrics.end())
+        validated_.find(absl::StrCat(SplitName(Split::kValidation), "_", model_.main_metric()));
+    if (score == validated_.end())
       return Failure("the validation split gives no ", model_.main_metric(),
                      "; has it any labels?");
     const bool best = score->second > record_.best.value_or(-HUGE_VAL);
@@ -215,6 +220,7 @@ class TrainingRun {
   RunRecord record_;
   MetricsLog log_;
   std::optional<StepLoop> loop_;
+  Metrics validated_;
   TrainResult result_;
 };
 
@@ -231,15 +237,19 @@ absl::StatusOr<Metrics> Evaluate(Model& model, Job& job, const TrainOptions& opt
                                  const fs::path& checkpoint, const fs::path& predictions) {
   RETURN_IF_ERROR(job.Join());
   ASSIGN_OR_RETURN(const auto runner, ModelRunner::Create(model, job, options.bf16));
-  ASSIGN_OR_RETURN(
-      const std::vector<int64_t> batch_sizes,
-      CheckAgreement(job.client(), runner->layout(), SampleCounts(model), options.batch_size));
+  ASSIGN_OR_RETURN(const std::vector<int64_t> batch_sizes,
+                   CheckAgreement(job.client(), runner->layout(), SampleCounts(model),
+                                  options.OwnBatchSize(job.cluster())));
   RETURN_IF_ERROR(
       runner->Distribute({.mode = DefaultMode(job.cluster())}, /*sync_batch_norm=*/false));
   RETURN_IF_ERROR(runner->strategy().Restore(checkpoint, Client::Restoring::kWeightsOnly));
   Evaluator evaluator = MakeEvaluator(model, *runner, job.client(), batch_sizes, options);
   evaluator.predictions = predictions;
-  return evaluator.Measure({Split::kValidation, Split::kTest});
+  ASSIGN_OR_RETURN(Metrics metrics, evaluator.Measure({Split::kValidation, Split::kTest}));
+  if (!predictions.empty() && job.client().rank() == 0) {
+    RETURN_IF_ERROR(model.JoinPredictions(predictions));
+  }
+  return metrics;
 }
 
 }  // namespace shardline

@@ -2,12 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <string>
 #include <vector>
 
-#include "common/file.h"
-#include "common/status.h"
-#include "png.h"
+#include "data/image.h"
 
 namespace shardline {
 namespace {
@@ -49,19 +46,8 @@ Picture Draw(const PointCloud& cloud) {
 }  // namespace
 
 absl::Status WriteTopView(const PointCloud& cloud, const std::filesystem::path& path) {
-  const Picture picture = Draw(cloud);
-  png_image image{.version = PNG_IMAGE_VERSION,
-                  .width = static_cast<png_uint_32>(picture.width),
-                  .height = static_cast<png_uint_32>(picture.height),
-                  .format = PNG_FORMAT_RGB};
-  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
-  std::string bytes(size, '\0');
-  if (png_image_write_to_memory(&image, bytes.data(), &size, /*convert_to_8_bit=*/0,
-                                picture.colors.data(), /*row_stride=*/0, nullptr) == 0) {
-    return Failure("cannot encode ", path.string(), ": ", image.message);
-  }
-  bytes.resize(size);
-  return ReplaceFile(path, bytes);
+  Picture picture = Draw(cloud);
+  return WriteImage(cv::Mat(picture.height, picture.width, CV_8UC3, picture.colors.data()), path);
 }
 
 }  // namespace shardline

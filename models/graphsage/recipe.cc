@@ -24,7 +24,7 @@ const std::vector<std::string>& AggregatorNames() {
 
 class GraphSageRecipe : public Recipe {
  public:
-  void AddTo(Options& options) override {
+  void AddTo(Options& options, Task) override {
     source_.AddTo(options);
     options
         .Add("graph_store", &store_,

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "models/modules.h"
 #include "worker/batch_norm.h"
 
 namespace shardline::minkunet {
@@ -59,10 +60,6 @@ struct Stage {
   Unit resample;
   std::vector<Block> blocks;
 };
-
-Module& AddChild(Module& parent, const std::string& name) {
-  return *parent.register_module(name, std::make_shared<Module>());
-}
 
 // Makes layers, and registers their weights under the names that it is given.
 class Builder {

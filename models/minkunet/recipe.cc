@@ -31,7 +31,7 @@ class MinkUNetRecipe : public Recipe {
     loop.lr = 0.1;
   }
 
-  void AddTo(Options& options) override {
+  void AddTo(Options& options, Task) override {
     options_ = &options;
     AddDataFlags(options);
     std::vector<std::string> names;

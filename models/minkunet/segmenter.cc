@@ -6,26 +6,19 @@
 #include "common/log.h"
 #include "models/minkunet/network.h"
 #include "models/minkunet/prediction_files.h"
+#include "models/modules.h"
+#include "models/tensor_view.h"
 
 namespace shardline::minkunet {
 namespace {
 
 using at::Tensor;
 
-// `values` must outlive the tensor.
-template <typename T>
-Tensor View(const std::vector<T>& values, at::IntArrayRef shape, at::ScalarType type) {
-  if (values.empty()) return at::empty(shape, type);
-  return at::from_blob(const_cast<T*>(values.data()), shape, type);
-}
-
 class Segmenter : public Model {
  public:
   Segmenter(Dataset dataset, const NetworkShape& shape, uint64_t seed)
       : dataset_(std::move(dataset)), network_(shape, seed) {
-    int64_t parameters = 0;
-    for (const Tensor& parameter : network_.parameters()) parameters += parameter.numel();
-    LogInfo(shape.architecture.name, " has ", parameters, " parameters");
+    LogInfo(shape.architecture.name, " has ", CountParameters(network_), " parameters");
   }
 
   torch::nn::Module& network() override { return network_; }
@@ -39,7 +32,7 @@ class Segmenter : public Model {
 
   Tensor Loss(const Batch& batch, const std::vector<Tensor>&) override {
     const VoxelBatch& voxels = static_cast<const ScanBatch&>(batch).voxels;
-    const Tensor targets = View(voxels.labels, {std::ssize(voxels.labels)}, at::kInt).to(at::kLong);
+    const Tensor targets = View(voxels.labels, {std::ssize(voxels.labels)}).to(at::kLong);
     return at::cross_entropy_loss(Logits(voxels), targets, {}, at::Reduction::Sum, kIgnored) /
            std::max(*batch.weight, 1.0);
   }
@@ -73,7 +66,7 @@ class Segmenter : public Model {
 
   Tensor Logits(const VoxelBatch& voxels) const {
     const int64_t rows = std::ssize(voxels.coordinates);
-    return network_.Forward({View(voxels.features, {rows, voxels.channels}, at::kFloat),
+    return network_.Forward({View(voxels.features, {rows, voxels.channels}),
                              View(voxels.coordinates, {rows, 4}, at::kInt)});
   }
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "ops/sparse/kernel_map.h"
-#include "ops/sparse/workers.h"
+#include "ops/workers.h"
 
 namespace shardline {
 

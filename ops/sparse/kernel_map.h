@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "ops/cell_index.h"
-#include "ops/sparse/workers.h"
+#include "ops/workers.h"
 
 namespace shardline {
 

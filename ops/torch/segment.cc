@@ -7,6 +7,7 @@
 #include <torch/library.h>
 
 #include "ops/segment/segment.h"
+#include "ops/torch/support.h"
 
 namespace shardline::ops {
 namespace {
@@ -26,11 +27,6 @@ Segments ViewSegments(const Tensor& sources, const Tensor& offsets, int64_t chan
     return std::span(vector.const_data_ptr<int64_t>(), vector.numel());
   };
   return {view(offsets), view(sources), channels};
-}
-
-// Autocast makes 16-bit inputs, which the kernels do not take.
-Tensor Widen(const Tensor& input) {
-  return c10::isReducedFloatingType(input.scalar_type()) ? input.to(at::kFloat) : input;
 }
 
 // Shares out the rows of `output` among LibTorch's threads.

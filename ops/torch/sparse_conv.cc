@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "ops/sparse/convolution.h"
-#include "ops/torch/sparse_support.h"
 #include "ops/torch/sparse_tensor.h"
+#include "ops/torch/support.h"
 
 namespace shardline::ops {
 namespace {

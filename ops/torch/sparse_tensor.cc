@@ -6,12 +6,11 @@
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
-#include <atomic>
 #include <numeric>
 #include <utility>
 
 #include "ops/torch/segment.h"
-#include "ops/torch/sparse_support.h"
+#include "ops/torch/support.h"
 
 namespace shardline::ops {
 namespace {
@@ -87,17 +86,6 @@ void CheckSameSites(const char* operation, const SparseTensor& a, const SparseTe
 }
 
 }  // namespace
-
-Workers TorchWorkers() {
-  // Tasks differ in size, so each thread takes the next one instead of a fixed share.
-  const auto run = [](int64_t count, Workers::Task task) {
-    std::atomic<int64_t> next = 0;
-    at::parallel_for(0, count, 1, [&](int64_t, int64_t) {
-      for (int64_t i = next++; i < count; i = next++) task(i);
-    });
-  };
-  return {at::get_num_threads(), run};
-}
 
 SparseTensor::SparseTensor(Tensor features, const Tensor& coordinates, Triple stride,
                            std::optional<Triple> shape)

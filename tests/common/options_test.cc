@@ -49,6 +49,20 @@ TEST_F(OptionsTest, AFlagBeatsTheFileWhichBeatsTheCheckpoint) {
   EXPECT_EQ(optimizer, "adam");
 }
 
+TEST_F(OptionsTest, TakesAnotherProgramsNamesSectionsAndFractions) {
+  options.AddSynonym("TRAIN.rate", "lr");
+  options.AddSynonym("size", "batch_size", /*unset=*/"0");
+  options.Ignore({"TRAIN.colour"});
+  ASSERT_OK(Flags({"--size", "0"}));
+  ASSERT_OK(Yaml("TRAIN:\n  rate: 1/3\n  colour: [red]\nsize: 5\n"));
+  EXPECT_EQ(std::tie(lr, batch_size), std::make_tuple(1.0 / 3, 5));
+  EXPECT_EQ(std::stod(options.SavedSettings().at("lr")), 1.0 / 3);
+  EXPECT_BAD_INPUT(Yaml("TRAIN:\n  rat: 1"),
+                   "c.yaml:2: unknown key 'TRAIN.rat'; did you mean TRAIN.rate?");
+  EXPECT_BAD_INPUT(Yaml("lr: 1\nTRAIN: {rate: 2}"), "TRAIN.rate is set twice");
+  EXPECT_BAD_INPUT(Flags({"--lr", "1/0"}), "expected a number");
+}
+
 TEST_F(OptionsTest, BadFlagsAreNamed) {
   EXPECT_BAD_INPUT(Flags({"--bach_size", "1"}),
                    "unknown flag --bach_size; did you mean --batch_size?");

@@ -6,9 +6,9 @@ import zlib
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 from tests.cluster.harness import ROOT
+from tests.models.runs import weights
 
 TRAIN = ["train", "minkunet", "--json"]
 SMALL = [*TRAIN, "--network", "MinkUNet14A"]
@@ -25,15 +25,6 @@ def save_scans(lab, **sizes):
             colors=random.uniform(0, 1, (size, 3)),
             labels=random.integers(0, 5, size),
         )
-
-
-def weights(lab, result):
-    """In slices, which is enough to compare them."""
-    tensors = {}
-    for path in (lab.folder / result["checkpoint"]).glob("*.safetensors"):
-        tensors |= load_file(path)
-    names = [key.removesuffix("/ids") for key in tensors if key.endswith("/ids")]
-    return {n: tensors[f"{n}/weights"][np.argsort(tensors[f"{n}/ids"])] for n in names}
 
 
 def png_size(path):

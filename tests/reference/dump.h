@@ -12,7 +12,8 @@
 
 namespace shardline {
 
-// Writes float64 and int64 `tensors` as safetensors, with the weights/ and gradients/ of `network`.
+// Writes `tensors` as safetensors of float64 and int64, with the weights/ and gradients/ of
+// `network`.
 inline absl::Status WriteDump(std::map<std::string, at::Tensor> tensors,
                               const torch::nn::Module& network, const char* path) {
   for (const auto& parameter : network.named_parameters()) {
@@ -26,7 +27,8 @@ inline absl::Status WriteDump(std::map<std::string, at::Tensor> tensors,
   }
   ASSIGN_OR_RETURN(FileWriter file, StartSafetensors(path, layout));
   for (const auto& [name, tensor] : tensors) {
-    const at::Tensor flat = tensor.contiguous();
+    const at::Tensor flat =
+        tensor.to(tensor.is_floating_point() ? at::kDouble : at::kLong).contiguous();
     RETURN_IF_ERROR(file.Append({static_cast<const char*>(flat.data_ptr()), flat.nbytes()}));
   }
   return file.Finish().status();

@@ -1,25 +1,15 @@
 """GraphSAGE against a plain PyTorch version that runs every layer on every node, one at a time."""
 
-import subprocess
-
 import pytest
 import torch
-from safetensors.torch import load_file
 
-from tests.cluster.harness import DEADLINE, PROGRAMS
+from tests.reference import dumps
 
 AGGREGATORS = ["mean", "meanpool", "maxpool", "lstm"]
 
 
-def dump(folder, aggregator, layers, inputs, hidden, classes):
-    shape = [AGGREGATORS.index(aggregator), layers, inputs, hidden, classes]
-    path = folder / "dump.safetensors"
-    subprocess.run(
-        [PROGRAMS / "graphsage_dump", *map(str, shape), path], check=True, timeout=DEADLINE
-    )
-    tensors = load_file(path)
-    weights = {k.split("/")[1]: v for k, v in tensors.items() if k.startswith("weights/")}
-    return tensors, weights
+def dump(folder, aggregator, *shape):
+    return dumps.dump(folder, "graphsage_dump", AGGREGATORS.index(aggregator), *shape)
 
 
 def last_hidden_state(weights, layer, sequence):

@@ -2,14 +2,12 @@
 
 import itertools
 import math
-import subprocess
 
 import pytest
 import torch
-from safetensors.torch import load_file
 from torch.nn import functional
 
-from tests.cluster.harness import DEADLINE, PROGRAMS
+from tests.reference.dumps import assert_close, dump
 
 BLOCKS = {"14": [1] * 8, "18": [2] * 8, "34": [2, 3, 4, 6, 2, 2, 2, 2]}
 DECODERS = {
@@ -24,16 +22,6 @@ DECODERS = {
     "34B": [256, 128, 64, 32],
     "34C": [256, 128, 96, 96],
 }
-
-
-def dump(folder, variant):
-    path = folder / "dump.safetensors"
-    command = [PROGRAMS / "minkunet_dump", f"MinkUNet{variant}", path]
-    subprocess.run(command, check=True, timeout=DEADLINE)
-    tensors = load_file(path)
-    path.unlink()
-    weights = {k.split("/")[1]: v for k, v in tensors.items() if k.startswith("weights/")}
-    return tensors, weights
 
 
 class Twin:
@@ -107,7 +95,7 @@ class Twin:
     [v if v in ("14A", "34C") else pytest.param(v, marks=pytest.mark.slow) for v in DECODERS],
 )
 def test_logits_and_gradients_match_pytorch(tmp_path, variant, record_property):
-    tensors, weights = dump(tmp_path, variant)
+    tensors, weights = dump(tmp_path, "minkunet_dump", f"MinkUNet{variant}")
     published = {"14A": 8_024_500, "34C": 37_856_052}
     if variant in published:
         assert sum(weight.numel() for weight in weights.values()) == published[variant]
@@ -120,13 +108,11 @@ def test_logits_and_gradients_match_pytorch(tmp_path, variant, record_property):
 
     expected = {f"gradients/{name}": weight.grad for name, weight in weights.items()}
     expected |= {"logits": logits, "logits_for_inference": twin(tensors["features"])}
-    errors = {k: ((tensors[k] - v).abs().max() / v.abs().max()).item() for k, v in expected.items()}
-    record_property("error", max(errors.values()))
-    assert {name: error for name, error in errors.items() if not error < 1e-10} == {}
+    assert_close(tensors, expected, 1e-10, record_property)
 
 
 def test_weights_begin_with_minkowski_engines_distributions(tmp_path):
-    _, weights = dump(tmp_path, "14A")
+    _, weights = dump(tmp_path, "minkunet_dump", "MinkUNet14A")
     assert 0.05 < weights["final.bias"].abs().max() <= 1 / math.sqrt(96)
     for name, kernel in weights.items():
         if not name.endswith("kernel"):

@@ -137,6 +137,20 @@ TEST(VectorMath, FindsOneBadValueAnywhere) {
   });
 }
 
+TEST(Schedule, WarmUpFromAThirdAndCosineGivePseNetsRates) {
+  proto::Schedule schedule;
+  schedule.set_warmup_steps(620);
+  schedule.set_warmup_start(1.0 / 3);
+  schedule.mutable_cosine()->set_total_steps(620 + 58000);
+  for (const auto& [step, rate] : {std::pair{0, 6.66667e-4},
+                                   {310, 1.333333e-3},
+                                   {620, 2e-3},
+                                   {29620, 1e-3},
+                                   {57999, 5.65661e-7}}) {
+    EXPECT_NEAR(2e-3 * ScheduleFactor(schedule, step) / rate, 1, 2e-6) << step;
+  }
+}
+
 TEST(Schedule, PiecewiseAndPolynomialFollowTheirFormulas) {
   proto::Schedule schedule;
   EXPECT_EQ(ScheduleFactor(schedule, 1000), 1);

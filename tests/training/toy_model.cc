@@ -134,7 +134,7 @@ class Toy : public Model {
 
 class ToyRecipe : public Recipe {
  public:
-  void AddTo(Options& options) override {
+  void AddTo(Options& options, Task) override {
     options.Add("batch_norm", &settings_.batch_norm, "Use batch norm.").Saved();
     options.Add("weighted", &settings_.weighted, "Sample i counts i % 4 times in the loss.");
     options.Add("dropout", &settings_.dropout, "The rate of dropout.");

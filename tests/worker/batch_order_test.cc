@@ -32,6 +32,15 @@ TEST(BatchOrder, TrainersCutTheBatchesOfOneProcessAndUseEachSampleOnceAnEpoch) {
   }
 }
 
+TEST(BatchOrder, CanDropAShortBatchAndKeepTheOrder) {
+  const BatchOrder::Policy policy{.shuffle = false, .drop_last = true};
+  const BatchOrder order(9649, {4, 4, 4, 4}, 3, 1, policy);
+  EXPECT_EQ(order.steps_per_epoch(), 603);
+  EXPECT_EQ(order.SamplesAt(602), (std::vector<int64_t>{9644, 9645, 9646, 9647}));
+  EXPECT_EQ(order.SamplesAt(603), (std::vector<int64_t>{12, 13, 14, 15}));
+  EXPECT_EQ(BatchOrder(2, {16}, 0, 1, policy).SamplesAt(5), (std::vector<int64_t>{0, 1}));
+}
+
 TEST(BatchOrder, EveryPairOfSamplesIsEquallyLikelyToComeFirst) {
   for (int64_t samples : {3, 7, 40}) {
     const BatchOrder order(samples, {2}, 0, 5);

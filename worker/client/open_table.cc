@@ -61,6 +61,7 @@ proto::Optimizer Encode(const Optimizer& rule, const WeightDecay& weight_decay,
   out.set_weight_decay(weight_decay.rate);
   out.set_decoupled_weight_decay(weight_decay.decoupled);
   out.mutable_schedule()->set_warmup_steps(schedule.warmup_steps);
+  out.mutable_schedule()->set_warmup_start(schedule.warmup_start);
   std::visit([&](const auto& decay) { Encode(decay, *out.mutable_schedule()); }, schedule.decay);
   return out;
 }

@@ -61,6 +61,8 @@ struct Schedule {
 
   // The factor first rises in a line to 1 over this many steps.
   int64_t warmup_steps = 0;
+  // Where the line starts. 0 stands for 1 / warmup_steps.
+  double warmup_start = 0;
   // Constant by default.
   std::variant<Piecewise, Cosine, Polynomial> decay;
 };

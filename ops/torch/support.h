@@ -1,17 +1,22 @@
-// What the files of sparse operators share.
+// What the files of operators share.
 #pragma once
 
-#include <c10/util/Exception.h>
+#include <ATen/core/Tensor.h>
 
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "ops/sparse/workers.h"
+#include "ops/workers.h"
 
 namespace shardline::ops {
 
 // LibTorch's threads.
 Workers TorchWorkers();
+
+// Autocast makes 16-bit inputs, which the kernels do not take.
+inline at::Tensor Widen(const at::Tensor& input) {
+  return c10::isReducedFloatingType(input.scalar_type()) ? input.to(at::kFloat) : input;
+}
 
 template <typename T>
 T ValueOrThrow(const char* operation, absl::StatusOr<T> result) {

@@ -1,0 +1,104 @@
+#include "data/icdar.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/file.h"
+#include "common/status.h"
+#include "data/file_bundle.h"
+
+namespace shardline {
+namespace {
+
+constexpr size_t kCoordinates = 8;
+// Beyond any image, and small enough for integer arithmetic on a scaled one.
+constexpr double kMaxCoordinate = 1e5;
+// A transcription may hold "1,000,000", but this many numbers are further corners.
+constexpr int kNumbersOfAPolygon = 6;
+
+std::string_view Bare(std::string_view field) {
+  field = absl::StripAsciiWhitespace(field);
+  const bool quoted = field.size() >= 2 && field.front() == '"' && field.back() == '"';
+  return quoted ? absl::StripAsciiWhitespace(field.substr(1, field.size() - 2)) : field;
+}
+
+bool IsNumber(std::string_view field) {
+  double ignored = 0;
+  return absl::SimpleAtod(field, &ignored);
+}
+
+absl::StatusOr<TextBox> ParseLine(std::string_view line) {
+  const std::vector<std::string_view> fields = absl::StrSplit(line, ',');
+  if (fields.size() < kCoordinates) {
+    return BadInput("expected x1,y1,x2,y2,x3,y3,x4,y4 with commas, not '", line.substr(0, 80), "'");
+  }
+  TextBox box;
+  for (size_t i = 0; i < kCoordinates; ++i) {
+    double& value = box.corners[i / 2][i % 2];
+    if (absl::SimpleAtod(Bare(fields[i]), &value) && std::abs(value) <= kMaxCoordinate) continue;
+    return BadInput("'", fields[i].substr(0, 80), "' is not a position in pixels");
+  }
+  auto rest = std::span(fields).subspan(kCoordinates);
+  if (std::ranges::find_if_not(rest, IsNumber) - rest.begin() >= kNumbersOfAPolygon) {
+    return BadInput("the box has more than four corners");
+  }
+  // A spreadsheet pads short rows with commas.
+  while (!rest.empty() && Bare(rest.back()).empty()) rest = rest.first(rest.size() - 1);
+  box.ignored = rest.size() == 1 && Bare(rest[0]) == "###";
+  return box;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<TextBox>> ParseTextBoxes(std::string_view text, std::string_view name) {
+  std::vector<TextBox> boxes;
+  int64_t number = 0;
+  for (std::string_view line : absl::StrSplit(text, '\n')) {
+    ++number;
+    if (line.find_first_not_of(", \t") == line.npos) continue;
+    ASSIGN_OR_RETURN(boxes.emplace_back(),
+                     WithContext(ParseLine(line), absl::StrCat(name, ":", number)));
+  }
+  return boxes;
+}
+
+absl::StatusOr<BoxesByImage> ReadTextBoxes(const std::filesystem::path& path,
+                                           std::string_view prefix) {
+  ASSIGN_OR_RETURN(const FileBundle bundle, FileBundle::Open(path));
+  std::vector<FileBundle::File> files =
+      bundle.lone_file() ? std::vector{*bundle.lone_file()} : bundle.Files({".txt"});
+  const auto lacks_prefix = [&](const auto& file) { return !file.Stem().starts_with(prefix); };
+  if (!std::ranges::all_of(files, lacks_prefix)) std::erase_if(files, lacks_prefix);
+  if (files.empty()) return BadInput(path.string(), " has no files like ", prefix, "img_1.txt");
+
+  BoxesByImage boxes;
+  std::map<std::string, std::string> labels;
+  for (const FileBundle::File& file : files) {
+    const std::string stem = file.Stem();
+    const std::string image(absl::StripPrefix(stem, stem.starts_with("gt_") ? "gt_" : "res_"));
+    if (const auto [first, is_new] = labels.emplace(image, file.label); !is_new) {
+      return BadInput(first->second, " and ", file.label, " are both for the image ", image);
+    }
+    ASSIGN_OR_RETURN(const Text text, bundle.Read(file));
+    ASSIGN_OR_RETURN(boxes[image], ParseTextBoxes(text.view, file.label));
+  }
+  return boxes;
+}
+
+absl::Status WriteTextBoxes(std::span<const TextBox> boxes, const std::filesystem::path& path) {
+  std::string text;
+  for (const TextBox& box : boxes) {
+    for (const auto& [x, y] : box.corners) {
+      absl::StrAppendFormat(&text, "%d,%d,", std::lround(x), std::lround(y));
+    }
+    text.back() = '\n';
+  }
+  return ReplaceFile(path, text);
+}
+
+}  // namespace shardline

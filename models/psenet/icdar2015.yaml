@@ -1,0 +1,13 @@
+# The ICDAR 2015 recipe, in the keys of MindSpore's. It is meant for eight trainers.
+TRAIN_ROOT_DIR: psenet/ic15/
+TEST_ROOT_DIR: psenet/ic15/
+KERNEL_NUM: 7
+TRAIN_MIN_SCALE: 0.4
+TRAIN_LONG_SIZE: 640
+INFER_LONG_SIZE: 1920
+TRAIN_BATCH_SIZE: 4  # for each trainer
+TRAIN_REPEAT_NUM: 1800
+BASE_LR: 2e-3
+WARMUP_STEP: 620
+WARMUP_RATIO: 1/3
+TRAIN_TOTAL_ITER: 58000

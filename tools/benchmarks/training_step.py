@@ -1,0 +1,107 @@
+"""`tools/compare bmn` and `psenet`: a training step, against the PyTorch twin that tests compare with.
+
+    training_step.py MODEL PROGRAM
+
+Our side is `shardline train` on generated data, so its time includes loading, augmentation and the
+loop. PyTorch's batch is random and already in memory, and it gets the faster of its memory layouts.
+"""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from tests.reference import bmn_twin, psenet_twin
+
+BATCH = 4
+ROUNDS, WARM_UP, STEPS = 3, 1, 2
+TIMEOUT_SECONDS = 900
+FLAGS = {"bmn": [], "psenet": ["--train_size=640", "--augment=true"]}
+
+type Step = Callable[[], None]
+
+
+def stepper(optimizer: torch.optim.Optimizer, loss: Callable[[], Tensor]) -> Step:
+    def step() -> None:
+        optimizer.zero_grad()
+        torch.autograd.backward(loss())
+        optimizer.step()
+
+    return step
+
+
+def arrange(network: nn.Module, layout: torch.memory_format) -> None:
+    for weight in network.parameters():
+        if weight.dim() == 4:
+            weight.data = weight.data.to(memory_format=layout)
+
+
+def bmn_step(layout: torch.memory_format) -> Step:
+    network = bmn_twin.Bmn()
+    arrange(network, layout)
+    features, draws = torch.randn(BATCH, 400, 100), torch.rand(2, 100, 100)
+    targets = [torch.stack([each] * BATCH) for each in bmn_twin.labels([(0.2, 0.7)], 100, 100)]
+    optimizer = torch.optim.Adam(network.parameters(), 1e-3, weight_decay=1e-4, fused=True)
+    return stepper(optimizer, lambda: bmn_twin.losses(network(features), targets, draws)["total"])
+
+
+def psenet_step(layout: torch.memory_format) -> Step:
+    network = psenet_twin.PseNet()
+    arrange(network, layout)
+    images = torch.randn(BATCH, 3, 640, 640).to(memory_format=layout)
+    targets, mask = torch.zeros(BATCH, 7, 640, 640), torch.ones(BATCH, 640, 640)
+    targets[..., 100:220, 100:500] = 1
+    optimizer = torch.optim.SGD(network.parameters(), 2e-3, 0.99, weight_decay=5e-4, fused=True)
+    return stepper(optimizer, lambda: psenet_twin.losses(network(images), targets, mask)["total"])
+
+
+def seconds_of(step: Step) -> float:
+    start = time.perf_counter()
+    step()
+    return time.perf_counter() - start
+
+
+def our_seconds(program: str, model: str) -> list[float]:
+    command = [program, "train", model, "--data=demo", f"--batch_size={BATCH}", *FLAGS[model]]
+    command += [f"--steps={WARM_UP + STEPS}", "--steps_per_metric=1", "--metrics_dir=."]
+    with tempfile.TemporaryDirectory() as folder:
+        run = subprocess.run(
+            command, cwd=folder, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
+        )
+        if run.returncode != 0:
+            sys.exit(run.stderr)
+        lines = (Path(folder) / "trainer-0/metrics.jsonl").read_text().splitlines()
+    steps = [record for record in map(json.loads, lines) if record["kind"] == "train"]
+    if steps[-1]["skipped_steps"] > 0:
+        sys.exit("a step's gradients were not finite")
+    return [BATCH / record["samples_per_second"] for record in steps[WARM_UP:]]
+
+
+def main() -> None:
+    model, program = sys.argv[1:]
+    threads = torch.get_num_threads()
+    print(f"training {model} on {threads} threads, against PyTorch (some minutes)", file=sys.stderr)
+    torch.manual_seed(0)
+    make = {"bmn": bmn_step, "psenet": psenet_step}[model]
+    peers = {layout: make(layout) for layout in (torch.contiguous_format, torch.channels_last)}
+    layout = min(peers, key=lambda each: min(seconds_of(peers[each]) for _ in range(WARM_UP + 1)))
+    ours: list[float] = []
+    theirs: list[float] = []
+    for _ in range(ROUNDS):
+        ours += our_seconds(program, model)
+        theirs += [seconds_of(peers[layout]) for _ in range(STEPS)]
+    our_median, their_median = statistics.median(ours), statistics.median(theirs)
+    result = {"name": model, "threads": threads, "batch": BATCH, "peer_layout": str(layout)}
+    result |= {"ours_s": round(our_median, 3), "peer_s": round(their_median, 3)}
+    print(json.dumps(result | {"ratio": round(their_median / our_median, 2)}))
+
+
+if __name__ == "__main__":
+    main()
