@@ -18,7 +18,7 @@ Exit EvalCommand(Arguments arguments) {
   RETURN_IF_ERROR(command.Select(arguments));
   if (WantsHelp(arguments)) return PrintHelp(kUsage, command.options);
   RETURN_IF_ERROR(command.Parse(arguments));
-  return command.RunOnCheckpoint();
+  return command.RunOnCheckpoint(command.predictions_folder());
 }
 
 }  // namespace shardline::cli

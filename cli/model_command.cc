@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "common/log.h"
+#include "common/machine.h"
 #include "data/text_file.h"
 #include "models/registry.h"
 #include "server/pserver.h"
@@ -78,6 +79,7 @@ Exit ModelCommand::Run(absl::FunctionRef<absl::Status()> prepare,
     RETURN_IF_ERROR(RunPserver(cluster));
     return 0;
   }
+  MakeProductsRepeatable();
   Job job(cluster);
   const auto report = [&]() -> absl::StatusOr<Report> {
     RETURN_IF_ERROR(prepare());
@@ -108,7 +110,7 @@ Exit ModelCommand::RunOnCheckpoint(const std::string& predictions) {
     if (!predictions.empty()) {
       RETURN_IF_ERROR(CreateFolder(predictions));
       report["output"] = predictions;
-      report["samples"] = model.SampleCount(Split::kTest);
+      report["samples"] = model.SampleCount(Split::kValidation) + model.SampleCount(Split::kTest);
     }
     ASSIGN_OR_RETURN(const Metrics metrics, Evaluate(model, job, loop, checkpoint_, predictions));
     for (const auto& [name, value] : metrics) report[name] = value;

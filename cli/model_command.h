@@ -34,13 +34,14 @@ class ModelCommand {
 
   // Runs the model with the weights and settings of --checkpoint, and reports its metrics. Given a
   // folder for `predictions`, writes them too.
-  Exit RunOnCheckpoint(const std::string& predictions = "");
+  Exit RunOnCheckpoint(const std::string& predictions);
 
   // How many trainers the settings ask this process to start in its place. 1 if none.
   int LocalTrainers() const {
     return task_ == Recipe::Task::kTrain && cluster.variables.empty() ? recipe_->local_trainers()
                                                                       : 1;
   }
+  std::string predictions_folder() const { return recipe_->predictions_folder(); }
   const std::string& log_dir() const { return log_dir_; }
 
   Options options;

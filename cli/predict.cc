@@ -21,9 +21,8 @@ Exit PredictCommand(Arguments arguments) {
   if (WantsHelp(arguments)) return PrintHelp(kUsage, command.options);
   RETURN_IF_ERROR(command.Parse(arguments));
   // The `output` of a training run's config file is its folder of checkpoints.
-  if (output.empty() || command.options.SourceOf("output") != Source::kFlag) {
-    return BadInput("name a folder for the predictions with --output");
-  }
+  if (command.options.SourceOf("output") != Source::kFlag) output = command.predictions_folder();
+  if (output.empty()) return BadInput("name a folder for the predictions with --output");
   return command.RunOnCheckpoint(output);
 }
 

@@ -40,4 +40,6 @@ void KeepFreedMemory() {
   mallopt(M_TRIM_THRESHOLD, 256 << 20);
 }
 
+void MakeProductsRepeatable() { setenv("MKL_CBWR", "AUTO", /*replace=*/0); }
+
 }  // namespace shardline

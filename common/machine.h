@@ -15,4 +15,8 @@ int ComputeThreads();
 // copy into them. For `main` to call: a library should not decide this for its host.
 void KeepFreedMemory();
 
+// Without this, some of MKL's matrix products on several threads round differently from one run to
+// the next. It sets MKL_CBWR unless the user has, so call it before any thread or tensor is made.
+void MakeProductsRepeatable();
+
 }  // namespace shardline

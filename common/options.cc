@@ -29,9 +29,11 @@ std::string ToText(const T& value) {
   if constexpr (kIsList<T>) {
     return absl::StrJoin(value, ",", [](std::string* out, auto item) { *out += ToText(item); });
   } else if constexpr (std::is_same_v<T, double>) {
-    // The shortest text that reads back as the same number.
-    const std::string brief = absl::StrFormat("%.15g", value);
-    return std::strtod(brief.c_str(), nullptr) == value ? brief : absl::StrFormat("%.17g", value);
+    // With as many digits as it takes to read back the same number.
+    for (int digits = 15;; ++digits) {
+      std::string text = absl::StrFormat("%.*g", digits, value);
+      if (digits == 17 || std::strtod(text.c_str(), nullptr) == value) return text;
+    }
   } else {
     return absl::StrFormat("%v", value);
   }

@@ -85,6 +85,8 @@ absl::StatusOr<File> FindAnnotations(const FileBundle& bundle, const fs::path& p
   const auto is_unusual = [](const File& file) {
     return std::ranges::count(kUsualNames, file.Stem()) == 0;
   };
+  const auto is_nested = [](const File& file) { return file.name.has_parent_path(); };
+  if (!std::ranges::all_of(files, is_nested)) std::erase_if(files, is_nested);
   if (!std::ranges::all_of(files, is_unusual)) std::erase_if(files, is_unusual);
   if (files.size() == 1) return files[0];
   return BadInput("name the annotations: both ", files[0].label, " and ", files[1].label,

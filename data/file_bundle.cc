@@ -30,7 +30,7 @@ absl::StatusOr<FileBundle> FileBundle::Open(const fs::path& path) {
   FileBundle bundle;
   if (IsFolder(path)) {
     std::error_code error;
-    fs::recursive_directory_iterator entry(path, fs::directory_options::follow_directory_symlink,
+    fs::recursive_directory_iterator entry(path, fs::directory_options::skip_permission_denied,
                                            error);
     for (; !error && entry != fs::end(entry); entry.increment(error)) {
       if (IsFolder(entry->path())) continue;

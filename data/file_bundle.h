@@ -13,8 +13,8 @@
 
 namespace shardline {
 
-// The files of a folder or a zip, at any depth, or else one file. Hidden files are left out. Not
-// thread-safe.
+// The files of a folder or a zip, at any depth, or else one file. Hidden files and linked
+// folders are left out. Not thread-safe.
 class FileBundle {
  public:
   struct File {

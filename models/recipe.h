@@ -47,6 +47,8 @@ class Recipe {
   virtual int local_trainers() const { return 1; }
   // Whether its model has Model::Predict.
   virtual bool predicts() const { return false; }
+  // Where its settings ask `eval` to write predictions too, and `predict` if it has no --output.
+  virtual std::string predictions_folder() const { return ""; }
 
   // May fill in settings that were left to the data to decide, before checkpoints record them.
   virtual absl::StatusOr<std::unique_ptr<Model>> Build(const Request& request) = 0;

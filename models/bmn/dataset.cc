@@ -67,9 +67,9 @@ absl::StatusOr<std::vector<float>> Dataset::Features(const Video& video, int ste
 
 void DatasetFlags::AddTo(Options& options) {
   options_ = &options;
-  options.Add("anno_file", &annotations_, "The annotations, if there is no --data.");
+  options.Add("anno_file", &annotations_, "The annotations, if they are not found in --data.");
   options.Add("feat_path", &feature_folder_,
-              "The folder of features, if it is not found beside the annotations.");
+              "The folder of features, if it is not found in --data.");
   options.Add("train_subset", &train_subset_, "Train on the videos whose subset contains this.")
       .Saved();
   options.Add("val_subset", &validation_subset_, "The same for those to validate on.").Saved();
@@ -90,16 +90,16 @@ absl::StatusOr<Dataset> DatasetFlags::Open(Task task, const std::string& data, i
   RETURN_IF_ERROR(task == Task::kPredict ? ChooseForPrediction(videos, dataset)
                                          : Divide(task, videos, dataset));
   const auto& [train, validation, test] = dataset.splits;
-  WarnOfReversedSegments(train, "are not learned");
-  WarnOfReversedSegments(validation, "count as missed");
-  WarnOfReversedSegments(test, "count as missed");
+  WarnOfReversedSegments(train.videos, "are not learned");
+  WarnOfReversedSegments(validation.videos, "count as missed");
+  WarnOfReversedSegments(test.videos, "count as missed");
   if (task == Task::kTrain) {
-    LogInfo("videos: ", train.size(), " to train, ", validation.size(), " to validate, ",
-            test.size(), " to test");
+    LogInfo("videos: ", train.videos.size(), " to train, ", validation.videos.size(),
+            " to validate, ", test.videos.size(), " to test");
   }
   if (dataset.feature_folder.empty()) return dataset;
-  for (const std::vector<Video>& split : dataset.splits) {
-    for (const Video& video : split) {
+  for (const Subset& split : dataset.splits) {
+    for (const Video& video : split.videos) {
       ASSIGN_OR_RETURN(const fs::path file, FeatureFile(dataset.feature_folder, video));
       RETURN_IF_ERROR(CheckVideoFeatures(file, channels));
     }
@@ -113,15 +113,16 @@ absl::StatusOr<std::vector<Video>> DatasetFlags::Find(Task task, const std::stri
     LogInfo("the videos are generated");
     return GenerateVideos();
   }
-  const bool listed = task == Task::kPredict && !prediction_list_.empty();
-  const fs::path source = !data.empty() ? data : (listed ? prediction_list_ : annotations_);
+  // --data overrides the paths of a config file, but not a flag.
+  const auto holds = [&](std::string_view flag, const std::string& path) {
+    return !path.empty() && (data.empty() || options_->SourceOf(flag) == Source::kFlag);
+  };
+  fs::path source = holds("anno_file", annotations_) ? annotations_ : data;
+  if (task == Task::kPredict && holds("filelist", prediction_list_)) source = prediction_list_;
   if (source.empty())
     return BadInput("name the videos with --data or --anno_file, or use --data demo");
-  // --data overrides the paths of a config file, but not a flag.
-  const bool named = !feature_folder_.empty() &&
-                     (data.empty() || options_->SourceOf("feat_path") == Source::kFlag);
-  dataset.feature_folder = UsualFeatureFolder(FolderOf(source));
-  if (named) dataset.feature_folder = feature_folder_;
+  dataset.feature_folder = UsualFeatureFolder(FolderOf(data.empty() ? source : fs::path(data)));
+  if (holds("feat_path", feature_folder_)) dataset.feature_folder = feature_folder_;
   if (task == Task::kPredict) {
     ASSIGN_OR_RETURN(std::vector<Video> videos, UnannotatedVideos(source, duration_));
     if (!videos.empty()) {
@@ -135,14 +136,13 @@ absl::StatusOr<std::vector<Video>> DatasetFlags::Find(Task task, const std::stri
   return ReadAnnotations(source);
 }
 
-// A default's or a checkpoint's subset was not meant for this data in particular, and may be
-// absent.
-absl::StatusOr<std::vector<Video>> DatasetFlags::Subset(const std::vector<Video>& videos,
-                                                        std::string_view flag,
-                                                        const std::string& subset) const {
-  if (subset.empty()) return std::vector<Video>();
-  std::vector<Video> chosen = InSubset(videos, subset);
-  if (!chosen.empty() || (options_->SourceOf(flag) < Source::kFile && flag != "train_subset"))
+// A default's or a checkpoint's subset was not meant for this data, and may be absent.
+absl::StatusOr<Subset> DatasetFlags::Select(const std::vector<Video>& videos, std::string_view flag,
+                                            const std::string& subset) const {
+  if (subset.empty()) return Subset();
+  Subset chosen{subset, InSubset(videos, subset)};
+  if (!chosen.videos.empty() ||
+      (options_->SourceOf(flag) < Source::kFile && flag != "train_subset"))
     return chosen;
   std::set<std::string_view> subsets;
   for (const Video& video : videos) subsets.insert(video.subset);
@@ -155,18 +155,20 @@ absl::Status DatasetFlags::Divide(Task task, const std::vector<Video>& videos,
   auto& [train, validation, test] = dataset.splits;
   const bool has_subsets = !videos[0].subset.empty();
   if (has_subsets) {
-    ASSIGN_OR_RETURN(validation, Subset(videos, "val_subset", validation_subset_));
+    ASSIGN_OR_RETURN(validation, Select(videos, "val_subset", validation_subset_));
   }
   if (has_subsets && test_subset_ != validation_subset_) {
-    ASSIGN_OR_RETURN(test, Subset(videos, "test_subset", test_subset_));
+    ASSIGN_OR_RETURN(test, Select(videos, "test_subset", test_subset_));
   }
-  const bool held_out = !validation.empty() || !test.empty();
+  const bool held_out = !validation.videos.empty() || !test.videos.empty();
   if (task != Task::kTrain) {
-    if (!held_out) test = videos;
+    if (!held_out) test = {"all", videos};
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(train, has_subsets ? Subset(videos, "train_subset", train_subset_) : videos);
-  if (std::ranges::all_of(train, [](const Video& video) { return video.segments.empty(); })) {
+  ASSIGN_OR_RETURN(
+      train, has_subsets ? Select(videos, "train_subset", train_subset_) : Subset{"all", videos});
+  if (std::ranges::all_of(train.videos,
+                          [](const Video& video) { return video.segments.empty(); })) {
     return BadInput("no video to train on has any \"annotations\"");
   }
   if (held_out) return absl::OkStatus();
@@ -177,22 +179,19 @@ absl::Status DatasetFlags::Divide(Task task, const std::vector<Video>& videos,
 
 absl::Status DatasetFlags::ChooseForPrediction(const std::vector<Video>& videos,
                                                Dataset& dataset) const {
-  std::vector<Video>& test = dataset.splits.back();
+  Subset& test = dataset.splits.back();
   if (!prediction_subset_.empty() && !videos[0].subset.empty()) {
-    dataset.subset = prediction_subset_;
-    ASSIGN_OR_RETURN(test, Subset(videos, "subset", prediction_subset_));
+    ASSIGN_OR_RETURN(test, Select(videos, "subset", prediction_subset_));
     return absl::OkStatus();
   }
   for (const char* subset : {"test", "validation"}) {
-    dataset.subset = subset;
-    test = InSubset(videos, subset);
-    if (!test.empty() &&
-        (dataset.feature_folder.empty() || FindFeatures(dataset.feature_folder, test[0]))) {
+    test = {subset, InSubset(videos, subset)};
+    if (!test.videos.empty() &&
+        (dataset.feature_folder.empty() || FindFeatures(dataset.feature_folder, test.videos[0]))) {
       return absl::OkStatus();
     }
   }
-  dataset.subset = "all";
-  test = videos;
+  test = {"all", videos};
   return absl::OkStatus();
 }
 

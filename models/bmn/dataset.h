@@ -12,14 +12,21 @@
 
 namespace shardline::bmn {
 
+struct Subset {
+  // For the name of a result file.
+  std::string name;
+  std::vector<Video> videos;
+};
+
 struct Dataset {
+  const std::vector<Video>& Videos(Split split) const {
+    return splits[static_cast<int>(split)].videos;
+  }
   // [steps, channels].
   absl::StatusOr<std::vector<float>> Features(const Video& video, int steps, int channels) const;
 
   // By Split.
-  std::array<std::vector<Video>, 3> splits;
-  // What the test split is, for the name of a result file.
-  std::string subset;
+  std::array<Subset, 3> splits;
   // Empty if the features are generated.
   std::filesystem::path feature_folder;
 };
@@ -37,8 +44,8 @@ class DatasetFlags {
                                           Dataset& dataset) const;
   absl::Status Divide(Recipe::Task task, const std::vector<Video>& videos, Dataset& dataset) const;
   absl::Status ChooseForPrediction(const std::vector<Video>& videos, Dataset& dataset) const;
-  absl::StatusOr<std::vector<Video>> Subset(const std::vector<Video>& videos, std::string_view flag,
-                                            const std::string& subset) const;
+  absl::StatusOr<Subset> Select(const std::vector<Video>& videos, std::string_view flag,
+                                const std::string& subset) const;
 
   const Options* options_ = nullptr;
   std::string annotations_;

@@ -17,10 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path CandidateFile(const fs::path& folder, const Video& video) {
-  return folder / "BMN_results" / (video.name + ".csv");
-}
-
 absl::StatusOr<std::vector<Proposal>> ReadCandidates(const fs::path& path) {
   const std::array<std::string, 3> names = {"xmin", "xmax", "score"};
   ASSIGN_OR_RETURN(const TextTable table, TextTable::Read(path, names));
@@ -44,10 +40,10 @@ void AppendNumber(double value, char after, std::string& text) {
 
 }  // namespace
 
-absl::Status WritePredictions(const Video& video, std::span<const Proposal> candidates,
-                              std::span<const Proposal> proposals, const fs::path& folder) {
-  const fs::path table = CandidateFile(folder, video);
-  const fs::path picture = folder / "timelines" / (video.name + ".png");
+absl::Status PredictionFiles::WriteVideo(const Video& video, std::span<const Proposal> candidates,
+                                         std::span<const Proposal> proposals) const {
+  const fs::path table = CandidateFile(video);
+  const fs::path picture = folder_ / "timelines" / (video.name + ".png");
   RETURN_IF_ERROR(CreateFolder(table.parent_path()));
   RETURN_IF_ERROR(CreateFolder(picture.parent_path()));
   std::string text = "xmin,xmax,score\n";
@@ -60,15 +56,14 @@ absl::Status WritePredictions(const Video& video, std::span<const Proposal> cand
   return WriteImage(DrawTimeline(video, proposals), picture);
 }
 
-absl::Status WriteResultFile(std::span<const Video> videos, std::string_view subset,
-                             const SoftNms& nms, const fs::path& folder) {
+absl::Status PredictionFiles::WriteResults(std::span<const Video> videos, std::string_view subset,
+                                           const SoftNms& nms) const {
   ProposalsById proposals;
   for (const Video& video : videos) {
-    ASSIGN_OR_RETURN(std::vector<Proposal> candidates,
-                     ReadCandidates(CandidateFile(folder, video)));
+    ASSIGN_OR_RETURN(std::vector<Proposal> candidates, ReadCandidates(CandidateFile(video)));
     proposals[video.id] = nms.Select(std::move(candidates), video.duration);
   }
-  return WriteProposals(proposals, folder / absl::StrCat("bmn_results_", subset, ".json"));
+  return WriteProposals(proposals, folder_ / absl::StrCat("bmn_results_", subset, ".json"));
 }
 
 }  // namespace shardline::bmn

@@ -40,27 +40,26 @@ std::span<const float> Row(const Tensor& tensor, int64_t row) {
 
 class Proposer : public Model {
  public:
-  Proposer(Dataset dataset, const NetworkShape& shape, const SoftNms& nms, uint64_t seed)
+  Proposer(Dataset dataset, const ProposerSettings& settings, uint64_t seed)
       : dataset_(std::move(dataset)),
-        channels_(shape.channels),
-        steps_(shape.matching.steps),
-        durations_(shape.matching.durations),
-        nms_(nms),
-        network_(shape, seed) {
+        channels_(settings.shape.channels),
+        steps_(settings.shape.matching.steps),
+        durations_(settings.shape.matching.durations),
+        nms_(settings.nms),
+        candidate_folder_(settings.candidate_folder),
+        network_(settings.shape, seed) {
     LogInfo("BMN has ", CountParameters(network_), " parameters");
   }
 
   torch::nn::Module& network() override { return network_; }
   std::vector<Embedding> embeddings() const override { return {}; }
-  int64_t SampleCount(Split split) const override {
-    return std::ssize(dataset_.splits[static_cast<int>(split)]);
-  }
+  int64_t SampleCount(Split split) const override { return std::ssize(dataset_.Videos(split)); }
 
   absl::StatusOr<std::unique_ptr<Batch>> Load(Split split, std::span<const int64_t> samples,
                                               uint64_t key) const override {
     auto batch = std::make_unique<VideoBatch>();
     for (int64_t sample : samples) {
-      const Video& video = dataset_.splits[static_cast<int>(split)][sample];
+      const Video& video = dataset_.Videos(split)[sample];
       ASSIGN_OR_RETURN(const std::vector<float> features,
                        dataset_.Features(video, steps_, channels_));
       batch->videos.push_back(&video);
@@ -90,12 +89,13 @@ class Proposer : public Model {
     const Tensor starts = outputs.starts.contiguous();
     const Tensor ends = outputs.ends.contiguous();
     const Tensor confidence = (outputs.regression * outputs.classification).contiguous();
+    const PredictionFiles files(folder, candidate_folder_);
     Recall recall;
     for (int64_t i = 0; i < std::ssize(batch.videos); ++i) {
       const Video& video = *batch.videos[i];
       const auto candidates = Candidates(Row(starts, i), Row(ends, i), Row(confidence, i));
       const auto proposals = nms_.Select(candidates, video.duration);
-      if (!folder.empty()) RETURN_IF_ERROR(WritePredictions(video, candidates, proposals, folder));
+      if (!folder.empty()) RETURN_IF_ERROR(files.WriteVideo(video, candidates, proposals));
       recall.Add(video.segments, proposals);
     }
 
@@ -111,7 +111,12 @@ class Proposer : public Model {
   }
 
   absl::Status JoinPredictions(const std::filesystem::path& folder) const override {
-    return WriteResultFile(dataset_.splits.back(), dataset_.subset, nms_, folder);
+    const PredictionFiles files(folder, candidate_folder_);
+    for (const Subset& subset : dataset_.splits) {
+      if (!subset.videos.empty())
+        RETURN_IF_ERROR(files.WriteResults(subset.videos, subset.name, nms_));
+    }
+    return absl::OkStatus();
   }
 
   Metrics Summarize(std::span<const double> totals) const override {
@@ -144,14 +149,15 @@ class Proposer : public Model {
   const int steps_;
   const int durations_;
   const SoftNms nms_;
+  const std::filesystem::path candidate_folder_;
   Network network_;
 };
 
 }  // namespace
 
-std::unique_ptr<Model> MakeProposer(Dataset dataset, const NetworkShape& shape, const SoftNms& nms,
+std::unique_ptr<Model> MakeProposer(Dataset dataset, const ProposerSettings& settings,
                                     uint64_t seed) {
-  return std::make_unique<Proposer>(std::move(dataset), shape, nms, seed);
+  return std::make_unique<Proposer>(std::move(dataset), settings, seed);
 }
 
 }  // namespace shardline::bmn

@@ -10,8 +10,16 @@
 
 namespace shardline::bmn {
 
-// BMN as a Model. `shape` must be valid.
-std::unique_ptr<Model> MakeProposer(Dataset dataset, const NetworkShape& shape, const SoftNms& nms,
+struct ProposerSettings {
+  // Must be valid.
+  NetworkShape shape;
+  SoftNms nms;
+  // As in PredictionFiles.
+  std::filesystem::path candidate_folder;
+};
+
+// BMN as a Model.
+std::unique_ptr<Model> MakeProposer(Dataset dataset, const ProposerSettings& settings,
                                     uint64_t seed);
 
 }  // namespace shardline::bmn

@@ -1,5 +1,6 @@
 #include "models/bmn/recipe.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -13,6 +14,8 @@ namespace {
 
 constexpr int kMaxScale = 4096;
 constexpr int kDemoEpochs = 3;
+// Checkpoints are an epoch apart, unless that is less.
+constexpr int64_t kLeastStepsPerSave = 100;
 
 // Paddle's names for our settings.
 constexpr std::pair<const char*, const char*> kSynonyms[] = {
@@ -65,22 +68,32 @@ class BmnRecipe : public Recipe {
     options_ = &options;
     dataset_.AddTo(options);
     AddNetworkFlags(options);
-    AddSoftNmsFlags(options, task);
+    AddPredictionFlags(options, task);
     options.Add("use_gpu", &use_gpu_, "False is --device cpu.");
     options.Add("use_data_parallel", &data_parallel_,
                 "With no role variables, start --num_gpus local trainers.");
     options.Add("num_gpus", &trainers_, "Trainers for --use_data_parallel.").Range(1, 1024);
     for (const auto& [other, name] : kSynonyms) options.AddSynonym(other, name);
     options.AddSynonym("epoch", "epochs", /*unset=*/"0");
-    options.Ignore({"MODEL.name", "VALID.batch_size", "VALID.num_gpus", "VALID.num_workers",
-                    "VALID.use_gpu", "VALID.use_shuffle", "TEST.batch_size", "TEST.num_workers",
-                    "TEST.use_gpu", "TEST.output_path", "TEST.result_path", "INFER.batch_size",
-                    "INFER.num_workers", "INFER.use_gpu", "INFER.output_path",
-                    "INFER.result_path"});
+    options.Ignore({
+        "MODEL.name",
+        "VALID.batch_size",
+        "VALID.num_gpus",
+        "VALID.num_workers",
+        "VALID.use_gpu",
+        "VALID.use_shuffle",
+        "TEST.batch_size",
+        "TEST.num_workers",
+        "TEST.use_gpu",
+        "INFER.batch_size",
+        "INFER.num_workers",
+        "INFER.use_gpu",
+    });
   }
 
   int local_trainers() const override { return data_parallel_ ? trainers_ : 1; }
   bool predicts() const override { return true; }
+  std::string predictions_folder() const override { return result_folder_; }
 
   absl::StatusOr<std::unique_ptr<Model>> Build(const Request& request) override {
     RETURN_IF_ERROR(shape_.matching.Validate());
@@ -90,8 +103,12 @@ class BmnRecipe : public Recipe {
     ASSIGN_OR_RETURN(Dataset dataset, dataset_.Open(request.task, request.data, shape_.channels));
     if (!use_gpu_) request.loop.device = "cpu";
     if (request.task == Task::kTrain) FitLoop(request, dataset);
+    // --output overrides the paths of a config file.
+    if (options_->SourceOf("output") > options_->SourceOf("output_path") &&
+        request.task == Task::kPredict)
+      candidate_folder_.clear();
     std::unique_ptr<Model> model =
-        MakeProposer(std::move(dataset), shape_, nms_, request.loop.seed);
+        MakeProposer(std::move(dataset), {shape_, nms_, candidate_folder_}, request.loop.seed);
     if (request.StartsAfresh() && !pretrained_.empty()) {
       RETURN_IF_ERROR(LoadPretrained(model->network(), "", pretrained_));
     }
@@ -125,9 +142,7 @@ class BmnRecipe : public Recipe {
         .Saved();
   }
 
-  // Paddle's file has these keys in two sections, but its code never reads them. The values that
-  // it ships with would change the published results sharply, so those alone are passed over.
-  void AddSoftNmsFlags(Options& options, Task task) {
+  void AddPredictionFlags(Options& options, Task task) {
     options.Add("snms_alpha", &nms_.alpha, "Soft-NMS multiplies scores by exp(-IoU^2 / this).")
         .Range(1e-9)
         .Saved();
@@ -137,13 +152,23 @@ class BmnRecipe : public Recipe {
     options.Add("snms_t2", &nms_.t2, "The same for one that covers the whole video.")
         .Range(0, 1)
         .Saved();
+    options.Add("result_path", &result_folder_,
+                "Where eval writes predictions too, and predict if it has no --output.");
+    options.Add("output_path", &candidate_folder_,
+                "Where the candidates then go, if not to its BMN_results/.");
+
     const bool infer = task == Task::kPredict;
-    for (const auto& [name, shipped] : {std::pair{"snms_alpha", infer ? "0.4" : "0.001"},
-                                        {"snms_t1", "0.5"},
-                                        {"snms_t2", "0.9"}}) {
-      options.AddSynonym(absl::StrCat(infer ? "INFER." : "TEST.", name), name, shipped);
+    const auto in_section = [&](const char* name, const char* unset = "") {
+      options.AddSynonym(absl::StrCat(infer ? "INFER." : "TEST.", name), name, unset);
       options.Ignore({absl::StrCat(infer ? "TEST." : "INFER.", name)});
-    }
+    };
+    in_section("result_path");
+    in_section("output_path");
+    // Paddle's code never reads these keys. The values that its file ships with would change the
+    // published results sharply, so those alone are passed over.
+    in_section("snms_alpha", infer ? "0.4" : "0.001");
+    in_section("snms_t1", "0.5");
+    in_section("snms_t2", "0.9");
   }
 
   void FitLoop(const Request& request, const Dataset& dataset) const {
@@ -151,11 +176,15 @@ class BmnRecipe : public Recipe {
       return options_->SourceOf(name) == Source::kDefault;
     };
     TrainOptions& loop = request.loop;
-    if (is_default("validate_every") &&
-        dataset.splits[static_cast<int>(Split::kValidation)].empty())
+    if (is_default("validate_every") && dataset.Videos(Split::kValidation).empty())
       loop.validate_every = 0;
     if (is_default("epochs") && loop.steps == 0 && request.data == "demo")
       loop.epochs = kDemoEpochs;
+    if (is_default("steps_per_save")) {
+      const int64_t step = int64_t{loop.batch_size} * loop.batches_per_pass * loop.passes_per_step;
+      loop.steps_per_save =
+          std::max(kLeastStepsPerSave, std::ssize(dataset.Videos(Split::kTrain)) / step);
+    }
     if (const int trainers = request.job.cluster().trainers;
         !is_default("num_gpus") && trainers_ != trainers) {
       LogInfo("num_gpus ", trainers_, " gives way to the job's trainer count of ", trainers);
@@ -166,6 +195,8 @@ class BmnRecipe : public Recipe {
   DatasetFlags dataset_;
   NetworkShape shape_;
   SoftNms nms_;
+  std::string result_folder_;
+  std::string candidate_folder_;
   std::string pretrained_;
   bool use_gpu_ = true;
   bool data_parallel_ = false;

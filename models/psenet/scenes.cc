@@ -21,15 +21,14 @@ namespace fs = std::filesystem;
 
 struct Folders {
   std::string_view images;
-  // A folder of truth, or with .zip its archive, has one of these names.
-  std::array<std::string_view, 2> truth;
+  // Or with .zip, its archive.
+  std::string_view truth;
 };
 
 constexpr Folders kIcdarTraining = {"ch4_training_images",
-                                    {"ch4_training_localization_transcription_gt", "gt"}};
-constexpr Folders kIcdarTest = {
-    "ch4_test_images", {"ch4_test_localization_transcription_gt", "Challenge4_Test_Task1_GT"}};
-constexpr Folders kPlain = {"images", {"gt", "labels"}};
+                                    "ch4_training_localization_transcription_gt"};
+constexpr Folders kIcdarTest = {"ch4_test_images", "Challenge4_Test_Task1_GT"};
+constexpr Folders kPlain = {"images", "gt"};
 
 bool IsImage(const fs::path& path) {
   const std::string extension = absl::AsciiStrToLower(path.extension().string());
@@ -70,9 +69,9 @@ absl::Status AttachTruthBeside(Scene& scene) {
 absl::StatusOr<std::vector<Scene>> ReadFolders(const fs::path& root, const Folders& folders) {
   ASSIGN_OR_RETURN(std::vector<Scene> scenes,
                    ListImages(IsFolder(root / folders.images) ? root / folders.images : root));
-  for (std::string_view name : folders.truth) {
-    const fs::path source = IsFolder(root / name) ? root / name : root / absl::StrCat(name, ".zip");
-    if (!IsFolder(source) && !IsFile(source)) continue;
+  const fs::path truth = root / folders.truth;
+  const fs::path source = IsFolder(truth) ? truth : fs::path(truth.string() + ".zip");
+  if (IsFolder(source) || IsFile(source)) {
     RETURN_IF_ERROR(AttachTruth(source, scenes));
     return scenes;
   }

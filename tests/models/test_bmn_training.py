@@ -38,8 +38,8 @@ def save_annotations(folder, videos):
     (folder / "activitynet_1.3_annotations.json").write_text(json.dumps(videos))
 
 
-def predict(lab, data, *flags, output="out"):
-    where = ["--data", data, "--checkpoint", "checkpoints", "--output", output]
+def predict(lab, data, *flags):
+    where = ["--data", data, "--checkpoint", "checkpoints", "--output", "out"]
     return lab.shardline("predict", "bmn", *where, "--json", *flags)
 
 
@@ -70,6 +70,22 @@ def test_a_resumed_job_ends_with_the_same_bits(lab):
     lab.launch(2, 2, *train, "--steps", 3).result()
     resumed = lab.launch(2, 2, *train, "--steps", 5, "--resume", "auto").result()
     assert resumed["weights_sha256"] == whole["weights_sha256"]
+
+
+def test_matrix_products_are_in_mkls_repeatable_mode(lab):
+    """Otherwise one run in four of these has other bits, on a busy machine."""
+    save_videos(lab.folder / "data")
+    run = lab.shardline(*SMALL, "--data", "data", "--steps", 3, MKL_VERBOSE=1)
+    assert run.wait() == 0, run.log
+    assert "CNR:" in run.output
+    assert "CNR:OFF" not in run.output
+
+
+def test_bfloat16_gives_nearly_the_same_loss(lab):
+    save_videos(lab.folder / "data")
+    train = [*SMALL, "--data", "data", "--steps", 2, "--bf16"]
+    exact, rough = (lab.shardline(*train, value).result()["loss"] for value in ("false", "true"))
+    assert exact != rough == pytest.approx(exact, rel=0.02)
 
 
 def test_a_batch_with_no_positive_has_a_finite_loss_and_gradients(lab):
@@ -153,11 +169,14 @@ def test_upstreams_file_and_flags_drive_a_job(lab):
 
     listed = {"v_3": videos["v_3"] | {"subset": "testing", "annotations": []}}
     (lab.folder / "infer.list").write_text(json.dumps(listed))
-    where = ["--checkpoint", "checkpoints", "--output", "out", "--json"]
-    assert "auc" not in lab.shardline("predict", "bmn", "-c", "bmn.yaml", *where).result()
-    assert list(json.loads((lab.folder / "out/bmn_results_test.json").read_text())["results"]) == [
-        "3"
-    ]
+    infer = ["predict", "bmn", "-c", "bmn.yaml", "--checkpoint", "checkpoints", "--json"]
+    assert "auc" not in lab.shardline(*infer).result()
+    for subset, ids in ("validation", ["8", "9"]), ("test", ["3"]):
+        written = json.loads((lab.folder / f"results/bmn_results_{subset}.json").read_text())
+        assert list(written["results"]) == ids
+        assert (lab.folder / f"output/BMN_results/v_{ids[0]}.csv").exists()
+    lab.shardline(*infer, "--output", "out").result()
+    assert (lab.folder / "out/BMN_results/v_3.csv").exists()
 
 
 def test_predictions_of_several_trainers_join_into_one_file_that_scores_the_same(lab):
@@ -269,6 +288,6 @@ def test_real_annotations_with_generated_features_are_learned(lab, video, record
         )
         assert job.wait(deadline=1800) == 0, job.log
         scores[name] = job.result()["auc"]
-    record_property("auc", scores)
+    record_property("auc", dict(scores))
     assert scores.pop("trained") >= 60
     assert max(scores.values()) < 55, scores

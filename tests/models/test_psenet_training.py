@@ -74,6 +74,12 @@ def test_a_resumed_job_ends_with_the_same_bits(lab, data):
     assert resumed["weights_sha256"] == whole["weights_sha256"]
 
 
+def test_bfloat16_gives_nearly_the_same_loss(lab, data):
+    train = [*SMALL, "--data", data, "--steps", 2, "--bf16"]
+    exact, rough = (lab.shardline(*train, value).result()["loss"] for value in ("false", "true"))
+    assert exact != rough == pytest.approx(exact, rel=0.02)
+
+
 def test_crops_with_no_text_have_a_finite_loss_and_gradients(lab, data):
     for i, path in enumerate((data / "gt").iterdir()):
         path.write_text("-9,-9,200,-9,200,200,-9,200,###\n" * (i % 2))

@@ -1,4 +1,4 @@
-"""BMN in PyTorch and NumPy, in the paper's order: a dense mask samples, then a 3-D kernel weighs."""
+"""BMN in PyTorch and NumPy, in the paper's order: a dense mask, and then a 3-D kernel."""
 
 import math
 
@@ -20,8 +20,9 @@ def dense_mask(steps: int, durations: int, bins: int, per_bin: int, ratio: float
             fraction, whole = np.modf(points)
             for t, weight in (whole, 1 - fraction), (np.ceil(points), fraction):
                 inside = (t >= 0) & (t < steps)
-                where = t[inside].astype(int), j[inside] // per_bin, d, s
-                np.add.at(mask, where, weight[inside] / per_bin)
+                where = t[inside].astype(int) * bins + j[inside] // per_bin
+                shares = np.bincount(where, weight[inside] / per_bin, steps * bins)
+                mask[:, :, d, s] += shares.reshape(steps, bins)
     return torch.from_numpy(mask)
 
 

@@ -1,4 +1,4 @@
-"""`tools/compare bmn` and `psenet`: a training step, against the PyTorch twin that tests compare with.
+"""`tools/compare bmn` and `psenet`: a training step, against the tests' PyTorch twin.
 
     training_step.py MODEL PROGRAM
 
