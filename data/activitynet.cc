@@ -105,7 +105,9 @@ absl::Status TakeSubsets(Text text, const std::string& label, std::vector<Video>
   }));
   for (Video& video : videos) {
     const auto found = subsets.find(video.name);
-    if (found == subsets.end()) return BadInput(label, " has no row for the video ", video.name);
+    if (found == subsets.end() || found->second.empty()) {
+      return BadInput(label, " has no subset for the video ", video.name);
+    }
     video.subset = found->second;
   }
   return absl::OkStatus();

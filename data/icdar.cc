@@ -15,6 +15,8 @@
 namespace shardline {
 namespace {
 
+// A line uses the first of these that it has.
+constexpr std::string_view kSeparators = ",;\t";
 constexpr size_t kCoordinates = 8;
 // Beyond any image, and small enough for integer arithmetic on a scaled one.
 constexpr double kMaxCoordinate = 1e5;
@@ -33,7 +35,9 @@ bool IsNumber(std::string_view field) {
 }
 
 absl::StatusOr<TextBox> ParseLine(std::string_view line) {
-  const std::vector<std::string_view> fields = absl::StrSplit(line, ',');
+  const size_t gap = line.find_first_of(kSeparators);
+  const std::vector<std::string_view> fields =
+      absl::StrSplit(line, gap == line.npos ? ',' : line[gap]);
   if (fields.size() < kCoordinates) {
     return BadInput("expected x1,y1,x2,y2,x3,y3,x4,y4 with commas, not '", line.substr(0, 80), "'");
   }
@@ -47,7 +51,7 @@ absl::StatusOr<TextBox> ParseLine(std::string_view line) {
   if (std::ranges::find_if_not(rest, IsNumber) - rest.begin() >= kNumbersOfAPolygon) {
     return BadInput("the box has more than four corners");
   }
-  // A spreadsheet pads short rows with commas.
+  // A spreadsheet pads short rows with empty fields.
   while (!rest.empty() && Bare(rest.back()).empty()) rest = rest.first(rest.size() - 1);
   box.ignored = rest.size() == 1 && Bare(rest[0]) == "###";
   return box;
@@ -60,9 +64,9 @@ absl::StatusOr<std::vector<TextBox>> ParseTextBoxes(std::string_view text, std::
   int64_t number = 0;
   for (std::string_view line : absl::StrSplit(text, '\n')) {
     ++number;
-    if (line.find_first_not_of(", \t") == line.npos) continue;
-    ASSIGN_OR_RETURN(boxes.emplace_back(),
-                     WithContext(ParseLine(line), absl::StrCat(name, ":", number)));
+    if (line.find_first_not_of(",; \t") == line.npos) continue;
+    ASSIGN_OR_RETURN(boxes.emplace_back(), WithContext(ParseLine(absl::StripAsciiWhitespace(line)),
+                                                       absl::StrCat(name, ":", number)));
   }
   return boxes;
 }

@@ -80,6 +80,8 @@ CLEAN = box(0, 10, "1,000,000") + box(20, 30, "###") + box(40, 50, "café, bar")
         pytest.param(CLEAN.encode("utf-8-sig"), id="BOM"),
         pytest.param(CLEAN.replace("\n", "\r\n"), id="CRLF"),
         pytest.param(CLEAN.encode("utf-16"), id="UTF-16"),
+        pytest.param(CLEAN.replace(",", ";").replace("\n", ";;\n"), id="semicolons"),
+        pytest.param(CLEAN.replace(",", "\t"), id="tabs"),
         pytest.param(CLEAN.replace("\n", " \n\n").replace(",", ", ").rstrip(), id="blanks"),
         pytest.param(gzip.compress(CLEAN.encode(), mtime=0), id="gzip"),
     ],

@@ -125,6 +125,9 @@ def test_all_three_layouts_train_alike(lab):
     results = [lab.shardline(*SMALL, "--data", data, "--steps", 2).result() for data in sources]
     assert len({(result["weights_sha256"], result["auc"]) for result in results}) == 1
 
+    (port / "video_info_new.csv").write_text("video,numFrame,subset\nv_0,1,\n" + "".join(rows[1:]))
+    assert "has no subset for the video v_0" in lab.shardline(*SMALL, "--data", "port").refusal()
+
 
 def upstream_config(lab, **changes):
     config = yaml.safe_load((ROOT / "models/bmn/bmn.yaml").read_text())
