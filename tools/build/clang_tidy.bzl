@@ -1,12 +1,20 @@
 """Runs clang-tidy on each source file as a build action, so that Bazel caches the verdicts."""
 
 load("@conda//:prefix.bzl", "PREFIX")
-load("//third_party:toolchain.bzl", "TRIPLE", "language_flags")
+load(":precompiled_header.bzl", "CLANG_FLAGS")
 
 _COMMAND = """
 verdict=$1; shift
 "$@" >"$verdict" 2>&1 || { cat "$verdict"; exit 1; }
 """
+
+def _links_torch(rule):
+    for dep in getattr(rule.attr, "deps", []):
+        # buildifier: disable=native-cc-info
+        for library in dep[CcInfo].linking_context.linker_inputs.to_list():
+            if library.owner == Label("@conda//:torch"):
+                return True
+    return False
 
 def _clang_tidy(target, ctx):
     # buildifier: disable=native-cc-info
@@ -15,15 +23,8 @@ def _clang_tidy(target, ctx):
 
     # buildifier: disable=native-cc-info
     context = target[CcInfo].compilation_context
-    flags = language_flags(PREFIX) + [
-        "--target=" + TRIPLE,
-        "--sysroot=%s/%s/sysroot" % (PREFIX, TRIPLE),
-        "--gcc-toolchain=" + PREFIX,
-        "-Wthread-safety",
-        "-Wno-missing-designated-field-initializers",
-        # One instruction set is enough to check code that Highway compiles for each.
-        "-DHWY_COMPILE_ONLY_STATIC",
-    ]
+    headers = ctx.file._torch_headers if _links_torch(ctx.rule) else ctx.file._usual_headers
+    flags = CLANG_FLAGS + ["-include-pch", headers.path]
     flags += ["-D" + define for define in context.defines.to_list() + context.local_defines.to_list()]
     flags += ["-isystem" + folder for folder in context.system_includes.to_list()]
     flags += ["-iquote" + folder for folder in context.quote_includes.to_list()]
@@ -32,7 +33,7 @@ def _clang_tidy(target, ctx):
         if source.is_source and source.extension == "cc":
             verdict = ctx.actions.declare_file("%s.%s.tidy" % (ctx.label.name, source.basename))
             ctx.actions.run_shell(
-                inputs = depset([source, ctx.file._config], transitive = [context.headers]),
+                inputs = depset([source, headers, ctx.file._config], transitive = [context.headers]),
                 outputs = [verdict],
                 command = _COMMAND,
                 arguments = [verdict.path, PREFIX + "/bin/clang-tidy", "--quiet", source.path, "--"] + flags,
@@ -44,5 +45,9 @@ def _clang_tidy(target, ctx):
 
 clang_tidy = aspect(
     implementation = _clang_tidy,
-    attrs = {"_config": attr.label(default = "//:.clang-tidy", allow_single_file = True)},
+    attrs = {
+        "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
+        "_torch_headers": attr.label(default = ":torch_headers", allow_single_file = True),
+        "_usual_headers": attr.label(default = ":usual_headers", allow_single_file = True),
+    },
 )
