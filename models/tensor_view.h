@@ -15,4 +15,9 @@ at::Tensor View(const Values& values, at::IntArrayRef shape,
   return at::from_blob(const_cast<T*>(values.data()), shape, type);
 }
 
+template <std::ranges::contiguous_range Values>
+at::Tensor View(const Values& values) {
+  return View(values, {std::ssize(values)});
+}
+
 }  // namespace shardline

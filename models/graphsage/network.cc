@@ -7,6 +7,7 @@
 #include <string>
 
 #include "common/random.h"
+#include "models/tensor_view.h"
 #include "ops/torch/segment.h"
 
 namespace shardline::graphsage {
@@ -18,10 +19,6 @@ using at::Tensor;
 constexpr int64_t kPoolWidth = 512;
 constexpr int64_t kLstmWidth = 128;
 constexpr double kNormEpsilon = 1e-12;
-
-Tensor View(std::span<const int64_t> values) {
-  return at::from_blob(const_cast<int64_t*>(values.data()), {std::ssize(values)}, at::kLong);
-}
 
 // Glorot's uniform initialisation.
 Tensor RandomWeights(int64_t inputs, int64_t outputs, Random& random) {
