@@ -36,6 +36,7 @@ dependencies:
   - pillow=12.3.0
   - pyclipper=1.4.0
   - pytest=9.1.1
+  - pytest-xdist=3.8.0
   - safetensors=0.7.0
   - scipy=1.18.1
   - tensorboard=2.20.0

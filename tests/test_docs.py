@@ -21,6 +21,7 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
+@pytest.mark.exclusive
 def test_the_readmes_commands_run_and_their_checkpoint_opens_in_numpy(lab):
     (lab.folder / "edges.csv").write_text("".join(f"{i},{(i + 2) % 40}\n" for i in range(40)))
     (lab.folder / "labels.csv").write_text("".join(f"{i},{i % 2}\n" for i in range(40)))

@@ -52,7 +52,12 @@ def files(lab):
         ([*DEMO, "--device", "cuda"], {}, "no CUDA support"),
         ([*DEMO, "--num_class", 3], {}, "num_class is 3, but the graph has 6 classes"),
         ([*DEMO, "--resume", "absent"], {}, "no checkpoint at absent"),
-        ([*DEMO, "--warm_start_from_dir", "model.pdparams"], {}, "no checkpoint at model.pdparams"),
+        ([*DEMO, "--warm_start_from_dir", "model"], {}, "no checkpoint at model"),
+        (
+            [*DEMO, "--warm_start_from_dir", "a.pdparams"],
+            {},
+            "a.pdparams is in another framework's",
+        ),
         ([*DEMO, "--output", "labels.csv/x"], {}, "cannot create the folder labels.csv/x"),
         ([*TRAIN, "--data", "absent"], {}, "cannot read absent: No such file"),
         (graph("cut.csv"), {}, "cut.csv:3: expected 2 columns but found 1; is the file cut short?"),

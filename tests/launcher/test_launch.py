@@ -13,6 +13,8 @@ import pytest
 
 from tests.cluster.harness import DEADLINE, PROGRAMS, is_running, wait_until
 
+pytestmark = pytest.mark.exclusive
+
 # Each process leaves a child in its group and one in a session of its own, and lists all three.
 SPREAD = """
 sleep 170 & child=$!

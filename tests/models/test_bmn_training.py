@@ -145,16 +145,7 @@ def upstream_config(lab, **changes):
 
 def test_upstreams_file_and_flags_drive_a_job(lab):
     videos = save_videos(lab.folder)
-    flags = [
-        "--use_data_parallel",
-        "True",
-        "--use_gpu",
-        "True",
-        "--epoch",
-        0,
-        "--learning_rate",
-        0.002,
-    ]
+    flags = ["--use_data_parallel", "True", "--use_gpu=True", "--epoch=0", "--learning_rate=0.002"]
     flags += ["--valid_interval", 2, "--save_dir", "checkpoints", "--log_interval", 1]
     result = lab.shardline(*TRAIN, *upstream_config(lab), *flags, "--steps_per_metric", 1).result()
     assert (result["mode"], result["steps"]) == ("allreduce", 6)
@@ -185,19 +176,8 @@ def test_upstreams_file_and_flags_drive_a_job(lab):
 def test_predictions_of_several_trainers_join_into_one_file_that_scores_the_same(lab):
     save_videos(lab.folder / "data")
     lab.shardline(*SMALL, "--data", "data", "--steps", 2).result()
-    where = [
-        "--data",
-        "data",
-        "--subset",
-        "train",
-        "--checkpoint",
-        "checkpoints",
-        "--output",
-        "out",
-    ]
-    result = lab.launch(
-        0, 2, "shardline", "predict", "bmn", *where, "--batch_size", 2, "--json"
-    ).result()
+    flags = ["--data=data", "--subset=train", "--checkpoint=checkpoints", "--output=out", "--json"]
+    result = lab.launch(0, 2, "shardline", "predict", "bmn", *flags, "--batch_size", 2).result()
     score = ["score", "activitynet", "--truth", "data", "--result", "out", "--subset", "train"]
     assert lab.shardline(*score, "--json").result()["auc"] == result["auc"] > 0
     assert len(json.loads((lab.folder / "out/bmn_results_train.json").read_text())["results"]) == 8

@@ -19,14 +19,7 @@ from tests.models.runs import logged, train_in_mode, weights
 from tests.training.toy import MODES
 
 TRAIN = ["train", "psenet", "--json"]
-NARROW = [
-    "--backbone_blocks",
-    "1,1,1,1",
-    "--backbone_channels",
-    "32,32,32,32",
-    "--neck_channels",
-    32,
-]
+NARROW = ["--backbone_blocks=1,1,1,1", "--backbone_channels=32,32,32,32", "--neck_channels=32"]
 SIZES = ["--train_size", 64, "--infer_size", 64]
 SMALL = [*TRAIN, *NARROW, *SIZES]
 
@@ -88,18 +81,7 @@ def test_crops_with_no_text_have_a_finite_loss_and_gradients(lab, data):
 
 
 def test_predictions_are_the_boxes_in_the_images_pixels_and_score_the_same(lab, data):
-    fit = [
-        "--augment",
-        "false",
-        "--optimizer",
-        "adam",
-        "--lr",
-        0.01,
-        "--warmup_steps",
-        0,
-        "--steps",
-        100,
-    ]
+    fit = ["--augment=false", "--optimizer=adam", "--lr=0.01", "--warmup_steps=0", "--steps=100"]
     lab.shardline(*SMALL, "--data", data, *fit).result()
     where = ["--checkpoint", "checkpoints", "--output", "out", "--json"]
     result = lab.shardline("predict", "psenet", "--data", data, *where).result()
@@ -115,10 +97,8 @@ def test_predictions_are_the_boxes_in_the_images_pixels_and_score_the_same(lab, 
     assert [*green.min(0), *green.max(0)] == pytest.approx([20, 16, 50, 86], abs=4)
 
     shutil.copy(data / "images/img_1.jpg", lab.folder / "my.photo.jpeg")
-    assert (
-        "hmean"
-        not in lab.shardline("predict", "psenet", "--data", "my.photo.jpeg", *where).result()
-    )
+    unscored = lab.shardline("predict", "psenet", "--data", "my.photo.jpeg", *where).result()
+    assert "hmean" not in unscored
     results = lab.folder / "out/submit_ic15"
     assert (results / "res_my.photo.txt").read_text() == (results / "res_img_1.txt").read_text()
 
@@ -138,16 +118,7 @@ def test_upstreams_keys_flags_and_folders_drive_a_job(lab):
         "TRAIN_MODEL_SAVE_PATH": "./checkpoints/",
     }  # fmt: skip
     (lab.folder / "config.yaml").write_text(yaml.safe_dump(config))
-    train = [
-        *TRAIN,
-        "-c",
-        "config.yaml",
-        "--pre_trained=",
-        "--device_id",
-        0,
-        "--steps_per_metric",
-        1,
-    ]
+    train = [*TRAIN, "-c", "config.yaml", "--pre_trained=", "--device_id=0", "--steps_per_metric=1"]
     assert "--run_distribute needs role" in lab.shardline(*train, "--run_distribute").refusal()
     assert "--device_num is 8, but" in lab.shardline(*train, "--device_num", 8).refusal()
     job = lab.launch(0, 2, "shardline", *train, "--run_distribute", "True", "--device_num", 2)

@@ -8,8 +8,9 @@ from tests.reference import dumps
 AGGREGATORS = ["mean", "meanpool", "maxpool", "lstm"]
 
 
-def dump(folder, aggregator, *shape):
-    return dumps.dump(folder, "graphsage_dump", AGGREGATORS.index(aggregator), *shape)
+def dump(folder, aggregator, layers, inputs, hidden, classes):
+    shape = [AGGREGATORS.index(aggregator), layers, inputs, hidden, classes]
+    return dumps.dump(folder, "graphsage_dump", *shape)
 
 
 def last_hidden_state(weights, layer, sequence):

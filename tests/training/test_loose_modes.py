@@ -10,6 +10,8 @@ from tests.cluster.harness import wait_until
 from tests.training import toy
 from tests.training.toy import ToyJob, Twin, alone, batches_of, passes, worst_error
 
+pytestmark = pytest.mark.exclusive
+
 
 def taken(lab, rank):
     """The steps that a trainer has finished."""
