@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -12,6 +13,12 @@ from tests.cluster.harness import ROOT, Lab  # noqa: E402
 def lab(tmp_path):
     with Lab(tmp_path) as lab:
         yield lab
+
+
+@pytest.fixture
+def record_property(record_property):
+    """As text, because NumPy's numbers cannot pass between pytest's processes."""
+    return lambda name, value: record_property(name, json.dumps(value, default=float))
 
 
 def real_data(kind):
