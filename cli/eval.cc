@@ -8,7 +8,7 @@ constexpr std::string_view kUsage =
 
 Evaluates a checkpoint on the validation and test splits, with the settings it was trained with.
 
-Example: shardline eval graphsage --checkpoint checkpoints --data demo
+Example: shardline eval $0 --checkpoint checkpoints --data demo
 )";
 
 }  // namespace
@@ -16,7 +16,7 @@ Example: shardline eval graphsage --checkpoint checkpoints --data demo
 Exit EvalCommand(Arguments arguments) {
   ModelCommand command(Recipe::Task::kEvaluate);
   RETURN_IF_ERROR(command.Select(arguments));
-  if (WantsHelp(arguments)) return PrintHelp(kUsage, command.options);
+  if (WantsHelp(arguments)) return command.Help(kUsage);
   RETURN_IF_ERROR(command.Parse(arguments));
   return command.RunOnCheckpoint(command.predictions_folder());
 }

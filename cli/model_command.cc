@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "absl/strings/substitute.h"
 #include "common/log.h"
 #include "common/machine.h"
 #include "data/text_file.h"
@@ -14,6 +15,7 @@ namespace shardline::cli {
 namespace {
 
 constexpr const char* kModelSetting = "model";
+constexpr const char* kExampleModel = "minkunet";
 
 }  // namespace
 
@@ -40,6 +42,10 @@ absl::Status ModelCommand::Select(Arguments arguments) {
   loop.AddSharedTo(options);
   if (recipe_ != nullptr) recipe_->AddTo(options, task_);
   return absl::OkStatus();
+}
+
+Exit ModelCommand::Help(std::string_view usage) const {
+  return PrintHelp(absl::Substitute(usage, name_.empty() ? kExampleModel : name_), options);
 }
 
 absl::Status ModelCommand::Parse(Arguments arguments) {

@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "cli/command.h"
 #include "cli/report.h"
@@ -20,6 +21,8 @@ class ModelCommand {
 
   // Finds the model named by the first argument, and adds its flags and the shared ones.
   absl::Status Select(Arguments arguments);
+  // Prints `usage`, in which $0 stands for the model, and the flags.
+  Exit Help(std::string_view usage) const;
   // Reads the remaining arguments, the config file and the role variables.
   absl::Status Parse(Arguments arguments);
 

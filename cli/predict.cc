@@ -8,7 +8,7 @@ constexpr std::string_view kUsage =
 
 Writes a checkpoint's predictions for all of the data, and scores whatever has labels.
 
-Example: shardline predict minkunet --checkpoint checkpoints --data demo --output predictions
+Example: shardline predict $0 --checkpoint checkpoints --data demo --output predictions
 )";
 
 }  // namespace
@@ -18,7 +18,7 @@ Exit PredictCommand(Arguments arguments) {
   std::string output;
   command.options.Add("output", &output, "The folder for the predictions.");
   RETURN_IF_ERROR(command.Select(arguments));
-  if (WantsHelp(arguments)) return PrintHelp(kUsage, command.options);
+  if (WantsHelp(arguments)) return command.Help(kUsage);
   RETURN_IF_ERROR(command.Parse(arguments));
   // The `output` of a training run's config file is its folder of checkpoints.
   if (command.options.SourceOf("output") != Source::kFlag) output = command.predictions_folder();

@@ -14,7 +14,7 @@ constexpr std::string_view kUsage = R"(Usage: shardline train MODEL --data PATH 
 Trains a model, saves it and evaluates it. Environment variables make the process a pserver or one
 of several trainers; with none it trains alone. `shardline train MODEL --help` adds a model's flags.
 
-Example: shardline train graphsage --data demo --epochs 3
+Example: shardline train $0 --data demo --epochs 3
 )";
 
 Exit StartTrainers(const ModelCommand& command, Arguments arguments) {
@@ -60,7 +60,7 @@ Exit TrainCommand(Arguments arguments) {
   ModelCommand command(Recipe::Task::kTrain);
   RETURN_IF_ERROR(command.Select(arguments));
   command.loop.AddTrainingTo(command.options);
-  if (WantsHelp(arguments)) return PrintHelp(kUsage, command.options);
+  if (WantsHelp(arguments)) return command.Help(kUsage);
   RETURN_IF_ERROR(command.Parse(arguments));
   if (command.LocalTrainers() > 1) return StartTrainers(command, arguments);
   // Asking for steps overrides a number of epochs that was not asked for in the same way.

@@ -114,6 +114,8 @@ def test_trainers_that_would_share_out_the_data_differently_are_stopped(lab):
         (["inspect"], "--edges", "--epochs"),
         (["train", "minkunet"], "--batch_size  (default 4)", "--embedding_dim"),
         (["predict", "minkunet"], "--output", "--lr"),
+        (["train", "bmn"], "Example: shardline train bmn --data", "graphsage"),
+        (["predict", "psenet"], "Example: shardline predict psenet --checkpoint", "minkunet"),
         (["voxelize"], "--max_points", "--checkpoint"),
     ],
 )
