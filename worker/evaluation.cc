@@ -9,10 +9,13 @@
 #include "absl/strings/str_format.h"
 #include "common/file.h"
 #include "common/log.h"
+#include "common/mutex.h"
 #include "common/random.h"
 
 namespace shardline {
 namespace {
+
+constexpr absl::Duration kLogInterval = absl::Seconds(10);
 
 absl::StatusOr<std::vector<double>> TallyOwnShare(const Evaluator& evaluator, Split split) {
   const int64_t size = evaluator.batch_size;
@@ -20,6 +23,7 @@ absl::StatusOr<std::vector<double>> TallyOwnShare(const Evaluator& evaluator, Sp
   const int64_t trainers = evaluator.client.trainers();
   const int64_t samples = evaluator.model.SampleCount(split);
   const int64_t batches = (samples + size - 1) / size;
+  const int64_t turns = (batches - rank + trainers - 1) / trainers;
   const auto request = [&](int64_t turn) {
     const int64_t first = (turn * trainers + rank) * size;
     std::vector<int64_t> batch(std::min(size, samples - first));
@@ -28,11 +32,13 @@ absl::StatusOr<std::vector<double>> TallyOwnShare(const Evaluator& evaluator, Sp
   };
   BatchLoader loader(evaluator.model,
                      {.split = split,
-                      .end = (batches - rank + trainers - 1) / trainers,
+                      .end = turns,
                       .batch_size = size,
                       .threads = evaluator.loader_threads},
                      request);
   std::vector<double> totals;
+  int64_t done = 0;
+  Deadline logged = Now();
   // A batch's weights arrive while the one before is computed.
   ModelRunner::PendingInputs current;
   while (current != nullptr || !loader.done()) {
@@ -42,9 +48,15 @@ absl::StatusOr<std::vector<double>> TallyOwnShare(const Evaluator& evaluator, Sp
       ASSIGN_OR_RETURN(StepBatches step, loader.Next());
       next = evaluator.runner.Request(std::move(step), current ? kMoreEvaluation : kEvaluation);
     }
-    if (current != nullptr)
+    if (current != nullptr) {
       RETURN_IF_ERROR(evaluator.runner.Tally(*current, evaluator.predictions, totals));
+      ++done;
+    }
     current = std::move(next);
+    if (Since(logged) > kLogInterval) {
+      LogInfo(SplitName(split), " batch ", done, "/", turns);
+      logged = Now();
+    }
   }
   return totals;
 }

@@ -1,6 +1,7 @@
 """What the loop does in every mode: schedules, checkpoints, resuming, metrics and stopping."""
 
 import math
+import re
 import signal
 
 import pytest
@@ -117,6 +118,12 @@ def test_the_last_checkpoints_and_the_best_are_kept_and_other_runs_are_left_alon
     assert (folder / "best").readlink().name == f"step-{best['step']}"
     kept = {path.name for path in folder.iterdir()} - {"best", "latest", "metrics"}
     assert kept == {f"step-{step}" for step in (1, best["step"], 64, 66)}
+
+
+def test_a_long_evaluation_says_how_far_it_is(lab, data):
+    slow = ["--batch_size", 1, "--load_ms", 1100, "--num_sample_workers", 0]
+    [trainer] = alone(lab, "--steps", 1, *slow).trainers
+    wait_until(lambda: re.search(r"validation batch \d+/10", trainer.log), "it reports")
 
 
 ENDLESS = ["--steps", 10**6, "--steps_per_save", 0, "--load_ms", 2]
