@@ -30,12 +30,10 @@ absl::StatusOr<std::vector<double>> TallyOwnShare(const Evaluator& evaluator, Sp
     std::iota(batch.begin(), batch.end(), first);
     return BatchLoader::Request{batch, Key(evaluator.seed, Fingerprint(SplitName(split)), first)};
   };
-  BatchLoader loader(evaluator.model,
-                     {.split = split,
-                      .end = turns,
-                      .batch_size = size,
-                      .threads = evaluator.loader_threads},
-                     request);
+  BatchLoader loader(
+      evaluator.model,
+      {.split = split, .end = turns, .batch_size = size, .threads = evaluator.loader_threads},
+      request);
   std::vector<double> totals;
   int64_t done = 0;
   Deadline logged = Now();
