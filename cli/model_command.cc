@@ -8,6 +8,7 @@
 #include "data/text_file.h"
 #include "models/registry.h"
 #include "server/pserver.h"
+#include "worker/device.h"
 #include "worker/job.h"
 #include "worker/training.h"
 
@@ -56,7 +57,6 @@ absl::Status ModelCommand::Parse(Arguments arguments) {
     ASSIGN_OR_RETURN(const Text text, ReadText(config_));
     RETURN_IF_ERROR(options.ParseYaml(text.view, config_));
   }
-  if (loop.device == "cuda") return BadInput("--device cuda: this build has no CUDA support");
   ASSIGN_OR_RETURN(cluster, Cluster::FromEnvironment(CurrentEnvironment()));
   if (log_dir_.empty() || LocalTrainers() > 1) return absl::OkStatus();
   // Not the names that `launch` uses, as both may be given the same folder.
@@ -88,6 +88,7 @@ Exit ModelCommand::Run(absl::FunctionRef<absl::Status()> prepare,
   MakeProductsRepeatable();
   Job job(cluster);
   const auto report = [&]() -> absl::StatusOr<Report> {
+    RETURN_IF_ERROR(CheckDevice(loop.device));
     RETURN_IF_ERROR(prepare());
     ASSIGN_OR_RETURN(const std::unique_ptr<Model> model, recipe_->Build({task_, data_, loop, job}));
     return work(*model, job);

@@ -11,6 +11,9 @@
 #include "cli/voxel_files.h"
 #include "common/status.h"
 #include "data/points/reader.h"
+#include "ops/voxelize/gpu_voxelizer.h"
+#include "worker/catching.h"
+#include "worker/device.h"
 
 namespace shardline::cli {
 namespace {
@@ -38,6 +41,7 @@ struct Settings {
   bool quantize = false;
   int ignore_label = -100;
   std::string device = "auto";
+  bool on_gpu = false;
   int repeat = 0;
   std::string output;
   bool json = false;
@@ -61,7 +65,7 @@ void Settings::AddTo(Options& options) {
   options.Add("height_high_threshold", &filter.high, "The filter's high threshold.");
   options.Add("quantize", &quantize, "Use an endless grid from the origin, and keep labels.");
   options.Add("ignore_label", &ignore_label, "--quantize: for a voxel whose labels disagree.");
-  options.Add("device", &device, "Where to compute. This build has only the CPU.")
+  options.Add("device", &device, "Where to compute. auto takes a GPU if there is one.")
       .OneOf({"auto", "cpu", "cuda"});
   options.Add("repeat", &repeat, "Time this many more runs, and report their median.")
       .Range(0, 1 << 20);
@@ -85,7 +89,6 @@ absl::Status Settings::Check(const Options& options) {
   if (voxel_size.size() != 3) return BadInput("--voxel_size needs one number, or three as x,y,z");
   RETURN_IF_ERROR(ValidateVoxelSize<double>(size()));
   if (!range.empty() && range.size() != 6) return BadInput("--range needs x0,y0,z0,x1,y1,z1");
-  if (device == "cuda") return BadInput("--device cuda: this build has no CUDA support");
   if (!output.empty()) RETURN_IF_ERROR(CheckVoxelFileName(output));
   RETURN_IF_ERROR(Refuse(options, quantize, "with --quantize", {"range"}));
   RETURN_IF_ERROR(Refuse(options, !quantize, "without --quantize", {"ignore_label"}));
@@ -137,8 +140,10 @@ template <typename T>
 absl::Status RunQuantizer(const PointCloud& cloud, const Points<T>& points,
                           const Settings& settings, Report& report) {
   Quantizer quantizer;
+  const auto gpu = settings.on_gpu ? GpuVoxelizer<T>::make() : nullptr;
   ASSIGN_OR_RETURN(const Quantized voxels, Timed(settings, report, [&] {
-                     return quantizer.Quantize(points, settings.size());
+                     return gpu ? gpu->Quantize(points, settings.size())
+                                : quantizer.Quantize(points, settings.size());
                    }));
   const bool mean = settings.reduce == "mean";
   report["voxels"] = voxels.cells.size();
@@ -159,8 +164,12 @@ absl::Status RunVoxelizer(const PointCloud& cloud, const Points<T>& points,
   std::ranges::copy(settings.range, range.begin());
   ASSIGN_OR_RETURN(const auto grid, VoxelGrid<T>::Create(settings.size(), range));
   Voxelizer<T> voxelizer(grid);
+  const auto gpu = settings.on_gpu ? GpuVoxelizer<T>::make() : nullptr;
   const bool mean = settings.reduce == "mean";
   ASSIGN_OR_RETURN(const Voxels<T> voxels, Timed(settings, report, [&] {
+                     if (gpu)
+                       return mean ? gpu->Mean(grid, points)
+                                   : gpu->Capped(grid, points, settings.caps);
                      return mean ? voxelizer.Mean(points) : voxelizer.Capped(points, settings.caps);
                    }));
   report["voxels"] = voxels.size();
@@ -196,10 +205,14 @@ Exit VoxelizeCommand(Arguments arguments) {
   if (std::error_code ignored; std::filesystem::equivalent(paths[0], settings.output, ignored)) {
     return BadInput("--output would replace the input, ", paths[0]);
   }
+  ASSIGN_OR_RETURN(const c10::Device device, TakeDevice(settings.device, {}));
+  settings.on_gpu = !device.is_cpu();
   ASSIGN_OR_RETURN(const PointCloud cloud, ReadPointCloud(paths[0]));
   Report report = {{"points", cloud.size()}, {"columns", cloud.ColumnNames()}};
-  RETURN_IF_ERROR(cloud.double_precision ? Run<double>(cloud, settings, report)
-                                         : Run<float>(cloud, settings, report));
+  RETURN_IF_ERROR(Catching([&] {
+    return cloud.double_precision ? Run<double>(cloud, settings, report)
+                                  : Run<float>(cloud, settings, report);
+  }));
   PrintReport(report, settings.json);
   return 0;
 }

@@ -23,7 +23,7 @@ class CellIndex {
  public:
   using Cell = std::array<int32_t, kAxes>;
 
-  static uint32_t Hash(const Cell& cell) {
+  static constexpr uint32_t Hash(const Cell& cell) {
     constexpr std::array<uint64_t, 4> kFactors = {0x9e3779b97f4a7c15, 0xbf58476d1ce4e5b9,
                                                   0x94d049bb133111eb, 0xd6e8feb86659fd93};
     uint64_t sum = 0;

@@ -2,17 +2,41 @@
 # Sourced by the scripts in tools/. Installs the pinned environment on first use and defines:
 #   root    the checkout          cache   the user's Shardline cache
 #   prefix  the environment       bazel   Bazel, run in the checkout with that environment
+#   cuda    1 if that is the CUDA environment, and otherwise 0
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 cache=${SHARDLINE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/shardline}
-# Named after its contents, so that checkouts at different revisions do not disturb each other.
-prefix=$cache/env-$(grep -v '^ *#' "$root/environment.yml" | sha256sum | cut -c1-12)
 
 say() { printf 'shardline: %s\n' "$*" >&2; }
 die() {
   say "$@"
   exit 1
 }
+
+cuda=${SHARDLINE_CUDA:-}
+if [[ -z $cuda ]]; then
+  cuda=0
+  if [[ -e /proc/driver/nvidia/version ]] || command -v nvidia-smi >/dev/null; then cuda=1; fi
+fi
+[[ $cuda == [01] ]] || die "SHARDLINE_CUDA=$cuda: expected 0 or 1"
+
+# These print environment files.
+cpu_packages() { cat "$root/environment.yml"; }
+nvcc_packages() { cat "$root/environment-nvcc.yml"; }
+cuda_packages() {
+  cpu_packages | grep -v -e '- pytorch=' -e '- timm='
+  grep -h '^  - .*=' "$root"/environment-{nvcc,cuda}.yml
+}
+
+# Environments are named after their contents, so that checkouts do not disturb each other.
+digest() { "$1" | grep -v '^ *#' | sha256sum | cut -c1-12; }
+if ((cuda)); then
+  prefix=$cache/cuda-$(digest cuda_packages)
+  nvcc_prefix=$prefix
+else
+  prefix=$cache/env-$(digest cpu_packages)
+  nvcc_prefix=$cache/nvcc-$(digest nvcc_packages)
+fi
 
 # with_lock FILE COMMAND...: runs COMMAND while no other process holds FILE.
 with_lock() {
@@ -58,19 +82,29 @@ find_installer() {
   echo "$binary"
 }
 
+# install_environment FOLDER PRINTER DESCRIPTION
 install_environment() {
-  [[ -e $prefix/.complete ]] && return
+  [[ -e $1/.complete ]] && return
   [[ $(uname -sm) == "Linux x86_64" ]] || die "Shardline builds on Linux x86-64, not $(uname -sm)"
   local installer log=$cache/install.log
   installer=$(find_installer) || exit 1
-  say "installing compilers and libraries into $prefix (once: a 1 GB download, 2 to 10 minutes)"
-  rm -rf "$prefix"
+  say "installing into $1, once: $3"
+  rm -rf "$1"
+  "$2" >"$cache/install.yml"
   MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$cache/mamba} CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
-    "$installer" env create --prefix "$prefix" --file "$root/environment.yml" >"$log" 2>&1 </dev/null || {
+    "$installer" env create --prefix "$1" --file "$cache/install.yml" >"$log" 2>&1 </dev/null || {
     tail -n 20 "$log" >&2
     die "$installer failed; its whole output is in $log"
   }
-  touch "$prefix/.complete"
+  touch "$1/.complete"
+}
+
+need_environment() {
+  [[ -e $1/.complete ]] || with_lock "$cache/install.lock" install_environment "$@" || exit 1
+}
+
+need_nvcc() {
+  need_environment "$nvcc_prefix" nvcc_packages "the CUDA compiler (400 MB)"
 }
 
 # bazel COMMAND ARGS...
@@ -80,7 +114,8 @@ bazel() (
   # programs find their libraries only from the install base that the package ships.
   exec "$prefix/bin/bazel-real" --install_base="$(echo "$prefix"/share/bazel/install/*/)" \
     --output_user_root="$cache/bazel" --server_javabase="$prefix/lib/jvm" \
-    "$1" --repo_env=SHARDLINE_PREFIX="$prefix" --disk_cache="$cache/disk-cache" \
+    "$1" --repo_env=SHARDLINE_PREFIX="$prefix" --repo_env=SHARDLINE_NVCC_PREFIX="$nvcc_prefix" \
+    --repo_env=SHARDLINE_CUDA="$cuda" --disk_cache="$cache/disk-cache" \
     --override_repository=rules_java_builtin="$root/third_party/builtin_rules" "${@:2}"
 )
 
@@ -99,4 +134,10 @@ install_programs() {
   done
 }
 
-[[ -e $prefix/.complete ]] || with_lock "$cache/install.lock" install_environment || exit 1
+if ((cuda)); then
+  # Without the override, the installer refuses CUDA packages on a machine that has no driver.
+  CONDA_OVERRIDE_CUDA=12.9 need_environment "$prefix" cuda_packages \
+    "compilers and libraries with CUDA (a 5 GB download, 5 to 30 minutes; SHARDLINE_CUDA=0 goes without)"
+else
+  need_environment "$prefix" cpu_packages "compilers and libraries (a 1 GB download, 2 to 10 minutes)"
+fi

@@ -16,7 +16,7 @@ using torch::autograd::variable_list;
 
 // What the two passes share.
 struct Moments : torch::CustomClassHolder {
-  // `values` is a contiguous vector of doubles.
+  // `values` is contiguous, of doubles, and on the host.
   void SumOverTrainers(const Tensor& values) const {
     if (!sum) return;
     const absl::Status status =
@@ -42,7 +42,7 @@ std::vector<int64_t> AllButChannels(const Tensor& x) {
 Tensor ByChannel(const Tensor& values, const Tensor& x) {
   std::vector<int64_t> shape(x.dim(), 1);
   shape[1] = x.size(1);
-  return values.to(x.scalar_type()).view(shape);
+  return values.to(x.options()).view(shape);
 }
 
 // Each trainer centres its own values first, and the sums are doubles, so that a mean far from zero
@@ -53,14 +53,14 @@ void Measure(const Tensor& x, Moments& moments) {
   if (const int64_t count = x.numel() / channels; count > 0) {
     auto [variance, mean] = at::var_mean(x, AllButChannels(x), /*unbiased=*/false);
     mean = mean.to(at::kDouble);
-    sums.copy_(at::cat({mean, variance + mean.square(), at::ones({1}, at::kDouble)}) * count);
+    sums.copy_(at::cat({mean, variance + mean.square(), mean.new_ones({1})}) * count);
   }
   moments.SumOverTrainers(sums);
   moments.count = sums[-1].item<double>();
   sums.div_(std::max(moments.count, 1.0));
   const Tensor mean = sums.slice(0, 0, channels);
-  moments.mean = mean.to(x.scalar_type());
-  moments.variance = (sums.slice(0, channels, -1) - mean.square()).clamp_min(0).to(x.scalar_type());
+  moments.mean = mean.to(x.options());
+  moments.variance = (sums.slice(0, channels, -1) - mean.square()).clamp_min(0).to(x.options());
 }
 
 struct Normalize : torch::autograd::Function<Normalize> {
@@ -85,7 +85,7 @@ struct Normalize : torch::autograd::Function<Normalize> {
     const Tensor bias_gradient = dy.sum(AllButChannels(x));
     const Tensor weight_gradient = (dy * normal).sum(AllButChannels(x));
 
-    const Tensor means = at::stack({bias_gradient, weight_gradient}).to(at::kDouble);
+    const Tensor means = at::stack({bias_gradient, weight_gradient}).to(at::kCPU, at::kDouble);
     moments.SumOverTrainers(means);
     means.div_(std::max(moments.count, 1.0));
     const Tensor dx = normal.mul_(ByChannel(-means[1], x)).sub_(ByChannel(means[0], x)).add_(dy);

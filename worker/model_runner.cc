@@ -1,6 +1,6 @@
 #include "worker/model_runner.h"
 
-#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
 #include <ATen/autocast_mode.h>
 #include <torch/nn/module.h>
 
@@ -12,6 +12,7 @@
 #include "worker/batch_norm.h"
 #include "worker/catching.h"
 #include "worker/strategies/lockstep.h"
+#include "worker/transfer.h"
 
 namespace shardline {
 namespace {
@@ -26,11 +27,14 @@ std::span<float> Floats(const Tensor& tensor) {
 
 // Runs `forward`, with matrix products and convolutions in bfloat16 if asked.
 template <typename Forward>
-auto Autocast(bool bf16, Forward forward) {
-  const bool before = at::autocast::is_autocast_enabled(at::kCPU);
-  at::autocast::set_autocast_enabled(at::kCPU, bf16);
-  const absl::Cleanup restore = [before] {
-    at::autocast::set_autocast_enabled(at::kCPU, before);
+auto Autocast(c10::DeviceType device, bool bf16, Forward forward) {
+  const bool enabled = at::autocast::is_autocast_enabled(device);
+  const at::ScalarType type = at::autocast::get_autocast_dtype(device);
+  at::autocast::set_autocast_enabled(device, bf16);
+  at::autocast::set_autocast_dtype(device, at::kBFloat16);
+  const absl::Cleanup restore = [=] {
+    at::autocast::set_autocast_enabled(device, enabled);
+    at::autocast::set_autocast_dtype(device, type);
     // It holds the casts of this step's weights.
     at::autocast::clear_cache();
   };
@@ -64,11 +68,11 @@ struct ModelRunner::Inputs {
   }
 
   // Makes the tensors of `dense`, unless there is nothing to compute.
-  std::vector<std::span<float>> RoomForDense(const WeightLayout& layout) {
+  std::vector<std::span<float>> RoomForDense(const WeightLayout& layout, at::Device device) {
     std::vector<std::span<float>> room;
     if (step.batches.empty()) return room;
     for (const WeightLayout::Dense& each : layout.dense)
-      room.push_back(Floats(dense.emplace_back(at::empty(each.shape))));
+      room.push_back(Floats(dense.emplace_back(EmptyStaging(each.shape, device))));
     return room;
   }
 
@@ -89,7 +93,11 @@ void ModelRunner::DeleteInputs::operator()(Inputs* inputs) const {
 }
 
 ModelRunner::ModelRunner(Model& model, Job& job, bool bf16)
-    : model_(model), job_(job), bf16_(bf16), layout_{.embeddings = model.embeddings()} {}
+    : model_(model),
+      job_(job),
+      device_(DeviceOf(model.network())),
+      bf16_(bf16),
+      layout_{.embeddings = model.embeddings()} {}
 
 ModelRunner::~ModelRunner() {
   for (const auto& [tensor, hook] : weights_) {
@@ -116,14 +124,20 @@ absl::StatusOr<std::unique_ptr<ModelRunner>> ModelRunner::Create(Model& model, J
   return runner;
 }
 
-absl::Status ModelRunner::Distribute(const StrategyOptions& options, bool sync_batch_norm) {
-  WeightValues initial;
-  for (const Weight& weight : weights_) {
-    weight.tensor.set_data(weight.tensor.detach().contiguous());
-    initial.dense.push_back(Floats(weight.tensor));
-  }
-  ASSIGN_OR_RETURN(strategy_, Strategy::Create(job_, layout_, initial, options));
-  if (strategy_->takes_early_gradients()) OfferGradientsEarly();
+absl::Status ModelRunner::Distribute(StrategyOptions options, bool sync_batch_norm) {
+  if (!device_.is_cpu()) options.gpu = static_cast<unsigned char>(device_.index());
+  ASSIGN_OR_RETURN(
+      strategy_, Catching([&] {
+        WeightValues initial;
+        std::vector<Tensor> on_host;
+        for (const Weight& weight : weights_) {
+          weight.tensor.set_data(weight.tensor.detach().contiguous());
+          initial.dense.push_back(Floats(on_host.emplace_back(weight.tensor.detach().cpu())));
+        }
+        return Strategy::Create(job_, layout_, initial, options);
+      }));
+  // A GPU would have to be waited for at each gradient.
+  if (strategy_->takes_early_gradients() && device_.is_cpu()) OfferGradientsEarly();
   if (sync_batch_norm && job_.client().trainers() > 1) {
     for (const auto& norm : FindBatchNorms(model_.network())) {
       norm->Synchronize([this](std::span<double> values) { return SumWithinStep(job_, values); });
@@ -149,7 +163,7 @@ ModelRunner::PendingInputs ModelRunner::Request(StepBatches step, Purpose purpos
   PendingInputs inputs(new Inputs{.step = std::move(step)});
   WeightValues wanted;
   if (purpose == Purpose::kTraining || purpose == Purpose::kEvaluation)
-    wanted.dense = inputs->RoomForDense(layout_);
+    wanted.dense = inputs->RoomForDense(layout_, device_);
   for (size_t i = 0; i < layout_.embeddings.size(); ++i) {
     std::vector<uint64_t>& ids = inputs->ids.emplace_back();
     std::vector<int64_t>& starts = inputs->starts.emplace_back(1, 0);
@@ -158,7 +172,7 @@ ModelRunner::PendingInputs ModelRunner::Request(StepBatches step, Purpose purpos
       ids.insert(ids.end(), own.begin(), own.end());
       starts.push_back(std::ssize(ids));
     }
-    inputs->rows.push_back(at::empty({std::ssize(ids), layout_.embeddings[i].dim}));
+    inputs->rows.push_back(EmptyStaging({std::ssize(ids), layout_.embeddings[i].dim}, device_));
     wanted.rows.push_back({ids, Floats(inputs->rows.back())});
   }
   const bool training = purpose == Purpose::kTraining || purpose == Purpose::kLaterTraining;
@@ -167,7 +181,8 @@ ModelRunner::PendingInputs ModelRunner::Request(StepBatches step, Purpose purpos
 }
 
 void ModelRunner::RequestDense(Inputs& inputs) {
-  inputs.arrivals.push_back(strategy_->FetchForStep({.dense = inputs.RoomForDense(layout_)}));
+  inputs.arrivals.push_back(
+      strategy_->FetchForStep({.dense = inputs.RoomForDense(layout_, device_)}));
 }
 
 absl::Status ModelRunner::Receive(Inputs& inputs) {
@@ -175,9 +190,11 @@ absl::Status ModelRunner::Receive(Inputs& inputs) {
     const auto waiting = job_.network().Run();
     for (auto& arrival : inputs.arrivals) RETURN_IF_ERROR(arrival.get());
   }
-  for (size_t i = 0; i < inputs.dense.size(); ++i) weights_[i].tensor.set_data(inputs.dense[i]);
+  for (size_t i = 0; i < inputs.dense.size(); ++i)
+    weights_[i].tensor.set_data(Upload(inputs.dense[i], device_));
+  for (Tensor& rows : inputs.rows) rows = Upload(rows, device_);
   // Dropout and the like then depend on the step alone, and not on where a run was resumed.
-  at::Generator generator = at::detail::getDefaultCPUGenerator();
+  at::Generator generator = at::globalContext().defaultGenerator(device_);
   generator.set_current_seed(inputs.step.key);
   return absl::OkStatus();
 }
@@ -190,8 +207,9 @@ StepTotals ModelRunner::RunPasses(Inputs& inputs) {
   const auto& [batches, sizes, key] = inputs.step;
   for (size_t i = 0; i < batches.size(); ++i) {
     const double weight = batches[i]->weight.value_or(sizes[i]);
-    const Tensor loss =
-        Autocast(bf16_, [&] { return model_.Loss(*batches[i], inputs.RowsOf(i)); }).to(at::kFloat);
+    const Tensor loss = Autocast(device_.type(), bf16_, [&] {
+                          return model_.Loss(*batches[i], inputs.RowsOf(i));
+                        }).to(at::kFloat);
     in_last_pass_ = i + 1 == batches.size();
     loss.backward(at::full_like(loss, weight));
     totals.samples += sizes[i];
@@ -206,20 +224,24 @@ absl::StatusOr<StepTotals> ModelRunner::Train(Inputs& inputs, bool stop) {
     RETURN_IF_ERROR(Receive(inputs));
     StepTotals own = RunPasses(inputs);
     own.stop = stop;
-    // Autograd lays a gradient out like its tensor, and these are all contiguous.
     Gradients gradients;
-    std::vector<Tensor> statistics;
+    std::vector<Tensor> held;
+    const auto hand_over = [&](const Tensor& tensor, bool on_gpu) {
+      // Autograd lays a gradient out like its tensor, and these are all contiguous.
+      return Floats(held.emplace_back(on_gpu ? tensor : StartDownload(tensor)));
+    };
     for (size_t i = 0; i < weights_.size(); ++i) {
       const Tensor& tensor = weights_[i].tensor;
       const bool measured = layout_.dense[i].statistic && own.weight > 0;
-      gradients.dense.push_back(
-          Floats(measured ? statistics.emplace_back(tensor * -own.weight) : tensor.grad()));
+      gradients.dense.push_back(hand_over(measured ? tensor * -own.weight : tensor.grad(),
+                                          strategy_->takes_gpu_gradients()));
     }
     gradients.rows.resize(inputs.rows.size());
     for (size_t i = 0; i < inputs.rows.size(); ++i) {
       const Tensor& gradient = inputs.rows[i].grad();
-      if (gradient.defined()) gradients.rows[i] = {inputs.ids[i], Floats(gradient)};
+      if (gradient.defined()) gradients.rows[i] = {inputs.ids[i], hand_over(gradient, false)};
     }
+    AwaitDownloads(device_);
     return strategy_->Step(gradients, own);
   });
 }
@@ -236,7 +258,7 @@ absl::Status ModelRunner::Tally(Inputs& inputs, const std::filesystem::path& pre
         if (predictions.empty()) return model_.Tally(batch, inputs.RowsOf(i));
         return model_.Predict(batch, inputs.RowsOf(i), predictions);
       };
-      ASSIGN_OR_RETURN(const std::vector<double> counts, Autocast(bf16_, tally));
+      ASSIGN_OR_RETURN(const std::vector<double> counts, Autocast(device_.type(), bf16_, tally));
       AddTally(counts, totals);
     }
     return absl::OkStatus();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/core/Device.h>
+
 #include <filesystem>
 #include <memory>
 #include <vector>
@@ -31,7 +33,7 @@ class ModelRunner {
     kMoreEvaluation,
   };
 
-  // `model` and `job` must outlive the runner.
+  // `model` and `job` must outlive the runner, which computes where the network is.
   static absl::StatusOr<std::unique_ptr<ModelRunner>> Create(Model& model, Job& job, bool bf16);
   ~ModelRunner();
 
@@ -39,7 +41,7 @@ class ModelRunner {
 
   // Makes the strategy, with the model's present weights as the first. Comes before all that
   // follow.
-  absl::Status Distribute(const StrategyOptions& options, bool sync_batch_norm);
+  absl::Status Distribute(StrategyOptions options, bool sync_batch_norm);
   Strategy& strategy() { return *strategy_; }
 
   // Starts to fetch the weights that `step` needs.
@@ -63,6 +65,7 @@ class ModelRunner {
 
   Model& model_;
   Job& job_;
+  const c10::Device device_;
   const bool bf16_;
   WeightLayout layout_;
   // In the order of `layout_.dense`.

@@ -161,7 +161,7 @@ void TrainOptions::AddSharedTo(Options& options) {
   options
       .Add("num_sample_workers", &loader_threads, "Threads that load batches ahead of their use.")
       .Range(0, 256);
-  options.Add("device", &device, "Where to compute. This build has only the CPU.")
+  options.Add("device", &device, "Where to compute. auto takes a GPU if there is one.")
       .OneOf({"auto", "cpu", "cuda"});
   options.Add("bf16", &bf16, "Multiply matrices in bfloat16. Weights stay float32.").Saved();
 }

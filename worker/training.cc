@@ -12,6 +12,7 @@
 #include "common/log.h"
 #include "common/stop_signal.h"
 #include "worker/agreement.h"
+#include "worker/device.h"
 #include "worker/evaluation.h"
 #include "worker/run_record.h"
 #include "worker/step_loop.h"
@@ -117,6 +118,7 @@ class TrainingRun {
     }
     // Better to learn now than after training that there is nowhere to save.
     if (client_.rank() == 0) RETURN_IF_ERROR(CreateFolder(options_.output));
+    RETURN_IF_ERROR(PlaceModel(model_, options_.device, job_.cluster()));
     ASSIGN_OR_RETURN(runner_, ModelRunner::Create(model_, job_, options_.bf16));
     RETURN_IF_ERROR(Agree());
 
@@ -236,6 +238,7 @@ absl::StatusOr<TrainResult> Train(Model& model, Job& job, const TrainOptions& op
 absl::StatusOr<Metrics> Evaluate(Model& model, Job& job, const TrainOptions& options,
                                  const fs::path& checkpoint, const fs::path& predictions) {
   RETURN_IF_ERROR(job.Join());
+  RETURN_IF_ERROR(PlaceModel(model, options.device, job.cluster()));
   ASSIGN_OR_RETURN(const auto runner, ModelRunner::Create(model, job, options.bf16));
   ASSIGN_OR_RETURN(const std::vector<int64_t> batch_sizes,
                    CheckAgreement(job.client(), runner->layout(), SampleCounts(model),

@@ -48,7 +48,7 @@ std::string CloudName(const fs::path& path) {
   std::string name = path.filename().string();
   for (std::string_view suffix : {".gz", ".bin", ".pcd", ".ply", ".npy", ".npz", "_points"}) {
     if (name.size() > suffix.size() && absl::EndsWithIgnoreCase(name, suffix)) {
-      name.resize(name.size() - suffix.size());
+      name.erase(name.size() - suffix.size());
     }
   }
   return name;

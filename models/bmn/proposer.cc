@@ -14,6 +14,7 @@
 #include "models/bmn/prediction_files.h"
 #include "models/modules.h"
 #include "models/tensor_view.h"
+#include "worker/transfer.h"
 
 namespace shardline::bmn {
 namespace {
@@ -86,9 +87,9 @@ class Proposer : public Model {
                                               const std::filesystem::path& folder) override {
     const auto& batch = static_cast<const VideoBatch&>(base);
     const Outputs outputs = Forward(batch);
-    const Tensor starts = outputs.starts.contiguous();
-    const Tensor ends = outputs.ends.contiguous();
-    const Tensor confidence = (outputs.regression * outputs.classification).contiguous();
+    const Tensor starts = outputs.starts.cpu().contiguous();
+    const Tensor ends = outputs.ends.cpu().contiguous();
+    const Tensor confidence = (outputs.regression * outputs.classification).cpu().contiguous();
     const PredictionFiles files(folder, candidate_folder_);
     Recall recall;
     for (int64_t i = 0; i < std::ssize(batch.videos); ++i) {
@@ -131,17 +132,21 @@ class Proposer : public Model {
   std::vector<std::string> headline_metrics() const override { return {"auc", "ar@100"}; }
 
  private:
+  Tensor Place(const std::vector<float>& values, at::IntArrayRef shape) const {
+    return Upload(View(values, shape), DeviceOf(network_));
+  }
+
   Outputs Forward(const VideoBatch& batch) const {
     return network_.Forward(
-        View(batch.features, {std::ssize(batch.videos), steps_, channels_}).transpose(1, 2));
+        Place(batch.features, {std::ssize(batch.videos), steps_, channels_}).transpose(1, 2));
   }
 
   bmn::Loss LossOf(const Outputs& outputs, const VideoBatch& batch) const {
     const auto& [starts, ends, overlaps] = batch.labels;
     return {
         outputs,
-        {View(starts, outputs.starts.sizes()), View(ends, outputs.ends.sizes()),
-         View(overlaps, outputs.regression.sizes()), View(batch.draws, {2, durations_, steps_})}};
+        {Place(starts, outputs.starts.sizes()), Place(ends, outputs.ends.sizes()),
+         Place(overlaps, outputs.regression.sizes()), Place(batch.draws, {2, durations_, steps_})}};
   }
 
   const Dataset dataset_;

@@ -9,6 +9,7 @@
 #include "common/random.h"
 #include "models/tensor_view.h"
 #include "ops/torch/segment.h"
+#include "worker/transfer.h"
 
 namespace shardline::graphsage {
 namespace {
@@ -82,7 +83,8 @@ class Lstm : public torch::nn::Module {
     Tensor cell = hidden;
     std::vector<Tensor> finished;
     // A node's share of the gates is the same wherever it is a neighbour, so it is computed once.
-    const Tensor shares = (*input_)(x).index_select(0, View(sources_by_time).clone());
+    const Tensor shares =
+        (*input_)(x).index_select(0, Upload(View(sources_by_time).clone(), x.device()));
     for (const Tensor& share : shares.split_with_sizes(running)) {
       const int64_t count = share.size(0);
       finished.push_back(hidden.slice(0, count));
@@ -94,7 +96,7 @@ class Lstm : public torch::nn::Module {
     }
     finished.push_back(hidden);
     std::ranges::reverse(finished);
-    return at::cat(finished).index_select(0, View(order).argsort());
+    return at::cat(finished).index_select(0, Upload(View(order).argsort(), x.device()));
   }
 
  private:
@@ -127,8 +129,8 @@ class Layer : public torch::nn::Module {
 
  private:
   Tensor Aggregate(const Tensor& x, const Tensor& rows, const Edges& edges) const {
-    const Tensor sources = View(edges.sources);
-    const Tensor offsets = View(edges.offsets);
+    const Tensor sources = Upload(View(edges.sources), x.device());
+    const Tensor offsets = Upload(View(edges.offsets), x.device());
     if (aggregator_ == Aggregator::kMean) {
       // Reads the features where they are. Most are used once, so a copy would double the work.
       return ops::SegmentMean(x, rows.defined() ? rows.index_select(0, sources) : sources, offsets);
@@ -164,7 +166,8 @@ Tensor Network::Forward(const Tensor& inputs, bool whole_graph, const Subgraph& 
     const int64_t targets = subgraph.within_hops[layers_.size() - 1 - i];
     const Edges edges{std::span(subgraph.offsets).first(targets + 1),
                       std::span(subgraph.sources).first(subgraph.offsets[targets])};
-    x = (*layers_[i])(x, i == 0 && whole_graph ? View(subgraph.nodes) : Tensor(), edges);
+    x = (*layers_[i])(
+        x, i == 0 && whole_graph ? Upload(View(subgraph.nodes), x.device()) : Tensor(), edges);
   }
   return (*head_)(x);
 }

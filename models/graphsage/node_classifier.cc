@@ -6,6 +6,7 @@
 #include "common/buffer_pool.h"
 #include "common/status.h"
 #include "models/graphsage/network.h"
+#include "worker/transfer.h"
 
 namespace shardline::graphsage {
 namespace {
@@ -100,13 +101,15 @@ class NodeClassifier : public Model {
   std::string main_metric() const override { return graph_.multi_label ? "micro_f1" : "accuracy"; }
 
  private:
-  std::pair<Tensor, Tensor> LogitsAndTargets(const Batch& base,
-                                             const std::vector<Tensor>& rows) const {
+  std::pair<Tensor, Tensor> LogitsAndTargets(const Batch& base, const std::vector<Tensor>& rows) {
     const auto& batch = static_cast<const SampledBatch&>(base);
+    const at::Device device = DeviceOf(network_);
     const bool whole_graph = all_features_.defined();
-    const Tensor& features = whole_graph ? all_features_ : batch.features;
-    return {network_.Forward(features.defined() ? features : rows[0], whole_graph, batch.subgraph),
-            batch.targets};
+    if (whole_graph && !placed_features_.defined()) placed_features_ = all_features_.to(device);
+    const Tensor inputs = whole_graph                ? placed_features_
+                          : batch.features.defined() ? Upload(batch.features, device)
+                                                     : rows[0];
+    return {network_.Forward(inputs, whole_graph, batch.subgraph), Upload(batch.targets, device)};
   }
 
   const std::unique_ptr<GraphStore> store_;
@@ -116,6 +119,8 @@ class NodeClassifier : public Model {
   Network network_;
   // A view of the store's, if it has them in this process.
   Tensor all_features_;
+  // The same on the network's device.
+  Tensor placed_features_;
   mutable BufferPool feature_buffers_;
 };
 

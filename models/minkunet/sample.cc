@@ -10,7 +10,7 @@
 #include "common/status.h"
 #include "models/minkunet/augmentation.h"
 #include "models/minkunet/classes.h"
-#include "ops/sparse/site_family.h"
+#include "ops/sparse/site.h"
 #include "ops/voxelize/quantize.h"
 
 namespace shardline::minkunet {
@@ -81,7 +81,7 @@ absl::StatusOr<Quantized> Voxelize(const View& view, double size, Quantizer& qua
                    quantizer.Quantize<double>({view.positions}, {size, size, size}));
   for (const Cell& cell : voxels.cells) {
     for (int64_t place : cell) {
-      if (std::abs(place) <= SiteFamily::kMaxCoordinate) continue;
+      if (std::abs(place) <= kMaxCoordinate) continue;
       return BadInput("a point is out of range: it is over 2^30 voxels of ", size,
                       " from the origin");
     }

@@ -8,6 +8,7 @@
 #include "models/minkunet/prediction_files.h"
 #include "models/modules.h"
 #include "models/tensor_view.h"
+#include "worker/transfer.h"
 
 namespace shardline::minkunet {
 namespace {
@@ -32,8 +33,9 @@ class Segmenter : public Model {
 
   Tensor Loss(const Batch& batch, const std::vector<Tensor>&) override {
     const VoxelBatch& voxels = static_cast<const ScanBatch&>(batch).voxels;
-    const Tensor targets = View(voxels.labels, {std::ssize(voxels.labels)}).to(at::kLong);
-    return at::cross_entropy_loss(Logits(voxels), targets, {}, at::Reduction::Sum, kIgnored) /
+    const Tensor logits = Logits(voxels);
+    const Tensor targets = Upload(View(voxels.labels), logits.device()).to(at::kLong);
+    return at::cross_entropy_loss(logits, targets, {}, at::Reduction::Sum, kIgnored) /
            std::max(*batch.weight, 1.0);
   }
 
@@ -66,8 +68,9 @@ class Segmenter : public Model {
 
   Tensor Logits(const VoxelBatch& voxels) const {
     const int64_t rows = std::ssize(voxels.coordinates);
-    return network_.Forward({View(voxels.features, {rows, voxels.channels}),
-                             View(voxels.coordinates, {rows, 4}, at::kInt)});
+    const at::Device device = DeviceOf(network_);
+    return network_.Forward({Upload(View(voxels.features, {rows, voxels.channels}), device),
+                             Upload(View(voxels.coordinates, {rows, 4}, at::kInt), device)});
   }
 
   Predictions Classify(const ScanBatch& batch) const {
@@ -75,7 +78,7 @@ class Segmenter : public Model {
     for (int32_t target = 0; target < dataset_.classes.count; ++target) {
       if (!dataset_.classes.IsScored(target)) logits.select(1, target).fill_(-HUGE_VALF);
     }
-    const Tensor best = logits.argmax(1);
+    const Tensor best = logits.argmax(1).cpu();
     const int64_t* of_row = best.const_data_ptr<int64_t>();
     Predictions predictions;
     for (const ScanBatch::Points& points : batch.points) {

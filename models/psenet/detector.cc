@@ -12,6 +12,7 @@
 #include "models/psenet/network.h"
 #include "models/psenet/prediction_files.h"
 #include "models/tensor_view.h"
+#include "worker/transfer.h"
 
 namespace shardline::psenet {
 namespace {
@@ -24,11 +25,6 @@ struct SceneBatch : Model::Batch {
   // For inference.
   std::vector<std::pair<const Scene*, cv::Mat>> images;
 };
-
-Tensor AsImages(const std::vector<float>& pixels, int side) {
-  const int64_t count = std::ssize(pixels) / 3 / side / side;
-  return View(pixels, {count, side, side, 3}).permute({0, 3, 1, 2});
-}
 
 class Detector : public Model {
  public:
@@ -61,9 +57,9 @@ class Detector : public Model {
   Tensor Loss(const Batch& batch, const std::vector<Tensor>&) override {
     const auto& [pixels, targets, mask] = static_cast<const SceneBatch&>(batch).samples;
     const int side = settings_.sampling.side;
-    const Tensor logits = network_.Forward(AsImages(pixels, side));
-    return psenet::Loss(logits, View(targets, logits.sizes()),
-                        View(mask, {logits.size(0), side, side}))
+    const Tensor logits = Logits(pixels, side);
+    return psenet::Loss(logits, Upload(View(targets, logits.sizes()), logits.device()),
+                        Upload(View(mask, {logits.size(0), side, side}), logits.device()))
         .Total();
   }
 
@@ -100,12 +96,17 @@ class Detector : public Model {
   }
 
  private:
+  Tensor Logits(const std::vector<float>& pixels, int side) const {
+    const int64_t count = std::ssize(pixels) / 3 / side / side;
+    return network_.Forward(
+        Upload(View(pixels, {count, side, side, 3}), DeviceOf(network_)).permute({0, 3, 1, 2}));
+  }
+
   // One image at a time, as each takes gigabytes at the usual size.
   std::vector<TextBox> Detect(const cv::Mat& image) const {
     const Decoding& decoding = settings_.decoding;
     const std::vector<float> pixels = WholeImageInput(image, decoding.side);
-    const Tensor logits =
-        network_.Forward(AsImages(pixels, decoding.side)).to(at::kFloat).contiguous();
+    const Tensor logits = Logits(pixels, decoding.side).to(at::kCPU, at::kFloat).contiguous();
     return decoding.Boxes(std::span(logits.const_data_ptr<float>(), logits.numel()),
                           std::max(image.rows, image.cols));
   }

@@ -4,6 +4,8 @@
 
 #include <span>
 
+#include "ops/dice/pixel.h"
+
 namespace shardline {
 
 // Online hard-example mining. Of the pixels whose `mask` is above 0.5, selects the text, and the
@@ -12,16 +14,6 @@ namespace shardline {
 template <typename T>
 void SelectHardExamples(std::span<const T> logits, std::span<const T> text, std::span<const T> mask,
                         std::span<bool> selected);
-
-// Sums over the selected pixels, for p = sigmoid(logit) and the target g.
-struct DiceSums {
-  double Coefficient() const { return 2 * overlap / squares; }
-
-  // Of p·g.
-  double overlap = 0;
-  // Of p² + g², starting above zero so that an empty selection has a coefficient of 0.
-  double squares = 0.002;
-};
 
 template <typename T>
 DiceSums SumDice(std::span<const T> logits, std::span<const T> targets,

@@ -11,6 +11,9 @@ namespace shardline {
 
 // In-edges in compressed rows: those of node v come from neighbors[offsets[v] .. offsets[v + 1]).
 struct Adjacency {
+  int64_t nodes() const { return offsets.empty() ? 0 : std::ssize(offsets) - 1; }
+  constexpr int64_t degree(int64_t node) const { return offsets[node + 1] - offsets[node]; }
+
   std::span<const int64_t> offsets;
   std::span<const int32_t> neighbors;
 };
@@ -26,6 +29,10 @@ struct Subgraph {
   std::vector<int64_t> offsets;
   std::vector<int64_t> sources;
 };
+
+absl::Status ValidateFanouts(std::span<const int> fanouts);
+// The error for a seed that is repeated, or is not a node.
+absl::Status BadSeed(int64_t seed, int64_t nodes);
 
 // One hop of NeighborSampler for a caller that relabels by itself, or holds only some nodes' edges.
 // Row `rows[i]` of `graph` has the in-edges of `nodes[i]`. Appends to `sources` those that are

@@ -39,39 +39,46 @@ void LookUp(std::span<const int32_t> neighbors, std::span<int64_t> picks) {
 
 }  // namespace
 
+absl::Status ValidateFanouts(std::span<const int> fanouts) {
+  for (int fanout : fanouts) {
+    if (fanout < 0) return BadInput("sampling: a fan-out of ", fanout, " is negative");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status BadSeed(int64_t seed, int64_t nodes) {
+  return BadInput("sampling: seed ", seed, " is repeated or is not one of the graph's ", nodes,
+                  " nodes");
+}
+
 void SampleInEdges(Adjacency graph, std::span<const int64_t> rows, std::span<const int64_t> nodes,
                    int fanout, uint64_t key, std::vector<int64_t>& offsets,
                    std::vector<int64_t>& sources) {
-  const auto degree = [&](int64_t row) { return graph.offsets[row + 1] - graph.offsets[row]; };
   const size_t first_node = offsets.size();
   const int64_t first_edge = std::ssize(sources);
   int64_t end = first_edge;
-  for (int64_t row : rows) offsets.push_back(end += std::min<int64_t>(fanout, degree(row)));
+  for (int64_t row : rows) offsets.push_back(end += std::min<int64_t>(fanout, graph.degree(row)));
   sources.resize(end);
   std::vector<uint8_t> taken;
   int64_t begin = first_edge;
   for (size_t i = 0; i < rows.size(); begin = end, ++i) {
     end = offsets[first_node + i];
-    PickEdges(graph.offsets[rows[i]], degree(rows[i]), Random(Key(key, nodes[i])), taken,
+    PickEdges(graph.offsets[rows[i]], graph.degree(rows[i]), Random(Key(key, nodes[i])), taken,
               std::span(sources).subspan(begin, end - begin));
   }
   LookUp(graph.neighbors, std::span(sources).subspan(first_edge));
 }
 
-NeighborSampler::NeighborSampler(Adjacency graph)
-    : graph_(graph), local_(graph.offsets.empty() ? 0 : graph.offsets.size() - 1, -1) {}
+NeighborSampler::NeighborSampler(Adjacency graph) : graph_(graph), local_(graph.nodes(), -1) {}
 
 absl::StatusOr<Subgraph> NeighborSampler::Sample(std::span<const int64_t> seeds,
                                                  std::span<const int> fanouts, uint64_t key) {
-  for (int fanout : fanouts) {
-    if (fanout < 0) return BadInput("sampling: a fan-out of ", fanout, " is negative");
-  }
+  RETURN_IF_ERROR(ValidateFanouts(fanouts));
   Subgraph subgraph{.within_hops = {std::ssize(seeds)}, .offsets = {0}};
   absl::Status status;
   for (int64_t seed : seeds) {
     if (seed < 0 || seed >= std::ssize(local_) || local_[seed] >= 0) {
-      status = BadInput("sampling: seed ", seed, " is repeated or is not one of the graph's ",
-                        local_.size(), " nodes");
+      status = BadSeed(seed, graph_.nodes());
       break;
     }
     local_[seed] = static_cast<int32_t>(subgraph.nodes.size());

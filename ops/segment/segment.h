@@ -16,7 +16,8 @@ namespace shardline {
 struct Segments {
   // The kernels trust segments that have passed this.
   absl::Status Validate(int64_t input_rows) const;
-  int64_t count() const { return std::ssize(offsets) - 1; }
+  constexpr int64_t count() const { return std::ssize(offsets) - 1; }
+  constexpr int64_t size(int64_t s) const { return offsets[s + 1] - offsets[s]; }
 
   std::span<const int64_t> offsets;
   std::span<const int64_t> sources;

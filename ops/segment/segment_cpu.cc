@@ -32,7 +32,7 @@ void Mean(const Segments& segments, const T* input, Range range, T* output) {
   const int64_t channels = segments.channels;
   for (int64_t s = range.begin; s < range.end; ++s) {
     const int64_t* sources = segments.sources.data() + segments.offsets[s];
-    const int64_t size = segments.offsets[s + 1] - segments.offsets[s];
+    const int64_t size = segments.size(s);
     ForEachVector<T>(channels, [&](int64_t c, int64_t n) HWY_ATTR {
       auto sum = hn::Zero(d);
       for (int64_t i = 0; i < size; ++i) sum += hn::LoadN(d, input + sources[i] * channels + c, n);
@@ -48,7 +48,7 @@ void Max(const Segments& segments, const T* input, Range range, T* output, Winne
   const int64_t channels = segments.channels;
   for (int64_t s = range.begin; s < range.end; ++s) {
     const int64_t* sources = segments.sources.data() + segments.offsets[s];
-    const int64_t size = segments.offsets[s + 1] - segments.offsets[s];
+    const int64_t size = segments.size(s);
     ForEachVector<T>(channels, [&](int64_t c, int64_t n) HWY_ATTR {
       auto best = hn::Set(d, size == 0 ? 0 : -std::numeric_limits<T>::infinity());
       auto winner = hn::Zero(di);
@@ -88,7 +88,7 @@ void MeanBackward(const Segments& segments, const T* output_gradient, Range rang
                   T* input_gradient) {
   const hn::ScalableTag<T> d;
   Scatter(segments, range, input_gradient, [&](int64_t s, int64_t, int64_t c, int64_t n) HWY_ATTR {
-    const T weight = T{1} / (segments.offsets[s + 1] - segments.offsets[s]);
+    const T weight = T{1} / segments.size(s);
     return hn::LoadN(d, output_gradient + s * segments.channels + c, n) * hn::Set(d, weight);
   });
 }

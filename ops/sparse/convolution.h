@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "ops/sparse/kernel_map.h"
+#include "ops/sparse/site_set_cpu.h"
 #include "ops/workers.h"
 
 namespace shardline {

@@ -48,7 +48,7 @@ struct Chunk {
 };
 
 // Appends the pairs of `offset` that lead to rows [begin, end).
-void AppendChunks(const Routes& routes, int64_t offset, int64_t begin, int64_t end,
+void AppendChunks(const PairRoutes& routes, int64_t offset, int64_t begin, int64_t end,
                   std::vector<Chunk>& chunks) {
   const Pairs& pairs = *routes.by_offset[offset];
   const auto all = pairs.to.begin();
@@ -199,7 +199,7 @@ void AddOuterProducts(const Chunk& chunk, const Chunk& next, Matrix<const T> inp
 // A task owns a tile of output rows, and adds to them offset by offset. Only pairs that exist are
 // multiplied, which on a lidar scan is a quarter of a dense window.
 template <typename T>
-void Convolve(const Routes& routes, const T* input, int64_t in_channels, const T* weight,
+void Convolve(const PairRoutes& routes, const T* input, int64_t in_channels, const T* weight,
               bool transposed, T* output, int64_t out_channels, const Workers& workers) {
   const int64_t volume = std::ssize(routes.by_offset);
   const int64_t packed_size = in_channels * PanelStride<T>(out_channels);
@@ -237,7 +237,7 @@ void Convolve(const Routes& routes, const T* input, int64_t in_channels, const T
 template <typename T>
 void SumOuterProducts(const SparseConvolution<T>& layer, const T* input, const T* gradient,
                       T* result) {
-  const Routes& routes = layer.map.forward;
+  const PairRoutes& routes = PairRoutes::Of(*layer.map.forward);
   const int64_t volume = std::ssize(routes.by_offset);
   const int64_t matrix_size = layer.in_channels * layer.out_channels;
   const int64_t size = volume * matrix_size;
@@ -298,16 +298,16 @@ namespace shardline {
 
 template <typename T>
 void SparseConvolution<T>::Forward(const T* input, const T* weight, T* output) const {
-  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(Convolve<T>)(map.forward, input, in_channels, weight,
-                                                 /*transposed=*/false, output, out_channels,
-                                                 workers);
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(Convolve<T>)(
+      PairRoutes::Of(*map.forward), input, in_channels, weight,
+      /*transposed=*/false, output, out_channels, workers);
 }
 
 template <typename T>
 void SparseConvolution<T>::InputGradient(const T* output_gradient, const T* weight,
                                          T* input_gradient) const {
   HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(Convolve<T>)(
-      map.backward, output_gradient, out_channels, weight,
+      PairRoutes::Of(*map.backward), output_gradient, out_channels, weight,
       /*transposed=*/true, input_gradient, in_channels, workers);
 }
 

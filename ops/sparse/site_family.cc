@@ -1,10 +1,7 @@
 #include "ops/sparse/site_family.h"
 
-#include <cstdlib>
-#include <string>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "common/status.h"
 
 namespace shardline {
@@ -14,10 +11,6 @@ namespace {
 constexpr int64_t kMaxReach = 1 << 28;
 constexpr int32_t kMaxKernelSize = 31;
 constexpr Triple kOnes = {1, 1, 1};
-
-std::string Text(std::span<const int32_t> values) {
-  return absl::StrCat("(", absl::StrJoin(values, ", "), ")");
-}
 
 absl::Status Validate(const Window& window, Triple unit) {
   for (int axis = 0; axis < 3; ++axis) {
@@ -29,44 +22,20 @@ absl::Status Validate(const Window& window, Triple unit) {
     }
     return BadInput("expected a kernel size from 1 to ", kMaxKernelSize,
                     " and a positive stride and dilation that reach at most 2^28 cells, got ",
-                    Text(window.size), ", ", Text(window.stride), " and ", Text(window.dilation));
+                    ToText(window.size), ", ", ToText(window.stride), " and ",
+                    ToText(window.dilation));
   }
   return absl::OkStatus();
 }
 
-// `before` is how far the window begins before the output site.
-std::vector<Triple> Offsets(const Window& window, Triple unit, Triple before) {
-  std::vector<Triple> offsets;
-  const auto along = [&](int axis, int32_t i) {
-    return i * window.dilation[axis] * unit[axis] - before[axis];
-  };
-  for (int32_t z = 0; z < window.size[2]; ++z) {
-    for (int32_t y = 0; y < window.size[1]; ++y) {
-      for (int32_t x = 0; x < window.size[0]; ++x) {
-        offsets.push_back({along(0, x), along(1, y), along(2, z)});
-      }
-    }
-  }
-  return offsets;
-}
-
-std::vector<Triple> CentredOffsets(const Window& window, Triple unit) {
-  Triple before;
+Offsets CentredOffsets(const Window& window, Triple unit) {
+  Offsets offsets{.size = window.size};
   for (int axis = 0; axis < 3; ++axis) {
     const int32_t size = window.size[axis];
-    before[axis] = size % 2 == 0 ? 0 : size / 2 * window.dilation[axis] * unit[axis];
+    offsets.step[axis] = window.dilation[axis] * unit[axis];
+    offsets.first[axis] = size % 2 == 0 ? 0 : -(size / 2) * offsets.step[axis];
   }
-  return Offsets(window, unit, before);
-}
-
-absl::Status Include(const Site& site, SiteIndex& index) {
-  for (int axis = 1; axis < 4; ++axis) {
-    if (std::abs(int64_t{site[axis]}) <= SiteFamily::kMaxCoordinate) continue;
-    return BadInput("site ", Text(site), " is out of range: coordinates must be within 2^30 of 0");
-  }
-  if (index.size() == kMaxRows) return BadInput("a sparse tensor has at most 2^30 sites");
-  index.Insert(site);
-  return absl::OkStatus();
+  return offsets;
 }
 
 absl::StatusOr<Triple> RegularShape(Triple shape, const Window& window, Triple padding) {
@@ -75,60 +44,30 @@ absl::StatusOr<Triple> RegularShape(Triple shape, const Window& window, Triple p
     const int64_t room = shape[axis] + 2 * int64_t{padding[axis]} -
                          int64_t{window.dilation[axis]} * (window.size[axis] - 1) - 1;
     if (padding[axis] < 0 || padding[axis] > kMaxReach || room < 0) {
-      return BadInput("a kernel of ", Text(window.size), " does not fit a grid of ", Text(shape),
-                      " with a padding of ", Text(padding));
+      return BadInput("a kernel of ", ToText(window.size), " does not fit a grid of ",
+                      ToText(shape), " with a padding of ", ToText(padding));
     }
     result[axis] = static_cast<int32_t>(room / window.stride[axis] + 1);
   }
   return result;
 }
 
-// The output site that reads `site` at `offset`, if the stride and `shape` leave one.
-std::optional<Site> ReaderOf(Site site, Triple offset, Triple stride, Triple shape) {
-  for (int axis = 0; axis < 3; ++axis) {
-    const int32_t scaled = site[axis + 1] - offset[axis];
-    site[axis + 1] = scaled / stride[axis];
-    if (scaled < 0 || scaled % stride[axis] != 0 || site[axis + 1] >= shape[axis]) return {};
-  }
-  return site;
-}
-
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<SiteFamily>> SiteFamily::Create(std::span<const Site> sites,
-                                                               Triple stride,
-                                                               std::optional<Triple> shape,
-                                                               Workers workers) {
+absl::StatusOr<std::shared_ptr<SiteFamily>> SiteFamily::Create(
+    Triple stride, std::optional<Triple> shape,
+    absl::FunctionRef<SiteSet::Result(const Lattice&)> make_root) {
   RETURN_IF_ERROR(Validate({.stride = stride}, kOnes));
   if (shape && stride != kOnes) return BadInput("a tensor with a grid shape must have stride 1");
-  SiteIndex index;
-  index.Reset(std::ssize(sites));
-  for (const Site& site : sites) {
-    if (site[0] < 0) return BadInput("site ", Text(site), " has a negative sample number");
-    for (int axis = 0; axis < 3; ++axis) {
-      const int32_t place = site[axis + 1];
-      if (place % stride[axis] != 0) {
-        return BadInput("site ", Text(site), " is not a multiple of the stride ", Text(stride));
-      }
-      if (shape && (place < 0 || place >= (*shape)[axis])) {
-        return BadInput("site ", Text(site), " is outside the grid of ", Text(*shape));
-      }
-    }
-    const int32_t before = index.size();
-    RETURN_IF_ERROR(Include(site, index));
-    if (index.size() == before) {
-      return BadInput("site ", Text(site), " occurs twice; quantize the points first");
-    }
-  }
+  ASSIGN_OR_RETURN(auto root, make_root({stride, shape.has_value(), shape.value_or(Triple())}));
   std::shared_ptr<SiteFamily> family(new SiteFamily);
-  family->workers_ = workers;
-  family->Add(std::move(index), stride).shape = shape;
+  family->Add(std::move(root), stride).shape = shape;
   return family;
 }
 
-SiteFamily::Member& SiteFamily::Add(SiteIndex index, Triple stride) {
+SiteFamily::Member& SiteFamily::Add(std::unique_ptr<const SiteSet> set, Triple stride) {
   Member& member = members_.emplace_back();
-  member.index = std::move(index);
+  member.set = std::move(set);
   member.stride = stride;
   return member;
 }
@@ -156,16 +95,8 @@ const SiteFamily::Member* SiteFamily::FindFiner(const Member& input, Triple stri
 
 absl::StatusOr<const SiteFamily::Member*> SiteFamily::Coarsen(const Member& input, Triple stride) {
   if (const Member* found = FindRounding(input.origin, stride)) return found;
-  SiteIndex index;
-  index.Reset(input.index.size() / 2);
-  for (Site site : input.index.cells()) {
-    for (int axis = 0; axis < 3; ++axis) {
-      const int32_t rest = site[axis + 1] % stride[axis];
-      site[axis + 1] -= rest < 0 ? rest + stride[axis] : rest;
-    }
-    RETURN_IF_ERROR(Include(site, index));
-  }
-  Member& coarse = Add(std::move(index), stride);
+  ASSIGN_OR_RETURN(auto set, input.set->Derive({.kind = SiteRule::Kind::kRound, .stride = stride}));
+  Member& coarse = Add(std::move(set), stride);
   coarse.origin = input.origin;
   return &coarse;
 }
@@ -176,8 +107,8 @@ SiteFamily::Result SiteFamily::Convolution(const Sites& input, const Window& win
     Triple stride = input.stride;
     for (int axis = 0; axis < 3; ++axis) stride[axis] *= window.stride[axis];
     ASSIGN_OR_RETURN(const Member* output, Coarsen(static_cast<const Member&>(input), stride));
-    return Link{output, KernelMap::Build(input.index, output->index, kOnes,
-                                         CentredOffsets(window, input.stride), workers_)};
+    return Link{output,
+                input.set->MapTo(*output->set, kOnes, CentredOffsets(window, input.stride))};
   });
 }
 
@@ -188,8 +119,8 @@ SiteFamily::Result SiteFamily::Transposed(const Sites& input, const Window& wind
     Triple stride = input.stride;
     for (int axis = 0; axis < 3; ++axis) {
       if (window.stride[axis] < 1 || stride[axis] % window.stride[axis] != 0) {
-        return BadInput("a tensor of stride ", Text(input.stride), " cannot be refined by ",
-                        Text(window.stride));
+        return BadInput("a tensor of stride ", ToText(input.stride), " cannot be refined by ",
+                        ToText(window.stride));
       }
       stride[axis] /= window.stride[axis];
     }
@@ -201,20 +132,14 @@ SiteFamily::Result SiteFamily::Transposed(const Sites& input, const Window& wind
       ASSIGN_OR_RETURN(const Link* down, Convolution(*fine, window));
       return Link{fine, down->map.Transposed()};
     }
-    const std::vector<Triple> offsets = CentredOffsets(window, stride);
+    const Offsets offsets = CentredOffsets(window, stride);
     if (fine == nullptr) {
-      SiteIndex index;
-      for (const auto& [sample, x, y, z] : input.index.cells()) {
-        for (const auto& [dx, dy, dz] : offsets) {
-          RETURN_IF_ERROR(Include({sample, x + dx, y + dy, z + dz}, index));
-        }
-      }
-      Member& generated = Add(std::move(index), stride);
+      ASSIGN_OR_RETURN(auto set, input.set->Derive({SiteRule::Kind::kSpread, offsets}));
+      Member& generated = Add(std::move(set), stride);
       generated.generated_from = &coarse;
       fine = &generated;
     }
-    return Link{fine,
-                KernelMap::Build(fine->index, input.index, kOnes, offsets, workers_).Transposed()};
+    return Link{fine, fine->set->MapTo(*input.set, kOnes, offsets).Transposed()};
   });
 }
 
@@ -224,19 +149,13 @@ SiteFamily::Result SiteFamily::Regular(const Sites& input, const Window& window,
     if (!input.shape) return BadInput("a regular convolution needs a tensor with a grid shape");
     RETURN_IF_ERROR(Validate(window, kOnes));
     ASSIGN_OR_RETURN(const Triple shape, RegularShape(*input.shape, window, padding));
-    const std::vector<Triple> offsets = Offsets(window, kOnes, padding);
-    SiteIndex index;
-    for (const Site& site : input.index.cells()) {
-      for (const Triple& offset : offsets) {
-        const std::optional<Site> reader = ReaderOf(site, offset, window.stride, shape);
-        if (reader) RETURN_IF_ERROR(Include(*reader, index));
-      }
-    }
-    Member& output = Add(std::move(index), kOnes);
+    const Offsets offsets{window.size, window.dilation, {-padding[0], -padding[1], -padding[2]}};
+    ASSIGN_OR_RETURN(auto set,
+                     input.set->Derive({SiteRule::Kind::kReader, offsets, window.stride, shape}));
+    Member& output = Add(std::move(set), kOnes);
     output.shape = shape;
     output.regular = key;
-    return Link{&output,
-                KernelMap::Build(input.index, output.index, window.stride, offsets, workers_)};
+    return Link{&output, input.set->MapTo(*output.set, window.stride, offsets)};
   });
 }
 
@@ -246,8 +165,8 @@ SiteFamily::Result SiteFamily::Inverse(const Sites& input, Triple size) {
     if (!regular) return BadInput("an inverse convolution needs the sites that a regular one made");
     const auto& [kind, source, window, padding] = *regular;
     if (window.size != size) {
-      return BadInput("expected the kernel size of the regular convolution, ", Text(window.size),
-                      ", got ", Text(size));
+      return BadInput("expected the kernel size of the regular convolution, ", ToText(window.size),
+                      ", got ", ToText(size));
     }
     return Link{source, links_.at(*regular).map.Transposed()};
   });

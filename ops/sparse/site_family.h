@@ -7,13 +7,11 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 #include <tuple>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "ops/sparse/kernel_map.h"
+#include "ops/sparse/site_set.h"
 
 namespace shardline {
 
@@ -30,9 +28,9 @@ struct Window {
   Triple dilation = {1, 1, 1};
 };
 
-// Distinct sites in a fixed order, one for each row of a sparse tensor.
+// One site for each row of a sparse tensor.
 struct Sites {
-  SiteIndex index;
+  std::unique_ptr<const SiteSet> set;
   // Coordinates stay in the input's units, so they are multiples of this.
   Triple stride = {1, 1, 1};
   // The extent of the grid, which begins at 0. Only regular convolutions need one.
@@ -50,14 +48,10 @@ class SiteFamily {
   };
   using Result = absl::StatusOr<const Link*>;
 
-  // Coordinates lie within this distance of 0, so that adding an offset cannot overflow.
-  static constexpr int32_t kMaxCoordinate = 1 << 30;
-
-  // Fails on a site that is repeated, out of range, or not a multiple of `stride`.
-  static absl::StatusOr<std::shared_ptr<SiteFamily>> Create(std::span<const Site> sites,
-                                                            Triple stride,
-                                                            std::optional<Triple> shape,
-                                                            Workers workers);
+  // `make_root` gives the batch's sites, and so picks the device of the whole family.
+  static absl::StatusOr<std::shared_ptr<SiteFamily>> Create(
+      Triple stride, std::optional<Triple> shape,
+      absl::FunctionRef<SiteSet::Result(const Lattice&)> make_root);
 
   const Sites& root() const { return members_.front(); }
 
@@ -96,9 +90,8 @@ class SiteFamily {
   absl::StatusOr<const Member*> Coarsen(const Member& input, Triple stride);
   const Member* FindFiner(const Member& input, Triple stride) const;
   const Member* FindRounding(const Member* origin, Triple stride) const;
-  Member& Add(SiteIndex index, Triple stride);
+  Member& Add(std::unique_ptr<const SiteSet> set, Triple stride);
 
-  Workers workers_;
   std::deque<Member> members_;
   std::map<Key, Link> links_;
 };

@@ -1,11 +1,14 @@
 #include "ops/torch/boundary_matching.h"
 
-#include <ATen/Dispatch.h>
 #include <torch/csrc/autograd/custom_function.h>
 #include <torch/library.h>
 
+#include <map>
+#include <mutex>
+#include <tuple>
 #include <utility>
 
+#include "ops/torch/kernels.h"
 #include "ops/torch/support.h"
 
 namespace shardline::ops {
@@ -17,52 +20,54 @@ using torch::autograd::variable_list;
 
 constexpr const char* kName = "boundary_match";
 
-struct Matrices : torch::CustomClassHolder {
+// The matching matrix and its transpose, with a copy on each device that has used them.
+class Matrices : public torch::CustomClassHolder {
+ public:
   explicit Matrices(SparseMatrix matrix)
-      : forward(std::move(matrix)), backward(forward.Transposed()) {}
+      : forward_(std::move(matrix)), backward_(forward_.Transposed()) {}
 
-  const SparseMatrix forward;
-  const SparseMatrix backward;
+  // One of them times each video's rows.
+  Tensor Multiply(bool transposed, const Tensor& rows) {
+    const OnDevice kernels(kName, rows);
+    const SparseMatrix& matrix = transposed ? backward_ : forward_;
+    std::unique_lock lock(mutex_);
+    Kernels::Multiplier& multiply =
+        prepared_[{transposed, rows.device().type(), rows.device().index(), rows.scalar_type()}];
+    if (!multiply) multiply = kernels->Prepare(matrix, rows.scalar_type());
+    lock.unlock();
+    Tensor output = rows.new_empty({rows.size(0), matrix.rows(), rows.size(2)});
+    multiply(rows.contiguous(), output);
+    return output;
+  }
+
+ private:
+  using Key = std::tuple<bool, c10::DeviceType, c10::DeviceIndex, at::ScalarType>;
+
+  const SparseMatrix forward_;
+  const SparseMatrix backward_;
+  std::mutex mutex_;
+  std::map<Key, Kernels::Multiplier> prepared_;
 };
-
-// `matrix` times each video's rows.
-Tensor Multiply(const SparseMatrix& matrix, const Tensor& rows) {
-  const Tensor input = rows.contiguous();
-  const int64_t channels = input.size(2);
-  const int64_t blocks = (channels + kMatchingBlock - 1) / kMatchingBlock;
-  Tensor output = input.new_empty({input.size(0), matrix.rows(), channels});
-  AT_DISPATCH_FLOATING_TYPES(input.scalar_type(), kName, [&] {
-    TorchWorkers().run(input.size(0) * blocks, [&](int64_t task) {
-      const int64_t video = task / blocks;
-      MultiplyBlock(matrix, input.const_data_ptr<scalar_t>() + video * matrix.width * channels,
-                    channels, task % blocks,
-                    output.data_ptr<scalar_t>() + video * matrix.rows() * channels);
-    });
-  });
-  return output;
-}
 
 struct Sample : torch::autograd::Function<Sample> {
   static Tensor forward(AutogradContext* context, const Tensor& weighted,
                         const c10::intrusive_ptr<torch::CustomClassHolder>& matrices) {
     context->saved_data["matrices"] = c10::IValue::make_capsule(matrices);
-    return Multiply(static_cast<const Matrices&>(*matrices).forward, weighted);
+    return static_cast<Matrices&>(*matrices).Multiply(/*transposed=*/false, weighted);
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     TORCH_CHECK(!gradients[0].requires_grad(), kName, " has no second derivative");
     const auto matrices = context->saved_data["matrices"].toCapsule();
-    return {Multiply(static_cast<const Matrices&>(*matrices).backward, gradients[0]), Tensor()};
+    return {static_cast<Matrices&>(*matrices).Multiply(/*transposed=*/true, gradients[0]),
+            Tensor()};
   }
 };
 
 void CheckTensors(const Tensor& features, const Tensor& weight) {
-  TORCH_CHECK(features.dim() == 3 && weight.dim() == 3 && features.size(1) == weight.size(1) &&
-                  features.is_cpu() && weight.is_cpu(),
-              kName,
-              ": expected [videos, channels, steps] and [outputs, channels, bins] on the CPU, got ",
-              features.sizes(), " on ", features.device(), " and ", weight.sizes(), " on ",
-              weight.device());
+  TORCH_CHECK(features.dim() == 3 && weight.dim() == 3 && features.size(1) == weight.size(1), kName,
+              ": expected [videos, channels, steps] and [outputs, channels, bins], got ",
+              features.sizes(), " and ", weight.sizes());
 }
 
 // Makes the matrix at each call, which takes some milliseconds.
@@ -82,6 +87,7 @@ BoundaryMatcher::BoundaryMatcher(const MatchingShape& shape)
       matrices_(c10::make_intrusive<Matrices>(ValueOrThrow(kName, MatchingMatrix(shape)))) {}
 
 Tensor BoundaryMatcher::operator()(const Tensor& features, const Tensor& weight) const {
+  const OnDevice device(kName, {features, weight});
   CheckTensors(features, weight);
   TORCH_CHECK(features.size(2) == shape_.steps && weight.size(2) == shape_.bins, kName,
               ": expected ", shape_.steps, " steps and ", shape_.bins, " bins, got ",

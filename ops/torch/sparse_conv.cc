@@ -1,11 +1,9 @@
-#include <ATen/Dispatch.h>
-#include <ATen/ops/empty.h>
-#include <sys/mman.h>
+#include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <utility>
 
-#include "ops/sparse/convolution.h"
+#include "ops/torch/kernels.h"
 #include "ops/torch/sparse_tensor.h"
 #include "ops/torch/support.h"
 
@@ -23,35 +21,14 @@ struct SavedMap : torch::CustomClassHolder {
   KernelMap map;
 };
 
-// A large result is fresh memory, which huge pages bring in with one fault for each 512 small ones.
-Tensor EmptyFeatures(int64_t rows, int64_t channels, const Tensor& like) {
-  constexpr uintptr_t kHugePage = 2 << 20;
-  Tensor features = at::empty({rows, channels}, like.options());
-  char* const data = static_cast<char*>(features.data_ptr());
-  const size_t skipped = -reinterpret_cast<uintptr_t>(data) % kHugePage;
-  if (features.nbytes() >= skipped + kHugePage) {
-    madvise(data + skipped, (features.nbytes() - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
-  }
-  return features;
-}
-
-template <typename T>
-SparseConvolution<T> Layer(const KernelMap& map, const Tensor& weight) {
-  return {map, weight.size(-2), weight.size(-1), TorchWorkers()};
-}
-
 // Its tensors are contiguous and of one type.
 struct Convolve : torch::autograd::Function<Convolve> {
   static Tensor forward(AutogradContext* context, const Tensor& input, const Tensor& weight,
                         const KernelMap& map) {
     context->save_for_backward({input, weight});
     context->saved_data["map"] = c10::IValue::make_capsule(c10::make_intrusive<SavedMap>(map));
-    Tensor output = EmptyFeatures(map.forward.to_rows, weight.size(-1), input);
-    AT_DISPATCH_FLOATING_TYPES(weight.scalar_type(), kName, [&] {
-      Layer<scalar_t>(map, weight)
-          .Forward(input.const_data_ptr<scalar_t>(), weight.const_data_ptr<scalar_t>(),
-                   output.data_ptr<scalar_t>());
-    });
+    Tensor output = input.new_empty({map.forward->to_rows, weight.size(2)});
+    OnDevice(kName, input)->Convolve(map, input, weight, output);
     return output;
   }
 
@@ -64,53 +41,71 @@ struct Convolve : torch::autograd::Function<Convolve> {
     const Tensor& weight = saved[1];
     const Tensor gradient = gradients[0].contiguous();
     variable_list results(3);
-    AT_DISPATCH_FLOATING_TYPES(weight.scalar_type(), kName, [&] {
-      const auto layer = Layer<scalar_t>(map, weight);
-      const auto* dy = gradient.const_data_ptr<scalar_t>();
-      if (context->needs_input_grad(0)) {
-        results[0] = EmptyFeatures(input.size(0), input.size(1), input);
-        layer.InputGradient(dy, weight.const_data_ptr<scalar_t>(), results[0].data_ptr<scalar_t>());
-      }
-      if (context->needs_input_grad(1)) {
-        results[1] = at::empty(weight.sizes(), weight.options());
-        layer.WeightGradient(input.const_data_ptr<scalar_t>(), dy, results[1].data_ptr<scalar_t>());
-      }
-    });
+    const OnDevice kernels(kName, gradient);
+    if (context->needs_input_grad(0)) {
+      results[0] = input.new_empty(input.sizes());
+      kernels->InputGradient(map, gradient, weight, results[0]);
+    }
+    if (context->needs_input_grad(1)) {
+      results[1] = weight.new_empty(weight.sizes());
+      kernels->WeightGradient(map, input, gradient, results[1]);
+    }
     return results;
   }
 };
 
-SparseTensor Apply(const SparseTensor& input, const Tensor& weight, SiteFamily::Result result) {
-  const SiteFamily::Link& link = *ValueOrThrow(kName, std::move(result));
-  const int64_t volume = std::ssize(link.map.forward.by_offset);
+// The CPU has no 16-bit kernels.
+at::ScalarType ComputingType(const Tensor& weight) {
+  const c10::DeviceType device = weight.device().type();
+  const bool narrowed = !weight.is_cpu() && weight.scalar_type() == at::kFloat &&
+                        at::autocast::is_autocast_enabled(device);
+  return narrowed ? at::autocast::get_autocast_dtype(device) : weight.scalar_type();
+}
+
+// `follow(family, sites)` gives the layer's link.
+template <typename Follow>
+SparseTensor Apply(const SparseTensor& input, const Tensor& weight, Follow follow) {
+  const OnDevice device(kName, {input.features(), weight});
+  const SiteFamily::Link& link = *ValueOrThrow(kName, follow(*input.family(), input.sites()));
+  const int64_t volume = link.map.forward->volume;
   const int64_t channels = input.features().size(1);
   TORCH_CHECK(
       ((weight.dim() == 3 && weight.size(0) == volume) || (weight.dim() == 2 && volume == 1)) &&
-          weight.size(-2) == channels && weight.numel() > 0 && weight.is_cpu(),
-      kName, ": expected a weight of [", volume, ", ", channels, ", out_channels] on the CPU, got ",
-      weight.sizes(), " on ", weight.device());
-  const Tensor features = input.features().to(weight.scalar_type()).contiguous();
-  return {Convolve::apply(features, weight.contiguous(), link.map), input.family(), *link.output};
+          weight.size(-2) == channels && weight.numel() > 0,
+      kName, ": expected a weight of [", volume, ", ", channels, ", out_channels], got ",
+      weight.sizes());
+  const at::ScalarType type = ComputingType(weight);
+  return input.With(
+      Convolve::apply(input.features().to(type).contiguous(),
+                      weight.to(type).contiguous().view({volume, channels, -1}), link.map),
+      *link.output);
 }
 
 }  // namespace
 
 SparseTensor Conv(const SparseTensor& input, const Tensor& weight, const Window& window) {
-  return Apply(input, weight, input.family()->Convolution(input.sites(), window));
+  return Apply(input, weight, [&](SiteFamily& family, const Sites& sites) {
+    return family.Convolution(sites, window);
+  });
 }
 
 SparseTensor ConvTranspose(const SparseTensor& input, const Tensor& weight, const Window& window,
                            bool generative) {
-  return Apply(input, weight, input.family()->Transposed(input.sites(), window, generative));
+  return Apply(input, weight, [&](SiteFamily& family, const Sites& sites) {
+    return family.Transposed(sites, window, generative);
+  });
 }
 
 SparseTensor RegularConv(const SparseTensor& input, const Tensor& weight, const Window& window,
                          Triple padding) {
-  return Apply(input, weight, input.family()->Regular(input.sites(), window, padding));
+  return Apply(input, weight, [&](SiteFamily& family, const Sites& sites) {
+    return family.Regular(sites, window, padding);
+  });
 }
 
 SparseTensor InverseConv(const SparseTensor& input, const Tensor& weight, Triple size) {
-  return Apply(input, weight, input.family()->Inverse(input.sites(), size));
+  return Apply(input, weight,
+               [&](SiteFamily& family, const Sites& sites) { return family.Inverse(sites, size); });
 }
 
 }  // namespace shardline::ops

@@ -1,14 +1,16 @@
 #include "ops/torch/sparse_tensor.h"
 
-#include <ATen/Parallel.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/_assert_async.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
-#include <ATen/ops/empty.h>
-#include <ATen/ops/zeros.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/searchsorted.h>
 
-#include <algorithm>
-#include <numeric>
+#include <string>
 #include <utility>
 
+#include "ops/torch/kernels.h"
 #include "ops/torch/segment.h"
 #include "ops/torch/support.h"
 
@@ -18,68 +20,64 @@ namespace {
 using at::Tensor;
 using Reduce = Tensor (*)(const Tensor& input, const Tensor& sources, const Tensor& offsets);
 
-std::shared_ptr<SiteFamily> MakeFamily(const Tensor& coordinates, Triple stride,
-                                       std::optional<Triple> shape) {
-  TORCH_CHECK(coordinates.dim() == 2 && coordinates.size(1) == 4 && coordinates.is_cpu() &&
+std::shared_ptr<SiteFamily> MakeFamily(const Tensor& features, const Tensor& coordinates,
+                                       Triple stride, std::optional<Triple> shape) {
+  constexpr const char* kName = "sparse tensor";
+  const OnDevice kernels(kName, {features, coordinates});
+  TORCH_CHECK(coordinates.dim() == 2 && coordinates.size(1) == 4 &&
                   at::isIntegralType(coordinates.scalar_type(), /*includeBool=*/false),
-              "sparse tensor: expected coordinates of [rows, 4] integers on the CPU, got ",
-              coordinates.toString(), coordinates.sizes());
+              kName, ": expected coordinates of [rows, 4] integers, got ", coordinates.toString(),
+              coordinates.sizes());
   const Tensor narrow = coordinates.to(at::kInt).contiguous();
-  TORCH_CHECK(narrow.to(coordinates.scalar_type()).equal(coordinates),
-              "sparse tensor: a coordinate is out of range for 32 bits");
-  const std::span sites(static_cast<const Site*>(narrow.const_data_ptr()), narrow.size(0));
-  return ValueOrThrow("sparse tensor", SiteFamily::Create(sites, stride, shape, TorchWorkers()));
+  TORCH_CHECK(
+      narrow.is_same(coordinates) || narrow.to(coordinates.scalar_type()).equal(coordinates), kName,
+      ": a coordinate is out of range for 32 bits");
+  return ValueOrThrow(kName, SiteFamily::Create(stride, shape, [&](const Lattice& lattice) {
+                        return kernels->MakeSiteSet(narrow, lattice);
+                      }));
 }
 
 void CheckFeatures(const Tensor& features, const Sites& sites) {
-  TORCH_CHECK(features.dim() == 2 && features.size(0) == sites.index.size() && features.is_cpu(),
-              "sparse tensor: expected features of [", sites.index.size(),
-              ", channels] on the CPU, got ", features.sizes(), " on ", features.device());
-}
-
-// Reduces rows of `features` into `count` rows. `for_each_pair(f)` calls f(from, to).
-template <typename ForEachPair>
-Tensor ReducePairs(Reduce reduce, const Tensor& features, int64_t count,
-                   ForEachPair for_each_pair) {
-  const Tensor offsets = at::zeros({count + 1}, at::kLong);
-  int64_t* starts = offsets.data_ptr<int64_t>();
-  for_each_pair([&](int64_t, int64_t to) { ++starts[to + 1]; });
-  std::partial_sum(starts, starts + count + 1, starts);
-  const Tensor sources = at::empty({starts[count]}, at::kLong);
-  int64_t* rows = sources.data_ptr<int64_t>();
-  std::vector<int64_t> next(starts, starts + count);
-  for_each_pair([&](int64_t from, int64_t to) { rows[next[to]++] = from; });
-  return reduce(features, sources, offsets);
+  TORCH_CHECK(features.dim() == 2 && features.size(0) == sites.set->size(),
+              "sparse tensor: expected features of [", sites.set->size(), ", channels], got ",
+              features.sizes());
 }
 
 SparseTensor Pool(Reduce reduce, const SparseTensor& input, const Window& window) {
-  const auto* link =
-      ValueOrThrow("sparse pooling", input.family()->Convolution(input.sites(), window));
-  const Routes& routes = link->map.forward;
-  Tensor pooled = ReducePairs(reduce, input.features(), routes.to_rows, [&](auto visit) {
-    for (const auto& pairs : routes.by_offset) {
-      for (size_t i = 0; i < pairs->to.size(); ++i) visit(pairs->from[i], pairs->to[i]);
-    }
-  });
-  return {std::move(pooled), input.family(), *link->output};
+  constexpr const char* kName = "sparse pooling";
+  const OnDevice kernels(kName, input.features());
+  const auto* link = ValueOrThrow(kName, input.family()->Convolution(input.sites(), window));
+  const auto [sources, offsets] = kernels->Feeders(*link->map.forward);
+  return input.With(reduce(input.features(), sources, offsets), *link->output);
 }
 
-void CheckSamples(const char* operation, const SparseTensor& input, int64_t samples) {
-  int64_t needed = 0;
-  for (const Site& site : input.sites().index.cells())
-    needed = std::max(needed, site[0] + int64_t{1});
-  TORCH_CHECK(samples >= needed, operation, ": expected ", samples, " samples, got ", needed);
+// `passed` has a bool for each row of `sites`. The CPU names the first site that failed. A GPU is
+// not waited for, and stops instead.
+void RequireOfSites(const Tensor& passed, const Tensor& sites, const std::string& message) {
+  if (!passed.is_cpu()) return at::_assert_async(passed.all(), message);
+  if (passed.all().item<bool>()) return;
+  const Tensor site = sites[passed.to(at::kByte).argmin().item<int64_t>()];
+  TORCH_CHECK(false, message, ": ", ToText({site.const_data_ptr<int32_t>(), 4}));
+}
+
+// Each row's, as int64.
+Tensor SamplesOf(const char* operation, const Tensor& sites, int64_t samples) {
+  Tensor of_row = sites.select(1, 0).to(at::kLong);
+  RequireOfSites(
+      of_row < samples, sites,
+      c10::str(operation, ": expected ", samples, " samples, got a site of a later one"));
+  return of_row;
 }
 
 Tensor GlobalPool(Reduce reduce, const SparseTensor& input, int64_t samples) {
-  CheckSamples("global pooling", input, samples);
-  const std::span<const Site> sites = input.sites().index.cells();
-  return ReducePairs(reduce, input.features(), samples, [&](auto visit) {
-    for (int64_t row = 0; row < std::ssize(sites); ++row) visit(row, sites[row][0]);
-  });
+  const auto [sorted, rows] =
+      SamplesOf("global pooling", input.coordinates(), samples).sort(/*stable=*/true, 0, false);
+  return reduce(input.features(), rows,
+                at::searchsorted(sorted, at::arange(samples + 1, sorted.options())));
 }
 
 void CheckSameSites(const char* operation, const SparseTensor& a, const SparseTensor& b) {
+  const OnDevice device(operation, {a.features(), b.features()});
   TORCH_CHECK(&a.sites() == &b.sites(), operation,
               ": expected tensors that share their sites, got separate sets of ",
               a.features().size(0), " and ", b.features().size(0));
@@ -90,24 +88,26 @@ void CheckSameSites(const char* operation, const SparseTensor& a, const SparseTe
 SparseTensor::SparseTensor(Tensor features, const Tensor& coordinates, Triple stride,
                            std::optional<Triple> shape)
     : features_(std::move(features)),
-      family_(MakeFamily(coordinates, stride, shape)),
+      family_(MakeFamily(features_, coordinates, stride, shape)),
       sites_(&family_->root()) {
   CheckFeatures(features_, *sites_);
 }
 
-SparseTensor::SparseTensor(Tensor features, std::shared_ptr<SiteFamily> family, const Sites& sites)
-    : features_(std::move(features)), family_(std::move(family)), sites_(&sites) {
-  CheckFeatures(features_, sites);
-}
-
-SparseTensor SparseTensor::With(Tensor features) const {
-  return {std::move(features), family_, *sites_};
+SparseTensor SparseTensor::With(Tensor features, const Sites& sites) const {
+  const OnDevice device("sparse tensor", {features_, features});
+  CheckFeatures(features, sites);
+  SparseTensor other = *this;
+  other.features_ = std::move(features);
+  other.sites_ = &sites;
+  return other;
 }
 
 Tensor SparseTensor::coordinates() const {
-  Tensor copy = at::empty({sites_->index.size(), 4}, at::kInt);
-  std::ranges::copy(sites_->index.cells(), static_cast<Site*>(copy.data_ptr()));
-  return copy;
+  const std::span<const Site> sites = sites_->set->sites();
+  return at::from_blob(
+             const_cast<Site*>(sites.data()), {std::ssize(sites), 4}, [](void*) {},
+             features_.options().dtype(at::kInt), features_.device())
+      .clone();
 }
 
 SparseTensor MaxPool(const SparseTensor& input, const Window& window) {
@@ -137,24 +137,21 @@ SparseTensor Concatenate(const SparseTensor& a, const SparseTensor& b) {
 }
 
 Tensor ToDense(const SparseTensor& input, int64_t samples, Triple origin, Triple shape) {
-  CheckSamples("to dense", input, samples);
   const Tensor& features = input.features();
-  const Tensor dense =
-      at::zeros({samples, shape[0], shape[1], shape[2], features.size(1)}, features.options());
-  const Tensor places = at::empty({features.size(0)}, at::kLong);
-  int64_t* place = places.data_ptr<int64_t>();
-  for (const Site& site : input.sites().index.cells()) {
-    *place = site[0];
-    for (int axis = 0; axis < 3; ++axis) {
-      const int64_t distance = int64_t{site[axis + 1]} - origin[axis];
-      const int64_t stride = input.sites().stride[axis];
-      TORCH_CHECK(distance >= 0 && distance % stride == 0 && distance / stride < shape[axis],
-                  "to dense: site ", at::ArrayRef(site), " is not a cell of the ",
-                  at::ArrayRef(shape), " grid at ", at::ArrayRef(origin));
-      *place = *place * shape[axis] + distance / stride;
-    }
-    ++place;
+  const Tensor sites = input.coordinates();
+  const std::string outside = c10::str("to dense: a site is not a cell of the ", ToText(shape),
+                                       " grid at ", ToText(origin));
+  Tensor places = SamplesOf("to dense", sites, samples);
+  for (int axis = 0; axis < 3; ++axis) {
+    const int64_t stride = input.sites().stride[axis];
+    const Tensor distance = sites.select(1, axis + 1).to(at::kLong) - origin[axis];
+    const Tensor cell = distance.div(stride, "floor");
+    RequireOfSites((cell >= 0) & (cell < shape[axis]) & (cell * stride == distance), sites,
+                   outside);
+    places = places * shape[axis] + cell;
   }
+  const Tensor dense =
+      features.new_zeros({samples, shape[0], shape[1], shape[2], features.size(1)});
   dense.flatten(0, 3).index_copy_(0, places, features);
   return dense.permute({0, 4, 1, 2, 3});
 }

@@ -6,6 +6,7 @@
 
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "ops/sparse/site_family.h"
@@ -19,11 +20,10 @@ class SparseTensor {
   // `coordinates` are [rows, 4] integers: sample, x, y, z. No two rows may be the same.
   SparseTensor(at::Tensor features, const at::Tensor& coordinates, Triple stride = {1, 1, 1},
                std::optional<Triple> shape = {});
-  // `sites` must be one of `family`'s.
-  SparseTensor(at::Tensor features, std::shared_ptr<SiteFamily> family, const Sites& sites);
 
-  // Other features on the same sites.
-  SparseTensor With(at::Tensor features) const;
+  // Other features, on the same device and the same sites, or others of family().
+  SparseTensor With(at::Tensor features) const { return With(std::move(features), *sites_); }
+  SparseTensor With(at::Tensor features, const Sites& sites) const;
 
   const at::Tensor& features() const { return features_; }
   // A copy, as int32.
@@ -38,8 +38,8 @@ class SparseTensor {
 };
 
 // A weight is [offsets, in_channels, out_channels], with x the fastest axis of the offsets, or
-// [in_channels, out_channels] if there is one offset. They compute in the weight's type, which is
-// float32 or float64.
+// [in_channels, out_channels] if there is one offset. They compute in the weight's type, which on
+// the CPU is float32 or float64. On a GPU they also follow autocast.
 SparseTensor Conv(const SparseTensor& input, const at::Tensor& weight, const Window& window);
 SparseTensor ConvTranspose(const SparseTensor& input, const at::Tensor& weight,
                            const Window& window, bool generative = false);

@@ -6,12 +6,8 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "ops/workers.h"
 
 namespace shardline::ops {
-
-// LibTorch's threads.
-Workers TorchWorkers();
 
 // Autocast makes 16-bit inputs, which the kernels do not take.
 inline at::Tensor Widen(const at::Tensor& input) {
@@ -22,6 +18,12 @@ template <typename T>
 T ValueOrThrow(const char* operation, absl::StatusOr<T> result) {
   TORCH_CHECK(result.ok(), operation, ": ", result.status().message());
   return *std::move(result);
+}
+
+// A contiguous tensor's values.
+template <typename T>
+T* Data(const at::Tensor& tensor) {
+  return static_cast<T*>(tensor.data_ptr());
 }
 
 }  // namespace shardline::ops

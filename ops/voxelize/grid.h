@@ -2,10 +2,12 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "ops/host_device.h"
 
 namespace shardline {
 
@@ -13,8 +15,8 @@ namespace shardline {
 template <typename T>
 struct Points {
   absl::Status Validate() const;
-  int64_t count() const { return std::ssize(values) / columns; }
-  const T* operator[](int64_t point) const { return values.data() + point * columns; }
+  constexpr int64_t count() const { return std::ssize(values) / columns; }
+  constexpr const T* operator[](int64_t point) const { return values.data() + point * columns; }
 
   std::span<const T> values;
   int64_t columns = 3;
@@ -27,8 +29,13 @@ struct VoxelGrid {
   // `range` is the lowest x, y and z and then the highest. Its extent is rounded to whole cells.
   static absl::StatusOr<VoxelGrid> Create(std::array<double, 3> size, std::array<double, 6> range);
 
-  // Writes the cells of `count` points from `first` on, an array for each axis. A point that is
-  // outside, or is not a number, gets a negative cell on some axis.
+  // -1 for a position that is outside, or is not a number.
+  SHARDLINE_HOST_DEVICE int32_t CellAlong(int axis, T position) const {
+    const T cell = std::floor((position - origin[axis]) / size[axis]);
+    return cell >= 0 && cell < static_cast<T>(cells[axis]) ? static_cast<int32_t>(cell) : -1;
+  }
+
+  // The same in vectors, for `count` points from `first` on, into an array for each axis.
   void Locate(const Points<T>& points, int64_t first, int64_t count,
               std::array<int32_t*, 3> out) const;
 

@@ -3,15 +3,42 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/status.h"
 #include "ops/cell_index.h"
+#include "ops/host_device.h"
 #include "ops/voxelize/grid.h"
 
 namespace shardline {
+
+enum class Placement { kInCell, kNotFinite, kTooFar };
+
+// A point is in cell floor(p / size), worked out in T. It is too far if that is beyond 32 bits.
+template <typename T>
+SHARDLINE_HOST_DEVICE Placement Place(const T* point, const std::array<double, 3>& size,
+                                      std::array<int32_t, 3>& cell) {
+  if (!std::isfinite(point[0]) || !std::isfinite(point[1]) || !std::isfinite(point[2])) {
+    return Placement::kNotFinite;
+  }
+  for (int axis = 0; axis < 3; ++axis) {
+    const T whole = std::floor(point[axis] / static_cast<T>(size[axis]));
+    if (whole < T{-0x1p31} || whole >= T{0x1p31}) return Placement::kTooFar;
+    cell[axis] = static_cast<int32_t>(whole);
+  }
+  return Placement::kInCell;
+}
+
+template <typename T>
+absl::Status PointTooFar(int64_t index, const T* point, const std::array<double, 3>& size) {
+  return BadInput("point ", index, " is out of range: (", point[0], ", ", point[1], ", ", point[2],
+                  ") is over 2^31 voxels of (", size[0], ", ", size[1], ", ", size[2],
+                  ") from the origin");
+}
 
 // Views of a Quantizer's buffers, which its next call overwrites.
 struct Quantized {
@@ -35,7 +62,7 @@ struct Quantized {
 // Allocates only when a cloud needs more room than any before it. Not thread-safe.
 class Quantizer {
  public:
-  // A point is in cell floor(p / size), worked out in T. A cell beyond 32 bits is an error.
+  // A point that is too far is an error.
   template <typename T>
   absl::StatusOr<Quantized> Quantize(const Points<T>& points, std::array<double, 3> size);
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "common/status.h"
 #include "ops/voxelize/quantize.h"
@@ -16,19 +15,12 @@ absl::StatusOr<Quantized> Quantizer::Quantize(const Points<T>& points, std::arra
   voxel_of_point_.assign(count, kNoRow);
   int64_t dropped = 0;
   for (int32_t i = 0; i < count; ++i) {
-    const T* point = points[i];
-    if (!std::all_of(point, point + 3, [](T value) { return std::isfinite(value); })) {
+    std::array<int32_t, 3> cell;
+    const Placement placement = Place(points[i], size, cell);
+    if (placement == Placement::kTooFar) return PointTooFar(i, points[i], size);
+    if (placement == Placement::kNotFinite) {
       ++dropped;
       continue;
-    }
-    std::array<int32_t, 3> cell;
-    for (int axis = 0; axis < 3; ++axis) {
-      const T whole = std::floor(point[axis] / static_cast<T>(size[axis]));
-      if (whole < -0x1p31 || whole >= 0x1p31) {
-        return BadInput("point ", i, " is out of range: ", point[axis], " is over 2^31 voxels of ",
-                        size[axis], " from the origin");
-      }
-      cell[axis] = static_cast<int32_t>(whole);
     }
     voxel_of_point_[i] = index_.Insert(cell);
     if (voxel_of_point_[i] == std::ssize(first_point_)) first_point_.push_back(i);

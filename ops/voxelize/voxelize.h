@@ -19,6 +19,10 @@ inline constexpr int64_t kMaxVoxelValues = int64_t{1} << 31;
 
 // Both caps favour early points. Voxels that exist keep filling after the last one is made.
 struct VoxelCaps {
+  // For a grid with these cells by x, y, z.
+  absl::Status Validate(std::array<int32_t, 3> cells) const;
+  absl::Status CheckRoom(int64_t voxels, int64_t columns) const;
+
   int32_t max_points = 1;
   int64_t max_voxels = kMaxRows;
   // Fill a voxel's unused slots with the mean of its stored points, instead of zeros.

@@ -24,6 +24,20 @@ void CopyPoint(const T* from, int64_t columns, T* to) {
 
 }  // namespace
 
+absl::Status VoxelCaps::Validate(std::array<int32_t, 3> cells) const {
+  if (max_points < 1 || max_voxels < 1) {
+    return BadInput("max_points and max_voxels must be at least 1, not ", max_points, " and ",
+                    max_voxels);
+  }
+  return height_filter ? height_filter->Validate(cells) : absl::OkStatus();
+}
+
+absl::Status VoxelCaps::CheckRoom(int64_t voxels, int64_t columns) const {
+  if (voxels * max_points <= kMaxVoxelValues / columns) return absl::OkStatus();
+  return BadInput(voxels, " voxels of ", max_points, " points with ", columns,
+                  " columns exceed 2^31 values; lower max_points or max_voxels");
+}
+
 template <typename T>
 int64_t Voxelizer<T>::Assign(const Points<T>& points, int64_t max_voxels) {
   const int64_t total = points.count();
@@ -121,23 +135,16 @@ void Voxelizer<T>::PadWithMeans() {
 template <typename T>
 absl::StatusOr<Voxels<T>> Voxelizer<T>::Capped(const Points<T>& points, const VoxelCaps& caps) {
   RETURN_IF_ERROR(points.Validate());
-  if (caps.max_points < 1 || caps.max_voxels < 1) {
-    return BadInput("max_points and max_voxels must be at least 1, not ", caps.max_points, " and ",
-                    caps.max_voxels);
-  }
+  RETURN_IF_ERROR(caps.Validate(grid_.cells));
   const int64_t outside = Assign(points, caps.max_voxels);
   std::span<const std::array<int32_t, 3>> cells = index_.cells();
   if (caps.height_filter) {
-    ASSIGN_OR_RETURN(
-        order_, caps.height_filter->Keep(grid_, points, voxel_of_point_, cells, caps.max_points));
+    order_ = caps.height_filter->Keep(points, voxel_of_point_, cells, caps.max_points);
     Renumber(order_);
     cells = renumbered_cells_;
   }
+  RETURN_IF_ERROR(caps.CheckRoom(std::ssize(cells), points.columns));
   const int64_t slots = std::ssize(cells) * caps.max_points;
-  if (slots > kMaxVoxelValues / points.columns) {
-    return BadInput(cells.size(), " voxels of ", caps.max_points, " points with ", points.columns,
-                    " columns exceed 2^31 values; lower max_points or max_voxels");
-  }
   Store(points, std::ssize(cells), caps.max_points);
   if (caps.pad_with_mean) PadWithMeans();
   return Voxels<T>{std::span(slots_).first(slots * points.columns), cells, counts_, voxel_of_point_,

@@ -49,7 +49,7 @@ def files(lab):
         ),
         ([*DEMO, "-c", "absent.yaml"], {}, "cannot read absent.yaml: No such file"),
         ([*DEMO, "--epoch", 1], {}, "unknown flag --epoch; did you mean --epochs?"),
-        ([*DEMO, "--device", "cuda"], {}, "no CUDA support"),
+        ([*DEMO, "--device", "cuda"], {}, "--device cuda: "),
         ([*DEMO, "--num_class", 3], {}, "num_class is 3, but the graph has 6 classes"),
         ([*DEMO, "--resume", "absent"], {}, "no checkpoint at absent"),
         ([*DEMO, "--warm_start_from_dir", "model"], {}, "no checkpoint at model"),

@@ -144,7 +144,7 @@ def test_no_points_give_no_voxels(lab, flags):
         (["--voxel_size", 1, "--reduce", "mean", "--max_points", 5], "--max_points has no effect"),
         (["--voxel_size", 1, "--output", "out.txt"], "must end in .npz or .ply"),
         (["--voxel_size", 1, "--output", "cloud.npz"], "would replace the input"),
-        (["--voxel_size", 1, "--device", "cuda"], "no CUDA support"),
+        (["--voxel_size", 1, "--device", "cuda"], "--device cuda: "),
     ],
 )
 def test_a_mistake_is_named(lab, flags, message):

@@ -12,7 +12,6 @@ import torch
 import yaml
 from PIL import Image
 from safetensors.torch import save_file
-from torchvision.models.resnet import Bottleneck, ResNet
 
 from tests.cluster.harness import DEADLINE, ROOT
 from tests.models.runs import logged, train_in_mode, weights
@@ -167,7 +166,8 @@ def test_a_backbone_is_loaded_whole_or_not_at_all(lab, data):
         shape = ["--backbone_blocks", "1,1,1,1", "--neck_channels", 8, *SIZES]
         return lab.shardline(*TRAIN, *shape, "--data", data, "--epochs", 0, "--pre_trained", path)
 
-    resnet = ResNet(Bottleneck, [1, 1, 1, 1]).state_dict()
+    models = pytest.importorskip("torchvision.models.resnet")
+    resnet = models.ResNet(models.Bottleneck, [1, 1, 1, 1]).state_dict()
     torch.save(resnet, lab.folder / "resnet.pth")
     # The refusal's own command converts the file.
     script = re.search('python -c "(.*)" FILE', train("resnet.pth").refusal())[1]

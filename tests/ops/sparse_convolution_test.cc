@@ -6,6 +6,7 @@
 
 #include "common/random.h"
 #include "hwy/targets.h"
+#include "ops/cell_index.h"
 #include "ops/sparse/convolution.h"
 #include "ops/sparse/site_family.h"
 #include "tests/matchers.h"
@@ -28,9 +29,12 @@ void RunOnThreads(int64_t count, Workers::Task task) {
 std::shared_ptr<SiteFamily> RandomFamily(int32_t sites, int32_t side, Workers workers = {}) {
   Random random(1);
   const auto place = [&] { return static_cast<int32_t>(random.Below(side)) - side / 2; };
-  SiteIndex index;
+  CellIndex<4> index;
   while (index.size() < sites) index.Insert({0, place(), place(), place()});
-  return SiteFamily::Create(index.cells(), {1, 1, 1}, {}, workers).value();
+  return SiteFamily::Create(
+             {1, 1, 1}, {},
+             [&](const Lattice& lattice) { return MakeSiteSet(index.cells(), lattice, workers); })
+      .value();
 }
 
 // The input, the weight and the output's gradient; or the output and the other two's gradients.
@@ -43,10 +47,10 @@ struct Tensors {
 
 template <typename T>
 Tensors<T> Filled(const SparseConvolution<T>& layer, auto value) {
-  const Routes& routes = layer.map.forward;
+  const Routes& routes = *layer.map.forward;
   Tensors<T> tensors;
   tensors.input.resize(routes.from_rows * layer.in_channels);
-  tensors.weight.resize(routes.by_offset.size() * layer.in_channels * layer.out_channels);
+  tensors.weight.resize(routes.volume * layer.in_channels * layer.out_channels);
   tensors.output.resize(routes.to_rows * layer.out_channels);
   for (auto* each : {&tensors.input, &tensors.weight, &tensors.output}) {
     std::ranges::generate(*each, value);
@@ -67,7 +71,7 @@ template <typename T>
 Tensors<T> ByDefinition(const SparseConvolution<T>& layer, const Tensors<T>& given) {
   Tensors<T> results = Filled(layer, [] { return 0; });
   int64_t w = 0;
-  for (const auto& pairs : layer.map.forward.by_offset) {
+  for (const auto& pairs : PairRoutes::Of(*layer.map.forward).by_offset) {
     for (int64_t c = 0; c < layer.in_channels * layer.out_channels; ++c, ++w) {
       for (size_t pair = 0; pair < pairs->to.size(); ++pair) {
         const int64_t i = pairs->from[pair] * layer.in_channels + c / layer.out_channels;
@@ -134,10 +138,11 @@ TEST(SiteFamily, BuildsEachMapOnceAndSharesItWithTheDecoder) {
   const auto* down = family->Convolution(family->root(), Window::Cube(2, 2)).value();
   const auto* up = family->Transposed(*down->output, Window::Cube(2, 2), false).value();
   int64_t pairs = 0;
-  for (const auto& each : down->map.forward.by_offset) pairs += std::ssize(each->to);
+  for (const auto& each : PairRoutes::Of(*down->map.forward).by_offset)
+    pairs += std::ssize(each->to);
   EXPECT_EQ(pairs, 100);
   EXPECT_EQ(up->output, &family->root());
-  EXPECT_EQ(up->map.forward.by_offset, down->map.backward.by_offset);
+  EXPECT_EQ(up->map.forward, down->map.backward);
   EXPECT_BAD_INPUT(family->Transposed(*up->output, Window::Cube(2, 2), false), "cannot be refined");
 }
 

@@ -6,13 +6,14 @@ import zipfile
 import numpy as np
 import pyclipper
 import pytest
-import timm
 import torch
 from safetensors.torch import load_file
 
 from tests.cluster.harness import PROGRAMS
-from tests.reference import psenet_twin
 from tests.reference.dumps import assert_close, dump, error
+
+timm = pytest.importorskip("timm", reason="the CUDA environment has no timm or torchvision")
+from tests.reference import psenet_twin  # noqa: E402
 
 
 @pytest.fixture(scope="module")

@@ -4,6 +4,7 @@ import hashlib
 import shutil
 
 import pytest
+import yaml
 
 from tests.cluster.harness import ROOT, Process
 
@@ -31,8 +32,9 @@ def install(lab, name, script):
     (lab.folder / "bin" / name).chmod(0o755)
 
 
-def set_up(lab):
-    variables = {"PATH": lab.folder / "bin", "HOME": lab.folder, "XDG_CACHE_HOME": ""}
+def set_up(lab, **variables):
+    variables |= {"PATH": lab.folder / "bin", "HOME": lab.folder, "XDG_CACHE_HOME": ""}
+    variables.setdefault("SHARDLINE_CUDA", 0)
     return Process(lab, ["bash", "-euc", 'source "$0"', ROOT / "tools/setup.sh"], variables)
 
 
@@ -76,3 +78,22 @@ def test_a_failed_install_is_reported_and_tried_again(machine):
     install(machine, "conda", INSTALLER)
     assert set_up(machine).wait() == 0
     assert len((machine.folder / "calls").read_text().splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    ("driver", "asked", "cuda"), [(True, "", True), (True, 0, False), (False, 1, True)]
+)
+def test_a_driver_or_the_variable_picks_the_cuda_environment(machine, driver, asked, cuda):
+    install(machine, "conda", INSTALLER + 'cat "$6" >"$HOME/packages"\n')
+    if driver:
+        install(machine, "nvidia-smi", "")
+    assert set_up(machine, SHARDLINE_CUDA=asked).wait() == 0
+    packages = yaml.safe_load((machine.folder / "packages").read_text())["dependencies"]
+    [pytorch] = [name for name in packages if name.startswith("pytorch=")]
+    assert ("cuda" in pytorch) == any("nvcc" in name for name in packages) == cuda
+
+
+def test_another_value_of_the_variable_is_refused(machine):
+    process = set_up(machine, SHARDLINE_CUDA="yes")
+    assert process.wait() == 1
+    assert "SHARDLINE_CUDA=yes: expected 0 or 1" in process.log

@@ -3,12 +3,12 @@
     sparse_conv.py LIBRARY CLOUD
 
 Shardline, spconv and plain PyTorch take turns in one process, on the same threads and tensors. Each
-has its kernel map already, as all but the first layer at a resolution do.
+has its kernel map already, as all but the first layer at a resolution do. spconv's CPU build
+sits out on a GPU.
 """
 
 import json
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +16,7 @@ import numpy as np
 import spconv.pytorch as spconv
 import torch
 from spconv.pytorch.utils import PointToVoxel
+from timing import DEVICE, seconds_of
 from torch import Tensor
 from voxelize import MAX_VOXELS, RANGE, SIZE
 
@@ -100,22 +101,21 @@ def compare(cells: Tensor, channels: int) -> dict[str, Any]:
     inputs = cells, features.requires_grad_(), weight.requires_grad_(), gradient
     passes = {
         "ours": shardline_pass(*inputs),
-        "spconv": spconv_pass(*inputs),
         "pytorch": pytorch_pass(*inputs),
     }
+    if DEVICE == "cpu":
+        passes["spconv"] = spconv_pass(*inputs)
     expected = passes["pytorch"]()
-    errors = {name: error(passes[name](), expected) for name in ("ours", "spconv")}
+    errors = {name: error(passes[name](), expected) for name in passes if name != "pytorch"}
     if not errors["ours"] <= TOLERANCE:
         sys.exit(f"with {channels} channels, our results differ by {errors['ours']:.3g}")
 
     seconds: dict[str, list[float]] = {name: [] for name in passes}
     for _ in range(ROUNDS):
         for name, run in passes.items():
-            start = time.perf_counter()
-            run()
-            seconds[name].append(time.perf_counter() - start)
+            seconds[name].append(seconds_of(run))
     ms = {name: round(1000 * float(np.median(each)), 1) for name, each in seconds.items()}
-    ratio = round(min(ms["spconv"], ms["pytorch"]) / ms["ours"], 2)
+    ratio = round(min(each for name, each in ms.items() if name != "ours") / ms["ours"], 2)
     return {"channels": channels, "ms": ms, "errors": errors, "ratio": ratio}
 
 
@@ -131,9 +131,11 @@ def main() -> None:
         "(about a minute)",
         file=sys.stderr,
     )
-    cases = [compare(cells, channels) for channels in (32, 64, 128)]
+    torch.set_default_device(DEVICE)
+    cases = [compare(cells.to(DEVICE), channels) for channels in (32, 64, 128)]
     ratio = min(case["ratio"] for case in cases)
-    print(json.dumps({"name": "sparse_conv", "threads": threads, "cases": cases, "ratio": ratio}))
+    setting = {"name": "sparse_conv", "device": DEVICE, "threads": threads}
+    print(json.dumps(setting | {"cases": cases, "ratio": ratio}))
 
 
 if __name__ == "__main__":

@@ -11,17 +11,17 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from timing import DEVICE, seconds_of
 from torch import Tensor, nn
 
 from tests.reference import bmn_twin, psenet_twin
 
 BATCH = 4
-ROUNDS, WARM_UP, STEPS = 3, 1, 2
+ROUNDS, WARM_UP, STEPS = (3, 1, 2) if DEVICE == "cpu" else (3, 4, 8)
 TIMEOUT_SECONDS = 900
 FLAGS = {"bmn": [], "psenet": ["--train_size=640", "--augment=true"]}
 
@@ -62,15 +62,10 @@ def psenet_step(layout: torch.memory_format) -> Step:
     return stepper(optimizer, lambda: psenet_twin.losses(network(images), targets, mask)["total"])
 
 
-def seconds_of(step: Step) -> float:
-    start = time.perf_counter()
-    step()
-    return time.perf_counter() - start
-
-
 def our_seconds(program: str, model: str) -> list[float]:
     command = [program, "train", model, "--data=demo", f"--batch_size={BATCH}", *FLAGS[model]]
     command += [f"--steps={WARM_UP + STEPS}", "--steps_per_metric=1", "--metrics_dir=."]
+    command += [f"--device={DEVICE}"]
     with tempfile.TemporaryDirectory() as folder:
         run = subprocess.run(
             command, cwd=folder, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
@@ -89,6 +84,7 @@ def main() -> None:
     threads = torch.get_num_threads()
     print(f"training {model} on {threads} threads, against PyTorch (some minutes)", file=sys.stderr)
     torch.manual_seed(0)
+    torch.set_default_device(DEVICE)
     make = {"bmn": bmn_step, "psenet": psenet_step}[model]
     peers = {layout: make(layout) for layout in (torch.contiguous_format, torch.channels_last)}
     layout = min(peers, key=lambda each: min(seconds_of(peers[each]) for _ in range(WARM_UP + 1)))
@@ -98,7 +94,8 @@ def main() -> None:
         ours += our_seconds(program, model)
         theirs += [seconds_of(peers[layout]) for _ in range(STEPS)]
     our_median, their_median = statistics.median(ours), statistics.median(theirs)
-    result = {"name": model, "threads": threads, "batch": BATCH, "peer_layout": str(layout)}
+    result = {"name": model, "device": DEVICE, "threads": threads, "batch": BATCH}
+    result |= {"peer_layout": str(layout)}
     result |= {"ours_s": round(our_median, 3), "peer_s": round(their_median, 3)}
     print(json.dumps(result | {"ratio": round(their_median / our_median, 2)}))
 

@@ -27,13 +27,16 @@ def _clang_tidy(target, ctx):
     flags = CLANG_FLAGS + ["-include-pch", headers.path]
     flags += ["-D" + define for define in context.defines.to_list() + context.local_defines.to_list()]
     flags += ["-isystem" + folder for folder in context.system_includes.to_list()]
+    flags += ["-I" + folder for folder in context.includes.to_list()]
     flags += ["-iquote" + folder for folder in context.quote_includes.to_list()]
+    flags += [flag for flag in getattr(ctx.rule.attr, "copts", []) if flag.startswith("-isystem")]
+    own_headers = depset([file for file in context.headers.to_list() if file.owner != Label(":torch_gcc")])
     verdicts = []
-    for source in ctx.rule.files.srcs:
-        if source.is_source and source.extension == "cc":
+    for source in getattr(ctx.rule.files, "srcs", []):
+        if source.basename.endswith(".cc" if source.is_source else ".cu.cc"):
             verdict = ctx.actions.declare_file("%s.%s.tidy" % (ctx.label.name, source.basename))
             ctx.actions.run_shell(
-                inputs = depset([source, headers, ctx.file._config], transitive = [context.headers]),
+                inputs = depset([source, headers, ctx.file._config], transitive = [own_headers]),
                 outputs = [verdict],
                 command = _COMMAND,
                 arguments = [verdict.path, PREFIX + "/bin/clang-tidy", "--quiet", source.path, "--"] + flags,

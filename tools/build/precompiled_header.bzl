@@ -1,10 +1,10 @@
-"""Parses common library headers once for clang-tidy, which halves its time.
+"""Parses common library headers once, which nearly halves the time of GCC and of clang-tidy.
 
-GCC does not use the result, so a missing #include still fails the build.
+Sanitizer builds go without, so a missing #include still fails those.
 """
 
 load("@conda//:prefix.bzl", "PREFIX")
-load("//third_party:toolchain.bzl", "TRIPLE", "language_flags")
+load("//third_party:toolchain.bzl", "TRIPLE", "compile_flags", "language_flags")
 
 CLANG_FLAGS = language_flags(PREFIX) + [
     "--target=" + TRIPLE,
@@ -16,7 +16,7 @@ CLANG_FLAGS = language_flags(PREFIX) + [
     "-DHWY_COMPILE_ONLY_STATIC",
 ]
 
-def _precompiled_header(ctx):
+def _clang_header(ctx):
     output = ctx.actions.declare_file(ctx.label.name + ".pch")
     arguments = ctx.actions.args()
     arguments.add_all(CLANG_FLAGS)
@@ -28,7 +28,33 @@ def _precompiled_header(ctx):
     ctx.actions.run(executable = PREFIX + "/bin/clang-22", arguments = [arguments], outputs = [output])
     return [DefaultInfo(files = depset([output]))]
 
-precompiled_header = rule(
-    implementation = _precompiled_header,
+clang_header = rule(
+    implementation = _clang_header,
+    attrs = {"headers": attr.string_list(mandatory = True)},
+)
+
+def _gcc_header(ctx):
+    files = []
+    if "precompiled_headers" not in ctx.disabled_features:
+        text = ctx.actions.declare_file(ctx.label.name + ".h")
+        ctx.actions.write(text, "".join(["#include <%s>\n" % header for header in ctx.attr.headers]))
+        files = [text, ctx.actions.declare_file(text.basename + ".gch")]
+        ctx.actions.run(
+            executable = "%s/bin/%s-g++" % (PREFIX, TRIPLE),
+            arguments = compile_flags(PREFIX) + ["-xc++-header", text.path, "-o", files[1].path],
+            inputs = [text],
+            outputs = files[1:],
+            use_default_shell_env = True,
+            progress_message = "Precompiling " + text.short_path,
+        )
+
+    # buildifier: disable=native-cc-common
+    context = cc_common.create_compilation_context(headers = depset(files))
+
+    # buildifier: disable=native-cc-info
+    return [DefaultInfo(files = depset(files)), CcInfo(compilation_context = context)]
+
+gcc_header = rule(
+    implementation = _gcc_header,
     attrs = {"headers": attr.string_list(mandatory = True)},
 )

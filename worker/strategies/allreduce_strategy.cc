@@ -22,6 +22,7 @@ absl::StatusOr<std::unique_ptr<Strategy>> AllReduceStrategy::Create(
     const StrategyOptions& options) {
   std::unique_ptr<AllReduceStrategy> made(new AllReduceStrategy(job, layout, options));
   ASSIGN_OR_RETURN(made->group_, ProcessGroup::Create(job));
+  ASSIGN_OR_RETURN(made->gpu_sums_, GpuSums::Create(job, *made->group_, layout, options.gpu));
   RETURN_IF_ERROR(made->BroadcastWeights(initial));
   const bool hybrid = options.mode == Mode::kHybrid;
   ASSIGN_OR_RETURN(made->replica_client_, ConnectToOwnShard());
@@ -58,6 +59,12 @@ std::future<absl::Status> AllReduceStrategy::Fetch(const WeightValues& out) {
 void AllReduceStrategy::OfferGradient(size_t index, std::span<const float> gradient) {
   for (const auto& [offset, bytes] : buckets_.Add(index, gradient))
     group_->StartSum(buckets_.buffer(), offset, bytes);
+}
+
+bool AllReduceStrategy::Contribute(const Gradients& gradients) {
+  if (gpu_sums_) return gpu_sums_->Collect(gradients.dense) && AllFinite({.rows = gradients.rows});
+  for (size_t i = 0; i < gradients.dense.size(); ++i) OfferGradient(i, gradients.dense[i]);
+  return AllFinite(gradients);
 }
 
 WeightValues::Rows AllReduceStrategy::StartGather(size_t table, const WeightValues::Rows& own,
@@ -99,8 +106,7 @@ absl::Status AllReduceStrategy::PushEmbeddings(const Gradients& gradients, const
 }
 
 absl::StatusOr<StepTotals> AllReduceStrategy::Step(const Gradients& gradients, StepTotals own) {
-  for (size_t i = 0; i < gradients.dense.size(); ++i) OfferGradient(i, gradients.dense[i]);
-  own.finite = AllFinite(gradients);
+  own.finite = Contribute(gradients);
   ASSIGN_OR_RETURN(const Poll poll, Vote(job_, gradients, own));
 
   Gradients mean;
@@ -111,12 +117,14 @@ absl::StatusOr<StepTotals> AllReduceStrategy::Step(const Gradients& gradients, S
     for (size_t i = 0; i < rooms.size(); ++i)
       mean.rows.push_back(StartGather(i, gradients.rows[i], poll, rooms[i]));
   }
+  if (gpu_sums_) RETURN_IF_ERROR(gpu_sums_->Sum());
   RETURN_IF_ERROR(group_->Wait());
   buckets_.BeginStep();
   for (size_t i = 0; i < gradients.dense.size(); ++i) {
     const bool used =
         std::ranges::any_of(poll.ballots, [&](const auto& cast) { return cast.used(i); });
-    mean.dense.push_back(used ? buckets_.values(i) : std::span<float>());
+    const std::span<float> sum = gpu_sums_ ? gpu_sums_->values(i) : buckets_.values(i);
+    mean.dense.push_back(used ? sum : std::span<float>());
   }
   if (!poll.totals.finite || poll.totals.weight == 0) mean = {};
   Scale(mean, 1 / poll.totals.weight);

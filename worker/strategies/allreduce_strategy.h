@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "worker/strategies/gpu_sums.h"
 #include "worker/strategies/gradient_buckets.h"
 #include "worker/strategies/lockstep.h"
 #include "worker/strategies/process_group.h"
@@ -24,6 +25,7 @@ class AllReduceStrategy final : public Strategy {
   std::future<absl::Status> Fetch(const WeightValues& out) override;
   bool takes_early_gradients() const override { return true; }
   void OfferGradient(size_t index, std::span<const float> gradient) override;
+  bool takes_gpu_gradients() const override { return gpu_sums_ != nullptr; }
   absl::StatusOr<StepTotals> Step(const Gradients& gradients, StepTotals own) override;
   absl::Status Settle() override;
   absl::StatusOr<std::filesystem::path> Save(const std::filesystem::path& folder,
@@ -34,6 +36,8 @@ class AllReduceStrategy final : public Strategy {
   AllReduceStrategy(Job& job, const WeightLayout& layout, const StrategyOptions& options);
 
   absl::Status BroadcastWeights(const WeightValues& weights);
+  // Hands over the dense gradients to be summed, and returns whether all gradients are finite.
+  bool Contribute(const Gradients& gradients);
   // Starts to collect all trainers' rows of an embedding, in rank order, into `room`.
   WeightValues::Rows StartGather(size_t table, const WeightValues::Rows& own, const Poll& poll,
                                  Buffer& room);
@@ -44,6 +48,8 @@ class AllReduceStrategy final : public Strategy {
   const double clip_norm_;
   GradientBuckets buckets_;
   std::unique_ptr<ProcessGroup> group_;
+  // If there are, they take the place of `buckets_` in each step.
+  std::unique_ptr<GpuSums> gpu_sums_;
   std::unique_ptr<Client> replica_client_;
   WeightTables replica_;
   // In hybrid.

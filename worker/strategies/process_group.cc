@@ -2,13 +2,10 @@
 
 #include <ATen/ops/from_blob.h>
 
-#include <chrono>
 #include <cstdlib>
 #include <deque>
-#include <future>
 #include <iostream>
 #include <string>
-#include <thread>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 #include <tuple>
@@ -18,16 +15,14 @@
 #include "common/endpoint.h"
 #include "common/sockets.h"
 #include "worker/catching.h"
+#include "worker/strategies/peer_wait.h"
 
 namespace shardline {
 namespace {
 
 using Gloo = c10d::ProcessGroupGloo;
 using Backend = c10::intrusive_ptr<c10d::Backend>;
-
-// Gloo cannot tell a stopped peer from a slow one, so its waits are cut into pieces of this length,
-// between which the job's heartbeats are consulted.
-constexpr std::chrono::milliseconds kPoll(100);
+using Store = c10::intrusive_ptr<c10d::Store>;
 
 // Where the other trainers can reach this one.
 absl::StatusOr<std::string> OwnAddress(const Cluster& cluster) {
@@ -36,32 +31,22 @@ absl::StatusOr<std::string> OwnAddress(const Cluster& cluster) {
 }
 
 // Trainer 0 serves the store, at `listener`, through which Gloo's ends find each other.
-Backend Connect(const Cluster& cluster, const std::string& own_address, const std::string& store,
-                int listener) {
+Store OpenStore(const Cluster& cluster, const std::string& store, int listener) {
   c10d::TCPStoreOptions meeting{.port = static_cast<uint16_t>(PortOf(store)),
                                 .isServer = cluster.index == 0,
                                 .timeout = absl::ToChronoMilliseconds(cluster.timeouts.start),
                                 .useLibUV = false};
   if (meeting.isServer) meeting.masterListenFd = listener;
-  // Longer than the job's own wait, whose error says who was late.
-  const auto options = Gloo::Options::create(
-      absl::ToChronoMilliseconds(cluster.timeouts.progress + cluster.timeouts.heartbeat));
+  return c10::make_intrusive<c10d::TCPStore>(HostOf(store), meeting);
+}
+
+Backend Connect(const Cluster& cluster, const std::string& own_address, const Store& store) {
+  const auto options = Gloo::Options::create(CollectiveTimeout(cluster));
   const char* interface = std::getenv("GLOO_SOCKET_IFNAME");
   options->devices = {interface != nullptr && *interface != 0
                           ? Gloo::createDeviceForInterface(interface)
                           : Gloo::createDeviceForHostname(own_address)};
-  return c10::make_intrusive<Gloo>(c10::make_intrusive<c10d::TCPStore>(HostOf(store), meeting),
-                                   cluster.index, cluster.trainers, options);
-}
-
-// Gloo knows a lost peer only by its socket. The heartbeats will soon have its rank.
-absl::Status Explain(Job& job, const absl::Status& error) {
-  const Deadline deadline = After(2 * job.cluster().timeouts.heartbeat);
-  while (Now() < deadline) {
-    RETURN_IF_ERROR(job.client().StopRequested().status());
-    std::this_thread::sleep_for(kPoll);
-  }
-  return WithContext(error, "a collective operation failed");
+  return c10::make_intrusive<Gloo>(store, cluster.index, cluster.trainers, options);
 }
 
 std::vector<at::Tensor> View(const Buffer& buffer, size_t offset, size_t bytes,
@@ -73,6 +58,7 @@ std::vector<at::Tensor> View(const Buffer& buffer, size_t offset, size_t bytes,
 }  // namespace
 
 struct ProcessGroup::State {
+  Store store;
   Backend backend;
   std::deque<c10::intrusive_ptr<c10d::Work>> running;
 };
@@ -96,24 +82,17 @@ absl::StatusOr<std::unique_ptr<ProcessGroup>> ProcessGroup::Create(Job& job) {
   // Gloo announces its connections on standard output, which is for results.
   const absl::Cleanup unmute = [state = std::cout.rdstate()] { std::cout.clear(state); };
   std::cout.setstate(std::ios::failbit);
-  // On a thread that can be left behind, as this cannot be cancelled either.
-  std::packaged_task<Backend()> task(
-      [cluster = job.cluster(), address, store = stores[0], listener] {
-        return Connect(cluster, address, store, listener.descriptor);
-      });
-  std::future<Backend> backend = task.get_future();
-  std::thread(std::move(task)).detach();
-  while (backend.wait_for(kPoll) != std::future_status::ready) {
-    RETURN_IF_ERROR(job.client().StopRequested().status());
-  }
+  const auto made = std::make_shared<State>();
+  RETURN_IF_ERROR(AwaitPeers(job, [=, cluster = job.cluster()] {
+    made->store = OpenStore(cluster, stores[0], listener.descriptor);
+    made->backend = Connect(cluster, address, made->store);
+  }));
   std::unique_ptr<ProcessGroup> group(new ProcessGroup(job));
-  const absl::Status connected = Catching([&] {
-    group->state_->backend = backend.get();
-    return absl::OkStatus();
-  });
-  if (!connected.ok()) return Explain(job, connected);
+  *group->state_ = std::move(*made);
   return group;
 }
+
+c10d::Store& ProcessGroup::store() const { return *state_->store; }
 
 void ProcessGroup::StartSum(const Buffer& buffer, size_t offset, size_t bytes) {
   std::vector<at::Tensor> tensors = View(buffer, offset, bytes, at::kFloat);
@@ -130,7 +109,7 @@ absl::Status ProcessGroup::Wait() {
   for (auto& running = state_->running; !running.empty(); running.pop_front()) {
     c10d::Work& work = *running.front();
     const auto wait = [&] {
-      work.wait(kPoll);
+      work.wait(kPeerPoll);
       return absl::OkStatus();
     };
     while (!work.isCompleted()) {
@@ -138,7 +117,8 @@ absl::Status ProcessGroup::Wait() {
       // This throws when the time is up, too.
       Catching(wait).IgnoreError();
     }
-    if (const absl::Status done = Catching(wait); !done.ok()) return Explain(job_, done);
+    if (const absl::Status done = Catching(wait); !done.ok())
+      return ExplainCollectiveError(job_, done);
   }
   return absl::OkStatus();
 }

@@ -7,6 +7,10 @@
 #include "common/buffer.h"
 #include "worker/job.h"
 
+namespace c10d {
+class Store;
+}  // namespace c10d
+
 namespace shardline {
 
 // Collectives among a job's trainers, by c10d's Gloo back end. All trainers must start the same
@@ -16,6 +20,9 @@ class ProcessGroup {
   // Every trainer calls this. `job` must outlive the result.
   static absl::StatusOr<std::unique_ptr<ProcessGroup>> Create(Job& job);
   ~ProcessGroup();
+
+  // Where another back end may meet too.
+  c10d::Store& store() const;
 
   // Replaces the floats in a range of bytes with their sums over all trainers.
   void StartSum(const Buffer& buffer, size_t offset, size_t bytes);

@@ -18,6 +18,8 @@ struct StrategyOptions {
   Mode mode = Mode::kAsync;
   UpdateRule rule;
   uint64_t seed = 0;
+  // The number of the GPU that computes the gradients, if one does.
+  int gpu = -1;
   // The rest are explained with the flags of the same names, in worker/train_options.cc.
   double clip_norm = 0;
   int64_t overlap_after = -1;
@@ -69,6 +71,9 @@ class Strategy {
   // If so, the step's last backward pass offers each dense gradient as soon as it is complete.
   virtual bool takes_early_gradients() const { return false; }
   virtual void OfferGradient(size_t /*index*/, std::span<const float> /*gradient*/) {}
+
+  // If so, Step takes the dense gradients in the GPU's memory.
+  virtual bool takes_gpu_gradients() const { return false; }
 
   // Takes a step, with the gradients of `own.loss_sum`, which it may overwrite. Returns the totals
   // of all trainers in a lockstep mode, and otherwise this one's.

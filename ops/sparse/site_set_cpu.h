@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "ops/sparse/site_set.h"
+#include "ops/workers.h"
+
+namespace shardline {
+
+// Row `from[i]` feeds row `to[i]`, and `to` ascends.
+struct Pairs {
+  std::vector<int32_t> from;
+  std::vector<int32_t> to;
+};
+
+// The CPU's routes.
+struct PairRoutes : Routes {
+  using Routes::Routes;
+
+  // `routes` must be the CPU's.
+  static const PairRoutes& Of(const Routes& routes) {
+    return dynamic_cast<const PairRoutes&>(routes);
+  }
+
+  std::vector<std::shared_ptr<const Pairs>> by_offset;
+};
+
+// Fails on a site that is repeated, or that `lattice` does not admit.
+SiteSet::Result MakeSiteSet(std::span<const Site> sites, const Lattice& lattice, Workers workers);
+
+}  // namespace shardline

@@ -1,0 +1,71 @@
+// Tells LibTorch and our operators of two devices, each with one stream.
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
+#include "ops/torch/kernels_cuda.h"
+#include "tests/simulated_gpu/memory.h"
+
+namespace shardline::simulated_gpu {
+namespace {
+
+thread_local c10::DeviceIndex current = 0;
+
+class Guard : public c10::impl::DeviceGuardImplInterface {
+ public:
+  c10::DeviceType type() const override { return kType; }
+  c10::DeviceIndex deviceCount() const noexcept override { return 2; }
+  c10::Device getDevice() const override { return {kType, current}; }
+  void setDevice(c10::Device device) const override { uncheckedSetDevice(device); }
+  void uncheckedSetDevice(c10::Device device) const noexcept override {
+    if (device.has_index()) current = device.index();
+  }
+  c10::Device exchangeDevice(c10::Device device) const override {
+    const c10::Device before = getDevice();
+    setDevice(device);
+    return before;
+  }
+
+  c10::Stream getStream(c10::Device device) const override {
+    return c10::Stream(c10::Stream::DEFAULT, device);
+  }
+  c10::Stream exchangeStream(c10::Stream stream) const override { return stream; }
+  void synchronizeStream(const c10::Stream&) const override { FinishCopies(); }
+  void record(void**, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {}
+  void block(void*, const c10::Stream&) const override {}
+};
+
+class Hooks : public at::PrivateUse1HooksInterface {
+ public:
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return true; }
+  bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
+  bool isPinnedPtr(const void* address) const override { return IsPinned(address); }
+  c10::Allocator* getPinnedMemoryAllocator() const override { return PinnedAllocator(); }
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex) const override {
+    return at::detail::getDefaultCPUGenerator();
+  }
+};
+
+// Our kernels ask for it before each launch and copy.
+void* CurrentStream() {
+  SetOpen(true);
+  return nullptr;
+}
+
+bool Register() {
+  static Guard guard;
+  static Hooks hooks;
+  c10::register_privateuse1_backend("simulated");
+  const c10::impl::DeviceGuardImplRegistrar registrar(kType, &guard);
+  at::RegisterPrivateUse1HooksInterface(&hooks);
+  c10::SetAllocator(kType, DeviceAllocator());
+  ops::RegisterCudaKernels(kType, CurrentStream);
+  return true;
+}
+
+[[maybe_unused]] const bool kRegistered = Register();
+
+}  // namespace
+}  // namespace shardline::simulated_gpu

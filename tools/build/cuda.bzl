@@ -1,0 +1,110 @@
+"""CUDA sources, compiled by nvcc for GPUs and by the C++ compiler for tests."""
+
+load("@conda//:prefix.bzl", "CUDA_TOOLKIT", "NVCC", "PREFIX", "TORCH_HAS_CUDA")
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//third_party:toolchain.bzl", "TRIPLE")
+
+# Code for one of these also runs on the later GPUs of its generation, such as sm_86 and sm_89.
+# Where the kernels cannot be run, the oldest and the newest are check enough.
+_ARCHITECTURES = [75, 80, 90, 100, 120] if TORCH_HAS_CUDA else [75, 120]
+
+_TOOLKIT_HEADERS = ["-isystem%s/include" % CUDA_TOOLKIT]
+
+_NVCC_FLAGS = [
+    "--compiler-bindir=%s/bin/%s-g++" % (PREFIX, TRIPLE),
+    "--std=c++20",
+    "--optimize=2",
+    "--extended-lambda",
+    "--expt-relaxed-constexpr",
+    "--Werror=all-warnings",
+    "--compiler-options=-fPIC,-Wall,-Werror",
+    # With the flag above, a kernel that spills a register fails the build.
+    "--ptxas-options=--warn-on-spills",
+    "-DNDEBUG",
+    "-I.",
+    "-isystem=%s/include" % PREFIX,
+    # No kernel uses what a later GPU adds, so one PTX serves them all, and any that are newer still.
+    "--gpu-architecture=compute_%d" % _ARCHITECTURES[0],
+    "--gpu-code=compute_%d,%s" % (_ARCHITECTURES[0], ",".join(["sm_%d" % each for each in _ARCHITECTURES])),
+]
+
+def _nvcc_object(ctx):
+    output = ctx.actions.declare_file(ctx.label.name + ".pic.o")
+
+    # buildifier: disable=native-cc-info
+    headers = [dep[CcInfo].compilation_context.headers for dep in ctx.attr.deps]
+    ctx.actions.run(
+        executable = NVCC,
+        arguments = _NVCC_FLAGS + ["--compile", ctx.file.src.path, "--output-file", output.path],
+        inputs = depset([ctx.file.src], transitive = headers),
+        outputs = [output],
+        use_default_shell_env = True,
+        mnemonic = "Nvcc",
+        progress_message = "Compiling %s for GPUs" % ctx.file.src.short_path,
+    )
+    return [DefaultInfo(files = depset([output]))]
+
+nvcc_object = rule(
+    implementation = _nvcc_object,
+    attrs = {"deps": attr.label_list(), "src": attr.label(allow_single_file = [".cu"])},
+)
+
+def cuda_library(name, srcs, hdrs, deps = [], testonly = False):
+    """Makes three libraries.
+
+    Code depends on `name`, which has only the headers. A program picks their implementation:
+    `name`_gpu, or `name`_host, which runs on tests/ops/cuda/host_runtime.
+
+    Args:
+      name: of the library of headers.
+      srcs: .cu files.
+      hdrs: headers that any compiler can read.
+      deps: what both need.
+      testonly: as for any rule.
+    """
+    cc_library(name = name, hdrs = hdrs, deps = deps, testonly = testonly)
+    own = [name, "//ops/cuda:device_headers"]
+    for src in srcs:
+        nvcc_object(name = src + "_object", src = src, deps = own, testonly = testonly)
+        native.genrule(
+            name = src + "_as_cc",
+            outs = [src + ".cc"],
+            cmd = "echo '#include \"%s/%s\"' >$@" % (native.package_name(), src),
+        )
+    cc_library(
+        name = name + "_gpu",
+        srcs = [src + "_object" for src in srcs],
+        deps = own + ["@conda//:cudart"],
+        linkstatic = True,
+        testonly = testonly,
+    )
+    cc_library(
+        name = name + "_host",
+        srcs = [src + ".cc" for src in srcs],
+        textual_hdrs = srcs,
+        copts = _TOOLKIT_HEADERS,
+        local_defines = ["THRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP"],
+        deps = own + ["//tests/ops/cuda/host_runtime"],
+        testonly = True,
+    )
+
+def gpu_back_end(name, srcs, deps, **kwargs):
+    """A library that gives a program GPUs through LibTorch. It is empty if LibTorch has no CUDA.
+
+    Args:
+      name: of the library.
+      srcs: files that may include LibTorch's CUDA headers.
+      deps: what they need beside LibTorch.
+      **kwargs: as for cc_library.
+    """
+    if not TORCH_HAS_CUDA:
+        cc_library(name = name, **kwargs)
+        return
+    cc_library(
+        name = name,
+        srcs = srcs,
+        copts = _TOOLKIT_HEADERS,
+        deps = deps + ["@conda//:torch_cuda"],
+        alwayslink = True,
+        **kwargs
+    )

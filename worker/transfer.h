@@ -1,0 +1,25 @@
+// Copies between the host and a trainer's device. On the CPU they copy nothing.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace torch::nn {
+class Module;
+}  // namespace torch::nn
+
+namespace shardline {
+
+// Where the weights of `network` are.
+at::Device DeviceOf(const torch::nn::Module& network);
+
+// Floats on the host that `device` can copy while the host goes on.
+at::Tensor EmptyStaging(at::IntArrayRef shape, at::Device device);
+
+// Does not wait. Unless `host` is from EmptyStaging, a GPU has no need of it afterwards.
+at::Tensor Upload(const at::Tensor& host, at::Device device);
+
+// The contiguous result has its values only after AwaitDownloads. Undefined stays undefined.
+at::Tensor StartDownload(const at::Tensor& tensor);
+void AwaitDownloads(at::Device device);
+
+}  // namespace shardline
