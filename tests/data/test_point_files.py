@@ -215,7 +215,8 @@ def test_a_claim_of_gigabytes_is_refused_without_allocating_them(lab):
         (lab.folder / name).write_bytes(contents)
         result = subprocess.run(
             [PROGRAMS / "shardline", "inspect", lab.folder / name],
-            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29)),
+            # A quarter of the claim. CUDA's libraries alone take 700 MB of it.
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30)),
             capture_output=True,
             text=True,
             timeout=DEADLINE,
