@@ -32,6 +32,7 @@ dependencies:
   - gmock=1.17.0
   - gtest=1.17.0
   - numpy=2.5.4
+  # This also brings libevent, whose HTTP server gives out a pserver's metrics.
   - openmpi=5.0.11
   - pillow=12.3.0
   - pyclipper=1.4.0

@@ -24,6 +24,8 @@ Exit LaunchCommand(Arguments arguments);
 Exit PserverCommand(Arguments arguments);
 Exit VoxelizeCommand(Arguments arguments);
 Exit InspectCommand(Arguments arguments);
+Exit StatusCommand(Arguments arguments);
+Exit ExportCommand(Arguments arguments);
 
 // Sets up the process, runs `command` and reports how it ended.
 int Main(int argc, char** argv, absl::FunctionRef<Exit(Arguments)> command);

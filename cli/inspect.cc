@@ -2,7 +2,7 @@
 
 #include "cli/command.h"
 #include "cli/report.h"
-#include "common/checkpoint.h"
+#include "common/saved_rows.h"
 #include "common/table_spec.h"
 #include "data/graph/reader.h"
 #include "data/points/reader.h"
@@ -20,7 +20,7 @@ Example: shardline inspect checkpoints
 
 absl::StatusOr<Report> DescribeCheckpoint(const std::string& path) {
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(path));
-  ASSIGN_OR_RETURN(const std::string digest, checkpoint.WeightsSha256());
+  ASSIGN_OR_RETURN(const std::string digest, WeightsSha256(checkpoint));
   const proto::Manifest& manifest = checkpoint.manifest();
   Report tables = Report::array();
   for (const proto::SavedTable& table : manifest.tables()) {
@@ -29,12 +29,17 @@ absl::StatusOr<Report> DescribeCheckpoint(const std::string& path) {
                                    {"shape", ShapeText(table.spec())},
                                    {"optimizer", OptimizerName(table.spec().optimizer())},
                                    {"updates", table.updates()}});
-    if (table.spec().tensor_shape().empty()) entry["rows"] = table.rows();
+    if (!IsDense(table.spec())) entry["rows"] = table.rows();
+  }
+  Report parents = Report::array();
+  for (size_t i = 1; i < checkpoint.layers().size(); ++i) {
+    parents.push_back(checkpoint.layers()[i].folder.filename().string());
   }
   return Report{{"kind", "checkpoint"},
                 {"path", checkpoint.folder().string()},
                 {"format_version", manifest.format_version()},
                 {"step", checkpoint.step()},
+                {"builds_on", parents},
                 {"trainers", manifest.trainer_steps_size()},
                 {"shards", manifest.files_size()},
                 {"weights_sha256", digest},

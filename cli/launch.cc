@@ -19,7 +19,7 @@ namespace {
 constexpr std::string_view kUsage = R"(Usage: shardline launch [FLAGS] -- PROGRAM [ARGUMENTS]
 
 Runs PROGRAM once for each pserver and trainer, with the variables that give each its role. Shows
-trainer 0's output. The first failure, or Ctrl-C, stops all of them.
+trainer 0's output. Ctrl-C, or a failure with no restarts left, stops all of them.
 
 Example: shardline launch --servers 2 --trainers 2 -- shardline train graphsage --data demo
 )";
@@ -33,9 +33,11 @@ std::string ShellQuoted(const std::string& word) {
 }
 
 void PrintPlan(const JobSpec& job, const LocalPlan& plan, const Environment& inherited) {
+  std::cout << "# The job's token and certificates are left out.\n";
   for (const LocalPlan::Process& process : plan.processes) {
     std::cout << "# " << process.name() << "\nenv";
-    for (const auto& [name, value] : process.environment) {
+    for (const auto& [name, value] : process.EnvironmentAfter(0)) {
+      if (Credentials::IsVariable(name)) continue;
       if (inherited.contains(name) && inherited.at(name) == value) continue;
       std::cout << ' ' << name << '=' << ShellQuoted(value);
     }
@@ -54,6 +56,12 @@ Exit LaunchCommand(Arguments arguments) {
   bool dry_run = false;
   options.Add("servers", &job.servers, "How many pservers to start.").Range(0, kBuckets);
   options.Add("trainers", &job.trainers, "How many trainers to start.").Range(1, 1024);
+  options
+      .Add("max_restarts", &job.max_restarts,
+           "How often to start a lost process again, or if need be the whole job.")
+      .Range(0);
+  options.Add("tls", &job.tls,
+              "Encrypt the calls to pservers, with a certificate made for the job.");
   options.Add("backend", &backend, "Where to run them.").OneOf({"local"});
   options.Add("log_dir", &log_dir, "The folder for their logs. By default a new one in logs/.");
   options.Add("dry_run", &dry_run, "Print the commands instead of running them.");

@@ -23,6 +23,8 @@ constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"score", "score result files against the ground truth", ScoreCommand},
     {"launch", "start the pservers and trainers of a job", LaunchCommand},
     {"pserver", "serve one shard of a job's parameters", PserverCommand},
+    {"status", "show how a running job's pservers and trainers are doing", StatusCommand},
+    {"export", "write a checkpoint's weights for PyTorch or NumPy", ExportCommand},
     {"voxelize", "put a point cloud into voxels", VoxelizeCommand},
     {"inspect", "describe a graph, a point cloud or a checkpoint", InspectCommand},
 });

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "absl/strings/substitute.h"
+#include "common/file.h"
 #include "common/log.h"
 #include "common/machine.h"
 #include "data/text_file.h"
@@ -32,15 +33,17 @@ absl::Status ModelCommand::Select(Arguments arguments) {
     return BadInput("name a model first; the models are: ", ModelNames());
   }
   if (task_ != Recipe::Task::kTrain) {
-    options.Add("checkpoint", &checkpoint_,
-                "A checkpoint, or a folder of them to take the latest.");
+    options.Add("checkpoint", &checkpoint_, "A checkpoint, or a folder of them to take the latest.")
+        .Input();
   }
-  options.Add("data", &data_, "The data set's file or folder, or 'demo' for a generated one.");
+  options.Add("data", &data_, "The data set's file or folder, or 'demo' for a generated one.")
+      .Input();
   options.Add("config", &config_, "A YAML file whose keys are these flags. Flags beat it.")
       .Alias("c");
   options.Add("json", &json_, "Print the result as one line of JSON.");
   options.Add("log_dir", &log_dir_, "Also write this process's log into this folder.");
   loop.AddSharedTo(options);
+  if (task_ == Recipe::Task::kTrain) pserver_.AddTo(options);
   if (recipe_ != nullptr) recipe_->AddTo(options, task_);
   return absl::OkStatus();
 }
@@ -51,13 +54,17 @@ Exit ModelCommand::Help(std::string_view usage) const {
 
 absl::Status ModelCommand::Parse(Arguments arguments) {
   // Accepted, though of no use, so that the config file of the training run serves again.
-  if (task_ != Recipe::Task::kTrain) loop.AddTrainingTo(options);
+  if (task_ != Recipe::Task::kTrain) {
+    loop.AddTrainingTo(options);
+    pserver_.AddTo(options);
+  }
   RETURN_IF_ERROR(ParseOnlyFlags(options, arguments.subspan(1)));
   if (!config_.empty()) {
     ASSIGN_OR_RETURN(const Text text, ReadText(config_));
     RETURN_IF_ERROR(options.ParseYaml(text.view, config_));
   }
   ASSIGN_OR_RETURN(cluster, Cluster::FromEnvironment(CurrentEnvironment()));
+  if (cluster.pservers.empty()) RETURN_IF_ERROR(PserverOptions::CheckUnused(options));
   if (log_dir_.empty() || LocalTrainers() > 1) return absl::OkStatus();
   // Not the names that `launch` uses, as both may be given the same folder.
   const std::string_view role = cluster.role == Role::kPserver ? "serverlog." : "workerlog.";
@@ -82,7 +89,9 @@ std::map<std::string, std::string> ModelCommand::SettingsToSave() const {
 Exit ModelCommand::Run(absl::FunctionRef<absl::Status()> prepare,
                        absl::FunctionRef<absl::StatusOr<Report>(Model&, Job&)> work) {
   if (cluster.role == Role::kPserver) {
-    RETURN_IF_ERROR(RunPserver(cluster));
+    if (task_ == Recipe::Task::kTrain) pserver_.folder = loop.output;
+    pserver_.inputs = options.Inputs();
+    RETURN_IF_ERROR(RunPserver(cluster, pserver_));
     return 0;
   }
   MakeProductsRepeatable();

@@ -10,6 +10,7 @@
 #include "common/checkpoint.h"
 #include "common/cluster.h"
 #include "models/recipe.h"
+#include "server/pserver_options.h"
 #include "worker/train_options.h"
 
 namespace shardline::cli {
@@ -53,6 +54,7 @@ class ModelCommand {
 
  private:
   const Recipe::Task task_;
+  PserverOptions pserver_;
   std::string name_;
   std::unique_ptr<Recipe> recipe_;
   std::string data_;

@@ -1,9 +1,12 @@
+#include <algorithm>
 #include <filesystem>
 #include <limits>
+#include <optional>
 
 #include "cli/model_command.h"
 #include "cli/report.h"
 #include "common/log.h"
+#include "worker/run_record.h"
 #include "worker/training.h"
 
 namespace shardline::cli {
@@ -28,12 +31,45 @@ Exit StartTrainers(const ModelCommand& command, Arguments arguments) {
   return LaunchCommand(launch);
 }
 
+// Whether the launcher has started this process again since its job saved a checkpoint.
+bool HasOwnCheckpoint(const ModelCommand& command) {
+  return command.cluster.restarts > 0 &&
+         std::ranges::any_of(ListCheckpoints(command.loop.output), [&](const auto& path) {
+           const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(path);
+           return checkpoint.ok() && RunRecord::JobOf(*checkpoint) == command.cluster.job;
+         });
+}
+
+// Takes the newest checkpoint whose manifest is whole, with the older ones of its run in reserve.
+absl::Status ResumeFromOutput(ModelCommand& command) {
+  TrainOptions& loop = command.loop;
+  loop.resume.clear();
+  std::optional<Checkpoint> newest;
+  absl::Status damage;
+  for (const std::filesystem::path& path : ListCheckpoints(loop.output)) {
+    const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(path);
+    if (newest) {
+      const bool same_run =
+          checkpoint.ok() && RunRecord::IdOf(*checkpoint) == RunRecord::IdOf(*newest);
+      if (same_run) loop.resume_fallbacks.push_back(checkpoint->folder());
+    } else if (checkpoint.ok()) {
+      newest = *checkpoint;
+    } else {
+      LogWarning(checkpoint.status().message(), "; falling back to the checkpoint before");
+      damage.Update(checkpoint.status());
+    }
+  }
+  if (!newest) {
+    if (damage.ok()) LogInfo("no checkpoint in ", loop.output, " yet; starting afresh");
+    return WithContext(damage, absl::StrCat("no checkpoint in ", loop.output, " is whole"));
+  }
+  loop.resume = newest->folder();
+  return command.Adopt(*newest);
+}
+
 absl::Status PrepareResume(ModelCommand& command) {
   std::string& resume = command.loop.resume;
-  if (resume == "auto") {
-    resume = Checkpoint::ExistsAt(command.loop.output) ? command.loop.output : "";
-    if (resume.empty()) LogInfo("no checkpoint in ", command.loop.output, " yet; starting afresh");
-  }
+  if (resume == "auto" || HasOwnCheckpoint(command)) return ResumeFromOutput(command);
   if (resume.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(resume));
   resume = checkpoint.folder();
@@ -47,6 +83,7 @@ absl::StatusOr<Report> TrainAndReport(const ModelCommand& command, Model& model,
                    {"steps", result.steps},
                    {"skipped_steps", result.skipped_steps},
                    {"loss", result.loss}};
+  if (result.lost_pushes > 0) report["lost_pushes"] = result.lost_pushes;
   if (result.stopped) report["stopped"] = true;
   for (const auto& [name, value] : result.metrics) report[name] = value;
   report["checkpoint"] = result.checkpoint;

@@ -4,16 +4,18 @@
 #include <utility>
 #include <vector>
 
+#include "common/limits.h"
 #include "common/loopback.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "grpcpp/security/server_credentials.h"
+#include "openssl/crypto.h"
 
 namespace shardline {
 namespace {
 
-// Room for the widest row, or for the ids of the largest pull.
-constexpr int kMaxMessageBytes = 16 << 20;
+constexpr const char* kTokenKey = "authorization";
+constexpr const char* kTokenScheme = "Bearer ";
 
 // Longer messages would pass gRPC's limit on metadata, and be lost with their call.
 constexpr size_t kMaxErrorBytes = 2000;
@@ -50,9 +52,27 @@ class UnpacedSockets : public grpc::ServerBuilderOption {
   void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>*) override {}
 };
 
+std::shared_ptr<grpc::ChannelCredentials> ForCalling(const Credentials& credentials) {
+  if (credentials.authority.empty()) return grpc::InsecureChannelCredentials();
+  return grpc::SslCredentials({.pem_root_certs = credentials.authority,
+                               .pem_private_key = credentials.key,
+                               .pem_cert_chain = credentials.certificate});
+}
+
+std::shared_ptr<grpc::ServerCredentials> ForServing(const Credentials& credentials) {
+  if (credentials.certificate.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options(
+      credentials.authority.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
+                                    : GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = credentials.authority;
+  options.pem_key_cert_pairs.push_back({credentials.key, credentials.certificate});
+  return grpc::SslServerCredentials(options);
+}
+
 }  // namespace
 
-std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint, absl::Duration silence) {
+std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint,
+                                           const Credentials& credentials, absl::Duration silence) {
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : TransportSettings(kPullWindowBytes, silence))
     arguments.SetInt(name, value);
@@ -66,19 +86,37 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint, absl::Du
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   if (IsLoopback(endpoint)) arguments.SetSocketMutator(NewUnpacedSocketMutator());
+  if (!credentials.server_name.empty()) arguments.SetSslTargetNameOverride(credentials.server_name);
   // The scheme keeps a host called "unix" from being taken for one.
-  return grpc::CreateCustomChannel("dns:///" + endpoint, grpc::InsecureChannelCredentials(),
-                                   arguments);
+  return grpc::CreateCustomChannel("dns:///" + endpoint, ForCalling(credentials), arguments);
 }
 
-void ListenOn(const std::string& endpoint, absl::Duration silence, grpc::ServerBuilder& builder,
-              int* port) {
+void ListenOn(const std::string& endpoint, const Credentials& credentials, absl::Duration silence,
+              grpc::ServerBuilder& builder, int* port) {
   for (const auto& [name, value] : TransportSettings(kPushWindowBytes, silence))
     builder.AddChannelArgument(name, value);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   if (IsLoopback(endpoint)) builder.SetOption(std::make_unique<UnpacedSockets>());
-  builder.AddListeningPort(endpoint, grpc::InsecureServerCredentials(), port);
+  builder.AddListeningPort(endpoint, ForServing(credentials), port);
+}
+
+void SendToken(const std::string& token, grpc::ClientContext& context) {
+  if (!token.empty()) context.AddMetadata(kTokenKey, kTokenScheme + token);
+}
+
+absl::Status CheckToken(const std::string& token, const grpc::ServerContext& context) {
+  if (token.empty()) return absl::OkStatus();
+  const auto found = context.client_metadata().find(kTokenKey);
+  if (found == context.client_metadata().end()) {
+    return absl::UnauthenticatedError("it needs the job's token (SHARDLINE_TOKEN)");
+  }
+  const std::string expected = kTokenScheme + token;
+  if (found->second.size() == expected.size() &&
+      CRYPTO_memcmp(found->second.data(), expected.data(), expected.size()) == 0) {
+    return absl::OkStatus();
+  }
+  return absl::UnauthenticatedError("the token is not this job's (SHARDLINE_TOKEN)");
 }
 
 grpc::Status ToGrpc(const absl::Status& status) {

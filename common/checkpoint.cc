@@ -1,17 +1,23 @@
 #include "common/checkpoint.h"
 
 #include <algorithm>
-#include <array>
-#include <memory>
+#include <functional>
+#include <limits>
+#include <optional>
 #include <system_error>
+#include <tuple>
 #include <utility>
 
-#include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/file.h"
 #include "common/foreign_weights.h"
 #include "common/routing.h"
+#include "common/sha256.h"
+#include "common/status.h"
 #include "common/table_spec.h"
 #include "google/protobuf/util/json_util.h"
-#include "openssl/evp.h"
 
 namespace shardline {
 namespace {
@@ -19,7 +25,14 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kManifest = "manifest.json";
+constexpr std::string_view kSeal = "manifest.sha256";
 constexpr std::string_view kLatest = "latest";
+constexpr std::string_view kNamePrefix = "step-";
+
+// As `sha256sum` writes it.
+std::string SealOf(std::string_view manifest) {
+  return absl::StrCat(Sha256().Add(manifest).Hex(), "  ", kManifest, "\n");
+}
 
 absl::StatusOr<proto::Manifest> ParseManifest(std::string_view text) {
   proto::Manifest manifest;
@@ -27,9 +40,9 @@ absl::StatusOr<proto::Manifest> ParseManifest(std::string_view text) {
   const absl::Status parsed =
       google::protobuf::util::JsonStringToMessage(text, &manifest, {.ignore_unknown_fields = true});
   if (!parsed.ok()) return BadInput("it is cut short or malformed: ", parsed.message());
-  if (manifest.format_version() != kCheckpointVersion) {
+  if (manifest.format_version() < 1 || manifest.format_version() > kCheckpointVersion) {
     return BadInput("it has format version ", manifest.format_version(),
-                    ", and this build reads version ", kCheckpointVersion);
+                    ", and this build reads versions 1 to ", kCheckpointVersion);
   }
   if (manifest.files().empty() || manifest.files_size() > kBuckets ||
       manifest.trainer_steps().empty() || std::ranges::min(manifest.trainer_steps()) < 0) {
@@ -42,22 +55,52 @@ absl::StatusOr<proto::Manifest> ParseManifest(std::string_view text) {
   return manifest;
 }
 
-class Sha256 {
- public:
-  Sha256() { EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr); }
-
-  void Add(std::string_view bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
-
-  std::string Hex() {
-    std::array<unsigned char, 32> digest{};
-    EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr);
-    return absl::BytesToHexString(AsBytes(std::span<unsigned char>(digest)));
+absl::StatusOr<Checkpoint::Layer> ReadLayer(const fs::path& folder) {
+  const fs::path path = folder / kManifest;
+  ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  ASSIGN_OR_RETURN(proto::Manifest manifest,
+                   WithContext(ParseManifest(file.bytes()), path.string()));
+  if (manifest.format_version() > 1 || IsFile(folder / kSeal)) {
+    ASSIGN_OR_RETURN(const MappedFile seal, MappedFile::Open(folder / kSeal));
+    if (seal.bytes() != SealOf(file.bytes())) {
+      return BadInput(path.string(), " is damaged: its checksum differs from that in ", kSeal);
+    }
   }
+  return Checkpoint::Layer{folder, std::move(manifest)};
+}
 
- private:
-  std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(),
-                                                                   EVP_MD_CTX_free};
-};
+absl::StatusOr<Checkpoint::Layer> ReadParent(const std::vector<Checkpoint::Layer>& layers) {
+  const auto& [folder, manifest] = layers.back();
+  const fs::path path = folder.parent_path() / fs::path(manifest.parent()).filename();
+  const std::string context = absl::StrCat(folder.string(), " builds on ", manifest.parent());
+  ASSIGN_OR_RETURN(Checkpoint::Layer parent, WithContext(ReadLayer(path), context));
+  if (parent.manifest.id() != manifest.parent_id() ||
+      parent.manifest.files_size() != manifest.files_size() ||
+      std::ranges::count(layers, path, &Checkpoint::Layer::folder) > 0) {
+    return BadInput(context, ", but the checkpoint of that name is another one");
+  }
+  return parent;
+}
+
+// The numbers in "step-150" or "step-150.2".
+using Rank = std::pair<int64_t, int64_t>;
+
+std::optional<Rank> RankOf(const fs::path& path) {
+  const std::string filename = path.filename().string();
+  std::string_view name = filename;
+  if (!absl::ConsumePrefix(&name, kNamePrefix)) return std::nullopt;
+  const std::pair<std::string_view, std::string_view> parts = absl::StrSplit(name, '.');
+  Rank rank;
+  if (!absl::SimpleAtoi(parts.first, &rank.first)) return std::nullopt;
+  if (!parts.second.empty() && !absl::SimpleAtoi(parts.second, &rank.second)) return std::nullopt;
+  return rank;
+}
+
+absl::Status WriteSynced(const fs::path& path, std::string_view text) {
+  ASSIGN_OR_RETURN(FileWriter writer, FileWriter::Create(path));
+  RETURN_IF_ERROR(writer.Append(text));
+  return writer.Finish().status();
+}
 
 }  // namespace
 
@@ -72,68 +115,35 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& path) {
                     IsFolder(path) ? "it has no manifest.json" : "there is no such folder");
   }
   Checkpoint checkpoint;
-  std::error_code error;
-  checkpoint.folder_ = fs::canonical(IsFile(path / kManifest) ? path : path / kLatest, error);
-  if (error) return BadInput("cannot read ", path.string(), ": ", error.message());
-
-  const fs::path manifest_path = checkpoint.folder_ / kManifest;
-  ASSIGN_OR_RETURN(MappedFile file, MappedFile::Open(manifest_path));
-  absl::StatusOr<proto::Manifest> manifest = ParseManifest(file.bytes());
-  if (!manifest.ok()) return WithContext(manifest.status(), manifest_path.string());
-  checkpoint.manifest_ = *std::move(manifest);
+  std::vector<Layer>& layers = checkpoint.layers_;
+  ASSIGN_OR_RETURN(layers.emplace_back(),
+                   ReadLayer(RealPath(IsFile(path / kManifest) ? path : path / kLatest)));
+  while (!layers.back().manifest.parent().empty()) {
+    ASSIGN_OR_RETURN(layers.emplace_back(), ReadParent(layers));
+  }
   return checkpoint;
 }
 
-absl::StatusOr<std::vector<SavedRows>> Checkpoint::ReadFile(int index) const {
-  const bool dense_file = index == manifest_.files_size();
-  const proto::SavedFile& expected = dense_file ? manifest_.dense_file() : manifest_.files(index);
-  const fs::path path = folder_ / fs::path(expected.name()).filename();
-  ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Open(path));
-  FileDigest digest;
-  digest.Extend(mapped.bytes());
-  if (digest.bytes != expected.bytes()) {
-    return BadInput(path.string(), " has ", digest.bytes, " bytes, but was saved with ",
-                    expected.bytes());
-  }
-  if (digest.crc32c != expected.crc32c()) {
-    return BadInput(path.string(), " is damaged: its checksum differs from the manifest's");
-  }
-
-  ASSIGN_OR_RETURN(const Safetensors file, Safetensors::Parse(std::move(mapped), path));
-  std::vector<SavedRows> tables;
-  for (const proto::SavedTable& table : manifest_.tables()) {
-    const proto::TableSpec& spec = table.spec();
-    SavedRows& rows = tables.emplace_back(SavedRows{.file = file});
-    if (manifest_.has_dense_file() && dense_file == spec.tensor_shape().empty()) continue;
-    ASSIGN_OR_RETURN(rows.ids, file.Get<uint64_t>(IdsTensor(spec.name())));
-    ASSIGN_OR_RETURN(rows.weights, file.Get<float>(WeightsTensor(spec.name())));
-    ASSIGN_OR_RETURN(rows.state, file.Get<float>(StateTensor(spec.name())));
-    if (rows.weights.size() != rows.ids.size() * spec.dim() ||
-        rows.state.size() != rows.weights.size() * StateSlots(spec.optimizer())) {
-      return BadInput(path.string(), ": table ", spec.name(), " does not match the manifest");
-    }
-  }
-  return tables;
+std::string Checkpoint::setting(const std::string& name) const {
+  return manifest().settings().contains(name) ? manifest().settings().at(name) : "";
 }
 
-absl::StatusOr<std::string> Checkpoint::WeightsSha256() const {
-  std::vector<std::vector<SavedRows>> files;
-  for (int i = 0; i < this->files(); ++i) {
-    ASSIGN_OR_RETURN(files.emplace_back(), ReadFile(i));
+std::vector<fs::path> ListCheckpoints(const fs::path& folder) {
+  std::error_code error;
+  std::vector<fs::path> list;
+  Rank newest = {std::numeric_limits<int64_t>::max(), 0};
+  if (const fs::path latest = fs::read_symlink(folder / kLatest, error); !error) {
+    list.push_back(folder / latest);
+    newest = RankOf(latest).value_or(newest);
   }
-  // Files follow each other in hash order, as do the rows within each, so no sorting is needed.
-  Sha256 digest;
-  for (int t = 0; t < manifest_.tables_size(); ++t) {
-    const proto::TableSpec& spec = manifest_.tables(t).spec();
-    digest.Add(absl::StrCat(spec.name(), "\n"));
-    for (const std::vector<SavedRows>& file : files) {
-      for (size_t row = 0; row < file[t].ids.size(); ++row) {
-        digest.Add(AsBytes(file[t].ids.subspan(row, 1)));
-        digest.Add(AsBytes(file[t].weights.subspan(row * spec.dim(), spec.dim())));
-      }
-    }
+  std::vector<std::pair<Rank, fs::path>> older;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    const std::optional<Rank> rank = RankOf(entry.path());
+    if (rank && *rank < newest) older.emplace_back(*rank, entry.path());
   }
-  return digest.Hex();
+  std::ranges::sort(older, std::greater());
+  for (auto& [rank, path] : older) list.push_back(std::move(path));
+  return list;
 }
 
 absl::Status LinkCheckpoint(const fs::path& checkpoint, std::string_view name) {
@@ -155,14 +165,13 @@ absl::StatusOr<fs::path> PublishCheckpoint(const fs::path& draft, const proto::M
                                                    .always_print_fields_with_no_presence = true,
                                                    .preserve_proto_field_names = true,
                                                    .unquote_int64_if_possible = true}));
-  ASSIGN_OR_RETURN(FileWriter writer, FileWriter::Create(draft / kManifest));
-  RETURN_IF_ERROR(writer.Append(text));
-  RETURN_IF_ERROR(writer.Finish().status());
+  RETURN_IF_ERROR(WriteSynced(draft / kManifest, text));
+  RETURN_IF_ERROR(WriteSynced(draft / kSeal, SealOf(text)));
   RETURN_IF_ERROR(SyncFolder(draft));
 
   // A rename never replaces a folder that has files, so an earlier run's checkpoint is safe.
   const fs::path parent = draft.parent_path();
-  const std::string stem = absl::StrCat("step-", manifest.trainer_steps(0));
+  const std::string stem = absl::StrCat(kNamePrefix, manifest.trainer_steps(0));
   fs::path target = parent / stem;
   std::error_code error;
   for (int copy = 2;; ++copy) {

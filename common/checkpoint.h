@@ -1,61 +1,51 @@
 // The checkpoint format that docs/checkpoints.md specifies: a folder with a manifest and one
-// safetensors file from each pserver.
+// safetensors file from each pserver. common/saved_rows.h reads those files.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
-#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/safetensors.h"
 #include "proto/checkpoint.pb.h"
 
 namespace shardline {
 
-inline constexpr int kCheckpointVersion = 1;
+inline constexpr int kCheckpointVersion = 2;
 
-// The names of a table's tensors in a pserver's file.
-inline std::string IdsTensor(const std::string& table) { return table + "/ids"; }
-inline std::string WeightsTensor(const std::string& table) { return table + "/weights"; }
-inline std::string StateTensor(const std::string& table) { return table + "/state"; }
-
-// One table's rows in one file.
-struct SavedRows {
-  std::span<const uint64_t> ids;
-  std::span<const float> weights;
-  std::span<const float> state;
-  // Keeps the spans alive.
-  Safetensors file;
-};
-
-// A checkpoint to read.
+// The manifest of a checkpoint, and of those that it builds on.
 class Checkpoint {
  public:
+  struct Layer {
+    std::filesystem::path folder;
+    proto::Manifest manifest;
+  };
+
   // Whether `path` is a checkpoint, or a folder of them with a `latest`.
   static bool ExistsAt(const std::filesystem::path& path);
-  // Reads the manifest of that checkpoint.
+  // Reads and verifies the manifests of that checkpoint.
   static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& path);
 
   // Absolute, and the same after a newer checkpoint has become `latest`.
-  const std::filesystem::path& folder() const { return folder_; }
-  const proto::Manifest& manifest() const { return manifest_; }
+  const std::filesystem::path& folder() const { return layers_[0].folder; }
+  const proto::Manifest& manifest() const { return layers_[0].manifest; }
   // Trainer 0's step, after which the checkpoint is named.
-  int64_t step() const { return manifest_.trainer_steps(0); }
+  int64_t step() const { return manifest().trainer_steps(0); }
+  // Empty if there is no such setting.
+  std::string setting(const std::string& name) const;
 
-  // Those of the pservers, and then the dense file if there is one.
-  int files() const { return manifest_.files_size() + (manifest_.has_dense_file() ? 1 : 0); }
-  // Verifies the checksum of a file and returns its rows for each table of the manifest.
-  absl::StatusOr<std::vector<SavedRows>> ReadFile(int index) const;
-
-  // A digest of all weights that does not depend on how many pservers saved them.
-  absl::StatusOr<std::string> WeightsSha256() const;
+  // This one, its parent if it is incremental, and so on.
+  const std::vector<Layer>& layers() const { return layers_; }
 
  private:
-  std::filesystem::path folder_;
-  proto::Manifest manifest_;
+  std::vector<Layer> layers_;
 };
+
+// The checkpoints in `folder`, whole or not: its `latest`, and then those of no later step, in
+// descending order.
+std::vector<std::filesystem::path> ListCheckpoints(const std::filesystem::path& folder);
 
 // Points the link `name`, beside `checkpoint`, at it.
 absl::Status LinkCheckpoint(const std::filesystem::path& checkpoint, std::string_view name);

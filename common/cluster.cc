@@ -9,6 +9,9 @@ namespace shardline {
 namespace {
 
 constexpr std::string_view kJob = "SHARDLINE_JOB";
+constexpr std::string_view kRestarts = "SHARDLINE_RESTARTS";
+constexpr std::string_view kHeartbeatTimeout = "SHARDLINE_HEARTBEAT_TIMEOUT";
+constexpr std::string_view kRestartTimeout = "SHARDLINE_RESTART_TIMEOUT";
 
 }  // namespace
 
@@ -30,11 +33,18 @@ absl::StatusOr<Timeouts> Timeouts::FromEnvironment(const Environment& environmen
   };
   Timeouts timeouts;
   RETURN_IF_ERROR(read({"SHARDLINE_START_TIMEOUT"}, absl::Seconds(1), timeouts.start));
-  RETURN_IF_ERROR(read({"SHARDLINE_HEARTBEAT_TIMEOUT"}, absl::Seconds(1), timeouts.heartbeat));
+  RETURN_IF_ERROR(read({kHeartbeatTimeout}, absl::Seconds(1), timeouts.heartbeat));
+  if (variables.Peek({kRestartTimeout}).value != "0") {
+    RETURN_IF_ERROR(read({kRestartTimeout}, absl::Seconds(1), timeouts.restart));
+  }
   RETURN_IF_ERROR(read({"FLAGS_rpc_deadline"}, absl::Milliseconds(1), timeouts.progress));
   RETURN_IF_ERROR(read({"SHARDLINE_PROGRESS_TIMEOUT"}, absl::Seconds(1), timeouts.progress));
   RETURN_IF_ERROR(read({"SHARDLINE_STOP_TIMEOUT"}, absl::Seconds(1), timeouts.stop));
   return timeouts;
+}
+
+std::string_view Timeouts::absence_variable() const {
+  return restart == absl::ZeroDuration() ? kHeartbeatTimeout : kRestartTimeout;
 }
 
 absl::StatusOr<Cluster> Cluster::FromEnvironment(const Environment& environment) {
@@ -43,6 +53,9 @@ absl::StatusOr<Cluster> Cluster::FromEnvironment(const Environment& environment)
   ASSIGN_OR_RETURN(cluster.timeouts, Timeouts::FromEnvironment(environment));
   RETURN_IF_ERROR(ReadRoleVariables(variables, cluster));
   cluster.job = std::string(variables.Peek({kJob}).Or(cluster.job).value);
+  const Variable restarts = variables.Peek({kRestarts}).Or("0");
+  ASSIGN_OR_RETURN(cluster.restarts, restarts.Integer(restarts.value, "a count", 0, 1 << 30));
+  ASSIGN_OR_RETURN(cluster.credentials, Credentials::FromEnvironment(environment));
   cluster.variables = variables.used();
   return cluster;
 }
@@ -63,6 +76,10 @@ std::string Cluster::Describe() const {
 void ExportCluster(const Cluster& cluster, Environment& environment) {
   WriteRoleVariables(cluster, environment);
   environment[std::string(kJob)] = cluster.job;
+  environment[std::string(kRestarts)] = absl::StrCat(cluster.restarts);
+  environment[std::string(kRestartTimeout)] =
+      absl::StrCat(absl::ToDoubleSeconds(cluster.timeouts.restart));
+  cluster.credentials.Export(environment);
 }
 
 }  // namespace shardline

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "common/credentials.h"
 #include "common/variables.h"
 
 namespace shardline {
@@ -13,10 +15,16 @@ namespace shardline {
 struct Timeouts {
   static absl::StatusOr<Timeouts> FromEnvironment(const Environment& environment);
 
+  // The silence that ends a job, and the variable to blame.
+  absl::Duration absence() const { return heartbeat + restart; }
+  std::string_view absence_variable() const;
+
   // How long a process waits for the others to appear.
   absl::Duration start = absl::Minutes(5);
   // How long a peer may be silent before it counts as dead.
   absl::Duration heartbeat = absl::Seconds(30);
+  // How much longer a silent peer has to come back, as a new process.
+  absl::Duration restart = absl::ZeroDuration();
   // How long a live peer may keep another waiting.
   absl::Duration progress = absl::Minutes(30);
   // How long a job has after SIGTERM to save a checkpoint and end.
@@ -46,12 +54,15 @@ struct Cluster {
   bool meeting_is_store = false;
   // Keeps the processes of different jobs apart.
   std::string job;
+  // How often the launcher has started this process again.
+  int restarts = 0;
+  Credentials credentials;
   Timeouts timeouts;
   // The variables that the role was taken from.
   std::vector<std::string> variables;
 };
 
-// Replaces the role variables of `environment` with those that describe `cluster`.
+// Replaces the variables of `environment` with those that describe `cluster`.
 void ExportCluster(const Cluster& cluster, Environment& environment);
 
 }  // namespace shardline

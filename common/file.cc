@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
@@ -26,6 +27,14 @@ bool IsFile(const fs::path& path) {
 bool IsFolder(const fs::path& path) {
   std::error_code ignored;
   return fs::is_directory(path, ignored);
+}
+
+fs::path RealPath(const fs::path& path) {
+  std::error_code error;
+  const fs::path absolute = fs::absolute(path, error);
+  fs::path real = fs::weakly_canonical(absolute, error);
+  if (error) real = absolute.lexically_normal();
+  return real.has_filename() ? real : real.parent_path();
 }
 
 absl::Status CreateFolder(const fs::path& path) {
@@ -86,31 +95,47 @@ void FileDigest::Extend(std::string_view data) {
   crc32c = crc32c::Extend(crc32c, reinterpret_cast<const uint8_t*>(data.data()), data.size());
 }
 
+absl::StatusOr<OutputFile> OutputFile::Create(const fs::path& path) {
+  OutputFile file;
+  file.path_ = path.string();
+  file.file_ = Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!file.file_.valid()) return file.WriteError();
+  return file;
+}
+
+absl::Status OutputFile::WriteAt(int64_t offset, std::string_view data) const {
+  while (!data.empty()) {
+    const ssize_t written = pwrite(file_.get(), data.data(), data.size(), offset);
+    if (written < 0) return WriteError();
+    data.remove_prefix(written);
+    offset += written;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status OutputFile::Sync() const {
+  return fdatasync(file_.get()) == 0 ? absl::OkStatus() : WriteError();
+}
+
+absl::Status OutputFile::WriteError() const {
+  return Failure("cannot write ", path_, ": ", ErrnoText());
+}
+
 absl::StatusOr<FileWriter> FileWriter::Create(const fs::path& path) {
   FileWriter writer;
-  writer.path_ = path.string();
-  writer.file_.reset(std::fopen(path.c_str(), "wbe"));
-  if (writer.file_ == nullptr) return writer.WriteError();
+  ASSIGN_OR_RETURN(writer.file_, OutputFile::Create(path));
   return writer;
 }
 
 absl::Status FileWriter::Append(std::string_view data) {
-  if (data.empty()) return absl::OkStatus();
-  if (std::fwrite(data.data(), data.size(), 1, file_.get()) != 1) return WriteError();
+  RETURN_IF_ERROR(file_.WriteAt(digest_.bytes, data));
   digest_.Extend(data);
   return absl::OkStatus();
 }
 
 absl::StatusOr<FileDigest> FileWriter::Finish() {
-  if (std::fflush(file_.get()) != 0 || fsync(fileno(file_.get())) != 0 ||
-      std::fclose(file_.release()) != 0) {
-    return WriteError();
-  }
+  RETURN_IF_ERROR(file_.Sync());
   return digest_;
-}
-
-absl::Status FileWriter::WriteError() const {
-  return Failure("cannot write ", path_, ": ", ErrnoText());
 }
 
 }  // namespace shardline

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdio>
 #include <filesystem>
 #include <memory>
 #include <span>
@@ -10,6 +9,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "common/descriptor.h"
 
 namespace shardline {
 
@@ -24,6 +24,9 @@ std::string_view AsBytes(std::span<T> values) {
 // Unlike their std::filesystem twins these never throw: what cannot be examined is absent.
 bool IsFile(const std::filesystem::path& path);
 bool IsFolder(const std::filesystem::path& path);
+
+// Absolute, with no `..`, no trailing slash, and no link in the part that exists.
+std::filesystem::path RealPath(const std::filesystem::path& path);
 
 // Creates a folder and its parents, and checks that files can be made in it.
 absl::Status CreateFolder(const std::filesystem::path& path);
@@ -53,24 +56,34 @@ struct FileDigest {
   void Extend(std::string_view data);
 };
 
+// A new file that several threads may write, each at places of its own.
+class OutputFile {
+ public:
+  static absl::StatusOr<OutputFile> Create(const std::filesystem::path& path);
+
+  absl::Status WriteAt(int64_t offset, std::string_view data) const;
+  // Waits until what was written is on storage.
+  absl::Status Sync() const;
+
+ private:
+  absl::Status WriteError() const;
+
+  std::string path_;
+  Descriptor file_;
+};
+
 // Writes a new file from start to end.
 class FileWriter {
  public:
   static absl::StatusOr<FileWriter> Create(const std::filesystem::path& path);
 
+  // Each call is a system call.
   absl::Status Append(std::string_view data);
-  // Syncs the file to storage and closes it.
+  // Syncs the file to storage.
   absl::StatusOr<FileDigest> Finish();
 
  private:
-  struct Close {
-    void operator()(std::FILE* file) const { std::fclose(file); }
-  };
-
-  absl::Status WriteError() const;
-
-  std::string path_;
-  std::unique_ptr<std::FILE, Close> file_;
+  OutputFile file_;
   FileDigest digest_;
 };
 

@@ -1,10 +1,17 @@
 // This process's share of the machine.
 #pragma once
 
+#include <cstdint>
+
 namespace shardline {
 
 // The cores that this process may use, going by its affinity mask and its cgroup's quota.
 int AvailableCores();
+
+// The bytes of memory that this process may use: the machine's, or its cgroup's if that is less.
+int64_t AvailableMemory();
+// The bytes that it does use.
+int64_t ResidentMemory();
 
 // How many threads this process should compute on: OMP_NUM_THREADS, which LibTorch also obeys and
 // the launcher sets, or else AvailableCores().

@@ -102,6 +102,11 @@ Option& Option::Saved() {
   return *this;
 }
 
+Option& Option::Input() {
+  input_ = true;
+  return *this;
+}
+
 template <typename T>
 absl::StatusOr<T> Option::Parse(std::string_view text) const {
   T value{};
@@ -251,6 +256,14 @@ std::map<std::string, std::string> Options::SavedSettings() const {
     if (option.saved_) settings[option.name_] = option.Text();
   }
   return settings;
+}
+
+std::vector<std::filesystem::path> Options::Inputs() const {
+  std::vector<std::filesystem::path> paths;
+  for (const Option& option : options_) {
+    if (option.input_ && !option.Text().empty()) paths.emplace_back(option.Text());
+  }
+  return paths;
 }
 
 absl::Status Options::RestoreSettings(const std::map<std::string, std::string>& settings) {

@@ -36,6 +36,8 @@ class Option {
   Option& OneOf(std::vector<std::string> choices);
   // Checkpoints keep this setting, so that a later command need not repeat it.
   Option& Saved();
+  // The value is the path of something to read.
+  Option& Input();
 
  private:
   friend class Options;
@@ -54,6 +56,7 @@ class Option {
   double high_ = std::numeric_limits<double>::infinity();
   std::vector<std::string> choices_;
   bool saved_ = false;
+  bool input_ = false;
   Source source_ = Source::kDefault;
 };
 
@@ -77,6 +80,9 @@ class Options {
   std::map<std::string, std::string> SavedSettings() const;
   // Sets what SavedSettings returned, and passes over names that are not known here.
   absl::Status RestoreSettings(const std::map<std::string, std::string>& settings);
+
+  // The values of the Input settings that have one.
+  std::vector<std::filesystem::path> Inputs() const;
 
   Source SourceOf(std::string_view name) const;
   std::string Help() const;

@@ -5,6 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "absl/crc/crc32c.h"
+#include "absl/log/absl_check.h"
 #include "nlohmann/json.hpp"
 
 namespace shardline {
@@ -27,26 +29,49 @@ std::optional<int64_t> TensorBytes(std::string_view dtype, std::span<const int64
 
 }  // namespace
 
-absl::StatusOr<FileWriter> StartSafetensors(const std::filesystem::path& path,
-                                            std::span<const TensorLayout> tensors) {
+absl::StatusOr<SafetensorsWriter> SafetensorsWriter::Create(const std::filesystem::path& path,
+                                                            std::span<const TensorLayout> tensors) {
+  SafetensorsWriter writer;
   nlohmann::json header = nlohmann::json::object();
   int64_t offset = 0;
   for (const TensorLayout& tensor : tensors) {
     const std::optional<int64_t> bytes = TensorBytes(tensor.dtype, tensor.shape);
     if (!bytes) return BadInput("tensor ", tensor.name, " has an impossible shape");
+    if (header.contains(tensor.name)) return BadInput("two tensors are named ", tensor.name);
     header[tensor.name] = {{"dtype", tensor.dtype},
                            {"shape", tensor.shape},
                            {"data_offsets", {offset, offset + *bytes}}};
+    writer.regions_.push_back({offset, *bytes});
     offset += *bytes;
   }
   std::string text = header.dump();
   text.resize((text.size() + 7) / 8 * 8, ' ');
   const uint64_t size = text.size();
+  text.insert(0, AsBytes(std::span(&size, 1)));
 
-  ASSIGN_OR_RETURN(FileWriter writer, FileWriter::Create(path));
-  RETURN_IF_ERROR(writer.Append(AsBytes(std::span(&size, 1))));
-  RETURN_IF_ERROR(writer.Append(text));
+  ASSIGN_OR_RETURN(writer.file_, OutputFile::Create(path));
+  RETURN_IF_ERROR(writer.file_.WriteAt(0, text));
+  writer.header_.Extend(text);
   return writer;
+}
+
+absl::Status SafetensorsWriter::Append(size_t tensor, std::string_view bytes) {
+  Region& region = regions_[tensor];
+  RETURN_IF_ERROR(file_.WriteAt(header_.bytes + region.offset + region.written.bytes, bytes));
+  region.written.Extend(bytes);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<FileDigest> SafetensorsWriter::Finish() {
+  FileDigest whole = header_;
+  for (const auto& [offset, size, written] : regions_) {
+    ABSL_CHECK_EQ(written.bytes, size);
+    whole.crc32c = static_cast<uint32_t>(
+        absl::ConcatCrc32c(absl::crc32c_t(whole.crc32c), absl::crc32c_t(written.crc32c), size));
+    whole.bytes += size;
+  }
+  RETURN_IF_ERROR(file_.Sync());
+  return whole;
 }
 
 absl::StatusOr<Safetensors> Safetensors::Parse(MappedFile file, const std::filesystem::path& path) {

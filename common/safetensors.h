@@ -23,6 +23,8 @@ inline constexpr std::string_view kDtype<double> = "F64";
 template <>
 inline constexpr std::string_view kDtype<int64_t> = "I64";
 template <>
+inline constexpr std::string_view kDtype<uint32_t> = "U32";
+template <>
 inline constexpr std::string_view kDtype<uint64_t> = "U64";
 
 struct TensorLayout {
@@ -31,10 +33,29 @@ struct TensorLayout {
   std::vector<int64_t> shape;
 };
 
-// Creates a file and writes its header. The caller appends each tensor's bytes, in this order.
-// List wider types first, so that every tensor is aligned.
-absl::StatusOr<FileWriter> StartSafetensors(const std::filesystem::path& path,
-                                            std::span<const TensorLayout> tensors);
+// Writes a new file whose tensors may be filled in any order, each from its start to its end.
+class SafetensorsWriter {
+ public:
+  // List wider types first, so that every tensor is aligned.
+  static absl::StatusOr<SafetensorsWriter> Create(const std::filesystem::path& path,
+                                                  std::span<const TensorLayout> tensors);
+
+  // `tensor` is a position in that list. Each call is a system call.
+  absl::Status Append(size_t tensor, std::string_view bytes);
+  // Syncs the file to storage. Every tensor must be full.
+  absl::StatusOr<FileDigest> Finish();
+
+ private:
+  struct Region {
+    int64_t offset = 0;
+    int64_t size = 0;
+    FileDigest written;
+  };
+
+  OutputFile file_;
+  FileDigest header_;
+  std::vector<Region> regions_;
+};
 
 // A mapped safetensors file. The spans that it returns live as long as it or any copy does.
 class Safetensors {

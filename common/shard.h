@@ -4,10 +4,13 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "common/buffer.h"
+#include "common/table_spec.h"
 #include "proto/pserver.pb.h"
 
 namespace shardline {
@@ -18,8 +21,8 @@ inline constexpr int kProtocolVersion = 1;
 // same time and within their caches, large enough to hide the cost of a message.
 inline constexpr int64_t kChunkBytes = 512 << 10;
 
-// A pull of more ids is made as several calls.
-inline constexpr int64_t kMaxIdsPerPull = 128 << 10;
+// The phase whose first meeting ends a job's set-up. See Client::BeginPhase.
+inline constexpr int64_t kStartPhase = 1;
 
 class Shard {
  public:
@@ -33,6 +36,9 @@ class Shard {
   // Answers at once, if need be from the last heartbeat. An error if the job has failed.
   virtual absl::StatusOr<bool> StopRequested(const proto::Caller& caller) = 0;
   virtual absl::Status RequestStop(const proto::Caller& caller) = 0;
+  // Sets Caller.acknowledged_step for calls that the shard makes on the trainer's behalf.
+  virtual void NoteAcknowledged(int64_t /*step*/) {}
+  virtual absl::StatusOr<proto::ShardStatus> Report() = 0;
   virtual absl::StatusOr<proto::OpenTableResponse> OpenTable(
       const proto::OpenTableRequest& request) = 0;
   virtual absl::Status Pull(const proto::PullRequest& request, ChunkSink sink) = 0;
@@ -45,15 +51,22 @@ class Shard {
   virtual absl::StatusOr<proto::AllGatherResponse> AllGather(
       const proto::AllGatherRequest& request) = 0;
   virtual absl::StatusOr<proto::HoldResponse> Hold(const proto::HoldRequest& request) = 0;
-  virtual absl::StatusOr<proto::SaveResponse> Save(const proto::SaveRequest& request) = 0;
+  virtual absl::Status Save(const proto::SaveRequest& request) = 0;
+  virtual absl::StatusOr<proto::SaveResponse> AwaitSave(const proto::AwaitSaveRequest& request) = 0;
+  virtual absl::Status ConfirmSave(const proto::ConfirmSaveRequest& request) = 0;
   virtual absl::StatusOr<proto::LoadResponse> Load(const proto::LoadRequest& request) = 0;
   virtual absl::Status Commit(const proto::CommitRequest& request) = 0;
 };
 
 // Whether `request` covers a checkpoint's table.
 inline bool IsLoaded(const proto::TableSpec& spec, const proto::LoadRequest& request) {
-  const bool dense = !spec.tensor_shape().empty();
-  return request.tables() != (dense ? proto::LoadRequest::SPARSE : proto::LoadRequest::DENSE);
+  using Load = proto::LoadRequest;
+  return request.tables() != (IsDense(spec) ? Load::SPARSE : Load::DENSE);
+}
+
+// The id in the manifest of the checkpoint that is saved under `token`.
+inline std::string CheckpointId(uint64_t token) {
+  return absl::StrCat(absl::Hex(token, absl::kZeroPad16));
 }
 
 inline proto::Outcome ToOutcome(const absl::Status& status) {

@@ -40,6 +40,12 @@ absl::Status Failure(const Pieces&... pieces) {
   return absl::AbortedError(absl::StrCat(pieces...));
 }
 
+// A failure from which a job can go on only by starting again from a checkpoint.
+template <typename... Pieces>
+absl::Status StateLost(const Pieces&... pieces) {
+  return absl::DataLossError(absl::StrCat(pieces...));
+}
+
 // Puts "`context`: " before the message of an error.
 inline absl::Status WithContext(const absl::Status& status, std::string_view context) {
   if (status.ok()) return status;
@@ -55,7 +61,8 @@ absl::StatusOr<T> WithContext(absl::StatusOr<T> result, std::string_view context
 // 0 for success, 2 for bad input, 1 for a failure while running.
 inline int ExitCode(const absl::Status& status) {
   if (status.ok()) return 0;
-  return absl::IsInvalidArgument(status) ? 2 : 1;
+  const bool refused = absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status);
+  return absl::IsInvalidArgument(status) || refused ? 2 : 1;
 }
 
 }  // namespace shardline

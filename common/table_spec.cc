@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "common/limits.h"
 #include "common/routing.h"
 #include "common/status.h"
 
@@ -79,7 +80,7 @@ absl::Status ValidateOptimizer(const Optimizer& optimizer) {
 
 absl::Status ValidateShape(const proto::TableSpec& spec) {
   const int64_t elements = TensorElements(spec);
-  if (!spec.tensor_shape().empty() && elements == 0) {
+  if (IsDense(spec) && elements == 0) {
     return BadInput("a tensor cannot have the shape ", ShapeText(spec));
   }
   if (spec.dim() < 1 || spec.dim() > kMaxRowFloats) {
@@ -91,9 +92,28 @@ absl::Status ValidateShape(const proto::TableSpec& spec) {
   return absl::OkStatus();
 }
 
+absl::Status ValidateRetention(const proto::TableSpec& spec) {
+  // Sightings are counted in a float, and ages in 31 bits.
+  constexpr int kMostSightings = 1'000'000;
+  constexpr int64_t kGreatestAge = 1'000'000'000;
+  const proto::Retention& rule = spec.retention();
+  if (rule.admit_after() < 0 || rule.admit_after() > kMostSightings) {
+    return BadInput("admit_after must be between 0 and ", kMostSightings);
+  }
+  if (rule.evict_after() < 0 || rule.evict_after() > kGreatestAge) {
+    return BadInput("evict_after must be between 0 and ", kGreatestAge);
+  }
+  if (IsDense(spec) && spec.has_retention()) return BadInput("a tensor keeps all of its rows");
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status ValidateSpec(const proto::TableSpec& spec) {
+  if (spec.name().size() > kMaxTableNameBytes) {
+    return BadInput("a table's name has at most ", kMaxTableNameBytes, " characters, not ",
+                    spec.name().size());
+  }
   if (spec.name().empty() || !std::ranges::all_of(spec.name(), absl::ascii_isgraph)) {
     return BadInput("a table's name must be printable ASCII with no spaces, not '", spec.name(),
                     "'");
@@ -101,7 +121,19 @@ absl::Status ValidateSpec(const proto::TableSpec& spec) {
   absl::Status status = ValidateShape(spec);
   status.Update(NotNegative("the initial range", spec.initializer().range()));
   status.Update(ValidateOptimizer(spec.optimizer()));
+  status.Update(ValidateRetention(spec));
   return WithContext(status, absl::StrCat("table ", spec.name()));
+}
+
+std::optional<proto::TableSpec> SightingsSpec(const proto::TableSpec& spec) {
+  if (spec.retention().admit_after() <= 1) return std::nullopt;
+  proto::TableSpec counts;
+  counts.set_name(spec.name() + " sightings");
+  counts.set_dim(1);
+  counts.mutable_optimizer()->set_lr(1);
+  counts.mutable_optimizer()->mutable_sgd();
+  counts.mutable_retention()->set_evict_after(spec.retention().evict_after());
+  return counts;
 }
 
 int StateSlots(const Optimizer& optimizer) {
@@ -115,7 +147,7 @@ std::string OptimizerName(const Optimizer& optimizer) {
 }
 
 int64_t TensorElements(const proto::TableSpec& spec) {
-  int64_t elements = spec.tensor_shape().empty() ? 0 : 1;
+  int64_t elements = IsDense(spec) ? 1 : 0;
   for (int64_t extent : spec.tensor_shape()) {
     if (extent < 1 || __builtin_mul_overflow(elements, extent, &elements)) return 0;
   }
@@ -123,7 +155,7 @@ int64_t TensorElements(const proto::TableSpec& spec) {
 }
 
 std::string ShapeText(const proto::TableSpec& spec) {
-  if (spec.tensor_shape().empty()) return absl::StrCat("[any, ", spec.dim(), "]");
+  if (!IsDense(spec)) return absl::StrCat("[any, ", spec.dim(), "]");
   return absl::StrCat("[", absl::StrJoin(spec.tensor_shape(), ", "), "]");
 }
 

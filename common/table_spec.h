@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -9,9 +10,13 @@
 
 namespace shardline {
 
-inline constexpr int kMaxRowFloats = 1 << 20;
-
 absl::Status ValidateSpec(const proto::TableSpec& spec);
+
+// A table that admits rows late counts the sightings of its other ids in a second table, of one
+// float a row. This returns its spec, whose name has a space and so cannot be a user's.
+std::optional<proto::TableSpec> SightingsSpec(const proto::TableSpec& spec);
+
+inline bool IsDense(const proto::TableSpec& spec) { return !spec.tensor_shape().empty(); }
 
 // How many floats of state the optimizer keeps for each weight.
 int StateSlots(const proto::Optimizer& optimizer);

@@ -12,20 +12,23 @@ namespace shardline {
 namespace {
 
 std::string Encode(const ArrayView& array) {
-  constexpr std::string_view kStart = {"\x93NUMPY\x01\x00", 8};
-  constexpr size_t kAlignment = 64;
-  std::string header =
-      absl::StrCat("{'descr': '", array.type, "', 'fortran_order': False, 'shape': (",
-                   absl::StrJoin(array.shape, ", "), array.shape.size() == 1 ? ",)}" : ")}");
-  header.append(-(kStart.size() + sizeof(uint16_t) + header.size() + 1) % kAlignment, ' ') += '\n';
-  const auto length = static_cast<uint16_t>(header.size());
-  std::string file = absl::StrCat(kStart, AsBytes(std::span(&length, 1)), header, array.bytes);
+  std::string file = absl::StrCat(NpyHeader(array.type, array.shape), array.bytes);
   const int64_t bytes = std::reduce(array.shape.begin(), array.shape.end(),
                                     int64_t{array.type.back() - '0'}, std::multiplies());
   return file.append(bytes - array.bytes.size(), '\0');
 }
 
 }  // namespace
+
+std::string NpyHeader(std::string_view type, std::span<const int64_t> shape) {
+  constexpr std::string_view kStart = {"\x93NUMPY\x01\x00", 8};
+  constexpr size_t kAlignment = 64;
+  std::string header = absl::StrCat("{'descr': '", type, "', 'fortran_order': False, 'shape': (",
+                                    absl::StrJoin(shape, ", "), shape.size() == 1 ? ",)}" : ")}");
+  header.append(-(kStart.size() + sizeof(uint16_t) + header.size() + 1) % kAlignment, ' ') += '\n';
+  const auto length = static_cast<uint16_t>(header.size());
+  return absl::StrCat(kStart, AsBytes(std::span(&length, 1)), header);
+}
 
 absl::Status WriteNpy(const ArrayView& array, const std::filesystem::path& path) {
   return ReplaceFile(path, Encode(array));

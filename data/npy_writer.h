@@ -40,6 +40,9 @@ struct ArrayView {
   std::string_view bytes;
 };
 
+// What comes before the numbers in an npy file.
+std::string NpyHeader(std::string_view type, std::span<const int64_t> shape);
+
 using NamedArrays = std::vector<std::pair<std::string, ArrayView>>;
 
 // Both leave any earlier file as it was unless they succeed.

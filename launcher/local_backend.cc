@@ -74,18 +74,15 @@ class Supervisor {
 
   absl::StatusOr<int> Run() {
     ASSIGN_OR_RETURN(signals_, TakeOverSignals());
-    {
-      const DescendantGuard guard;
-      for (const Process& process : plan_.processes) RETURN_IF_ERROR(Start(process));
-      Supervise(Deadline::max(), [&] { return exit_code_ || !IsRunning(Role::kTrainer); });
-      Supervise(After(kPserverGrace), [&] { return exit_code_ || running_.empty(); });
-      if (!exit_code_ && !running_.empty()) {
-        LogWarning("stopping the pservers, which outlived all trainers");
-      }
-      exit_code_ = exit_code_.value_or(0);
-      Stop();
+    RETURN_IF_ERROR(RunOnce());
+    while (MayRestartJob()) {
+      Report();
+      LogWarning("starting the whole job again", CountRestart(/*alone=*/false));
+      exit_code_.reset();
+      failed_ = nullptr;
+      verdict_.clear();
+      RETURN_IF_ERROR(RunOnce());
     }
-    for (Relay& relay : relays_) relay.Finish();
     Report();
     return *exit_code_;
   }
@@ -93,26 +90,91 @@ class Supervisor {
  private:
   const Process& shown() const { return plan_.processes[job_.servers]; }
 
+  absl::Status RunOnce() {
+    {
+      const DescendantGuard guard;
+      for (const Process& process : plan_.processes) RETURN_IF_ERROR(Start(process));
+      Announce();
+      Supervise(Deadline::max(), [&] { return exit_code_ || CountRunning(Role::kTrainer) == 0; });
+      trained_ = !exit_code_;
+      Supervise(After(kPserverGrace), [&] { return exit_code_ || running_.empty(); });
+      if (!exit_code_ && !running_.empty()) {
+        LogWarning("stopping the pservers, which outlived all trainers");
+      }
+      exit_code_ = exit_code_.value_or(0);
+      Stop();
+    }
+    running_.clear();
+    FinishRelays();
+    return absl::OkStatus();
+  }
+
+  void FinishRelays() {
+    for (Relay& relay : relays_) relay.Finish();
+    relays_.clear();
+  }
+
   absl::Status Start(const Process& process) {
-    Descriptor log(open(process.log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+    const int earlier_starts = starts_[&process]++;
+    const int flags =
+        O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (earlier_starts > 0 ? 0 : O_TRUNC);
+    Descriptor log(open(process.log.c_str(), flags, 0666));
     if (!log.valid()) return BadInput("cannot write ", process.log.string(), ": ", ErrnoText());
     std::vector<Descriptor> ends;
     if (&process == &shown()) {
+      FinishRelays();
       for (int target : {STDOUT_FILENO, STDERR_FILENO}) {
         ASSIGN_OR_RETURN(relays_.emplace_back(), Relay::Open(target, log.get()));
         ends.push_back(relays_.back().TakeChildEnd());
       }
     }
     const auto stream = [&](size_t i) { return ends.empty() ? log.get() : ends[i].get(); };
-    ASSIGN_OR_RETURN(const pid_t pid,
-                     Spawn(job_.command, process.environment, stream(0), stream(1)));
+    ASSIGN_OR_RETURN(const pid_t pid, Spawn(job_.command, process.EnvironmentAfter(earlier_starts),
+                                            stream(0), stream(1)));
     running_[pid] = &process;
     if (!ends.empty()) shown_log_ = std::move(log);
     return absl::OkStatus();
   }
 
-  bool IsRunning(Role role) const {
-    return std::ranges::any_of(running_, [&](auto& entry) { return entry.second->role == role; });
+  void Announce() const {
+    if (job_.servers == 0) return;
+    LogInfo("`shardline status --pid ", running_.begin()->first, "` shows how the job is doing");
+  }
+
+  // A job that fails after a lone restart has usually found that it cannot go on from there, so
+  // the two count as one.
+  bool HasRestartLeft(bool alone) const {
+    return restarts_ < job_.max_restarts || (!alone && last_restart_was_alone_);
+  }
+
+  std::string CountRestart(bool alone) {
+    if (alone || !last_restart_was_alone_) ++restarts_;
+    last_restart_was_alone_ = alone;
+    return absl::StrCat(" (restart ", restarts_, " of ", job_.max_restarts, ")");
+  }
+
+  // Bad input would only be refused again.
+  bool MayRestartJob() const {
+    return failed_ != nullptr && !trained_ && !interrupted_ && exit_code_ != ExitCode(BadInput()) &&
+           HasRestartLeft(/*alone=*/false);
+  }
+
+  // Only pservers keep a job's state for a process that was killed.
+  bool RestartAlone(const Process& process, pid_t old, std::string_view fate) {
+    if (job_.servers == 0 || trained_ || !HasRestartLeft(/*alone=*/true)) return false;
+    // A pserver that has ended had heard the last farewell, and would not be there to rejoin.
+    if (process.cluster.role == Role::kTrainer && CountRunning(Role::kPserver) < job_.servers)
+      return false;
+    kill(-old, SIGKILL);
+    LogWarning(fate, "; starting it again", CountRestart(/*alone=*/true));
+    const absl::Status started = Start(process);
+    if (!started.ok()) LogWarning(started.message());
+    return started.ok();
+  }
+
+  int CountRunning(Role role) const {
+    return std::ranges::count_if(running_,
+                                 [&](auto& entry) { return entry.second->cluster.role == role; });
   }
 
   // Relays output and takes note of signals and exits, until `done()` or the deadline.
@@ -133,10 +195,11 @@ class Supervisor {
   }
 
   void Interrupt(int signal) {
-    impatient_ = exit_code_.has_value();
+    // Not a second SIGTERM, as `timeout` sends one to the process and one to its group.
+    impatient_ |= exit_code_.has_value() && signal != SIGTERM;
+    interrupted_ = true;
     if (exit_code_) return;
     exit_code_ = kExitBySignal + signal;
-    interrupted_ = true;
     verdict_ = absl::StrCat("stopped the job on a signal (", strsignal(signal), ")");
   }
 
@@ -145,14 +208,18 @@ class Supervisor {
     for (pid_t pid = 0; (pid = waitpid(which, &status, WNOHANG)) > 0;) {
       const auto ended = running_.extract(pid);
       if (ended.empty() || status == 0 || exit_code_) continue;
-      failed_ = ended.mapped();
+      const Process& process = *ended.mapped();
       const bool killed = WIFSIGNALED(status);
-      exit_code_ = killed ? kExitBySignal + WTERMSIG(status) : WEXITSTATUS(status);
-      verdict_ = absl::StrCat(
-          "stopped the job, as ", failed_->name(),
+      const int code = killed ? kExitBySignal + WTERMSIG(status) : WEXITSTATUS(status);
+      const std::string fate = absl::StrCat(
+          process.name(),
           killed ? absl::StrCat(" died of a signal (", strsignal(WTERMSIG(status)), ")")
-                 : absl::StrCat(" exited with code ", *exit_code_),
-          "; its log is ", failed_->log.string());
+                 : absl::StrCat(" exited with code ", code));
+      // A shell passes on the death of its child as such a code.
+      if (code > kExitBySignal && RestartAlone(process, pid, fate)) continue;
+      failed_ = &process;
+      exit_code_ = code;
+      verdict_ = absl::StrCat("stopped the job, as ", fate, "; its log is ", process.log.string());
     }
   }
 
@@ -161,7 +228,7 @@ class Supervisor {
       kill(-pid, SIGTERM);
       kill(-pid, SIGCONT);
     }
-    Supervise(After(interrupted_ ? plan_.timeouts.stop : kStopGrace),
+    Supervise(After(interrupted_ && failed_ == nullptr ? plan_.timeouts.stop : kStopGrace),
               [&] { return running_.empty() || impatient_; });
   }
 
@@ -184,6 +251,11 @@ class Supervisor {
   std::optional<int> exit_code_;
   const Process* failed_ = nullptr;
   std::string verdict_;
+  std::map<const Process*, int> starts_;
+  int restarts_ = 0;
+  bool last_restart_was_alone_ = false;
+  // Every trainer has ended well.
+  bool trained_ = false;
   bool interrupted_ = false;
   // A second Ctrl-C skips the grace.
   bool impatient_ = false;

@@ -9,6 +9,7 @@
 
 #include "common/file.h"
 #include "common/status.h"
+#include "launcher/secrets.h"
 
 namespace shardline {
 namespace {
@@ -31,14 +32,28 @@ absl::StatusOr<std::string> ReserveEndpoint(std::vector<Descriptor>& reserved) {
 
 }  // namespace
 
-std::string LocalPlan::Process::name() const { return absl::StrCat(RoleName(role), " ", index); }
+std::string LocalPlan::Process::name() const {
+  return absl::StrCat(RoleName(cluster.role), " ", cluster.index);
+}
+
+Environment LocalPlan::Process::EnvironmentAfter(int restarts) const {
+  Cluster place = cluster;
+  place.restarts = restarts;
+  Environment environment = inherited;
+  ExportCluster(place, environment);
+  return environment;
+}
 
 absl::StatusOr<LocalPlan> LocalPlan::Create(const JobSpec& job, const Environment& inherited,
                                             int cores) {
   LocalPlan plan;
   std::random_device random;
-  Cluster cluster{.trainers = job.trainers,
-                  .job = absl::StrCat(absl::Hex(random()), absl::Hex(random()))};
+  const std::string fresh_name = absl::StrCat(absl::Hex(random()), absl::Hex(random()));
+  Cluster cluster{
+      .trainers = job.trainers,
+      .job = std::string(Variables(inherited).Peek({"SHARDLINE_JOB"}).Or(fresh_name).value)};
+  ASSIGN_OR_RETURN(cluster.credentials, Credentials::FromEnvironment(inherited));
+  RETURN_IF_ERROR(AddSecrets(job.tls, cluster.credentials));
   for (int i = 0; i < job.servers; ++i) {
     ASSIGN_OR_RETURN(cluster.pservers.emplace_back(), ReserveEndpoint(plan.reserved_ports));
   }
@@ -47,6 +62,10 @@ absl::StatusOr<LocalPlan> LocalPlan::Create(const JobSpec& job, const Environmen
     ASSIGN_OR_RETURN(cluster.meeting, ReserveEndpoint(plan.reserved_ports));
   }
   ASSIGN_OR_RETURN(plan.timeouts, Timeouts::FromEnvironment(inherited));
+  if (job.max_restarts > 0 && job.servers > 0 && plan.timeouts.restart == absl::ZeroDuration()) {
+    plan.timeouts.restart = plan.timeouts.start;
+  }
+  cluster.timeouts = plan.timeouts;
 
   Environment common = inherited;
   std::error_code error;
@@ -64,10 +83,9 @@ absl::StatusOr<LocalPlan> LocalPlan::Create(const JobSpec& job, const Environmen
     for (cluster.index = 0; cluster.index < (serves ? job.servers : job.trainers);
          ++cluster.index) {
       Environment environment = common;
-      ExportCluster(cluster, environment);
       environment.try_emplace("OMP_NUM_THREADS", absl::StrCat(threads));
       plan.processes.push_back(
-          {role, cluster.index, std::move(environment),
+          {cluster, std::move(environment),
            job.log_dir / absl::StrCat(RoleName(role), ".", cluster.index, ".log")});
     }
   }

@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/cluster.h"
-#include "launcher/descriptor.h"
+#include "common/descriptor.h"
 #include "launcher/job.h"
 
 namespace shardline {
@@ -16,14 +16,16 @@ struct LocalPlan {
     // Such as "trainer 0".
     std::string name() const;
 
-    Role role;
-    int index;
-    Environment environment;
+    // Its environment when it has been started again `restarts` times.
+    Environment EnvironmentAfter(int restarts) const;
+
+    Cluster cluster;
+    Environment inherited;
     std::filesystem::path log;
   };
 
-  // Gives each process its role, its share of `cores` and, first on its PATH, this program's
-  // folder.
+  // Gives each process its role, the job's secrets, its share of `cores` and, first on its PATH,
+  // this program's folder.
   static absl::StatusOr<LocalPlan> Create(const JobSpec& job, const Environment& inherited,
                                           int cores);
 

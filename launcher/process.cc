@@ -14,10 +14,10 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
+#include "common/descriptor.h"
 #include "common/file.h"
 #include "common/mutex.h"
 #include "common/status.h"
-#include "launcher/descriptor.h"
 
 namespace shardline {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "launcher/descriptor.h"
+#include "common/descriptor.h"
 
 namespace shardline {
 

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/limits.h"
 #include "common/log.h"
 #include "data/graph/reader.h"
 #include "ops/neighbor_sampler/neighbor_sampler.h"
@@ -38,6 +39,14 @@ proto::GraphSummary Summarize(const Graph& graph) {
         std::max<int64_t>(summary.max_degree(), std::ssize(graph.neighbors[row])));
   }
   return summary;
+}
+
+// The most numbers that the answer about one node can have.
+int64_t MostNumbers(const Graph& graph, const proto::GraphQuery& query, int32_t node) {
+  if (query.has_labels()) return 2 + (graph.multi_label ? graph.classes : 1);
+  if (!query.has_neighbors()) return std::max<int64_t>(2, graph.features.dim);
+  const int64_t degree = std::ssize(graph.neighbors[graph.part.RowOf(node)]);
+  return 1 + std::clamp<int64_t>(query.neighbors().fanout(), 0, degree);
 }
 
 absl::StatusOr<proto::GraphAnswer> ListLabels(const Graph& graph, const proto::GraphQuery& query) {
@@ -107,12 +116,18 @@ absl::StatusOr<proto::GraphAnswer> GraphShard::Query(const proto::GraphQuery& qu
     graph = graph_;
   }
   if (graph == nullptr) return BadInput("no graph is open");
-  if (query.has_labels()) return ListLabels(*graph, query);
+  int64_t bytes = 0;
   for (int32_t node : query.nodes()) {
-    if (node < 0 || node >= graph->nodes() || !graph->part.Owns(node)) {
+    if (!query.has_labels() && (node < 0 || node >= graph->nodes() || !graph->part.Owns(node))) {
       return BadInput("node ", node, " is not in its part of the graph");
     }
+    bytes += MostNumbers(*graph, query, node) * sizeof(int32_t);
   }
+  if (bytes > kMaxMessageBytes) {
+    return BadInput("the answer to one query of the graph is at most ", kMaxMessageBytes >> 20,
+                    " MB");
+  }
+  if (query.has_labels()) return ListLabels(*graph, query);
   if (query.has_neighbors()) return SampleNeighbors(*graph, query);
   return ListInputs(*graph, query);
 }

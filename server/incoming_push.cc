@@ -6,6 +6,7 @@
 #include <set>
 
 #include "absl/log/absl_check.h"
+#include "common/limits.h"
 #include "common/vector_math.h"
 
 namespace shardline {
@@ -18,16 +19,17 @@ struct Cursor {
 };
 
 // Merges lists that are in hash order. The rows of one id are summed in the order of the lists.
-void Merge(std::vector<Cursor> lists, size_t dim, std::vector<uint64_t>& ids, float* sums) {
+// Returns the number of distinct ids.
+size_t Merge(std::vector<Cursor> lists, size_t dim, uint64_t* ids, float* sums) {
   const auto next_hash = [](const Cursor& list) { return HashId(list.ids.front()); };
-  for (;; sums += dim) {
+  for (size_t count = 0;; ++count, sums += dim) {
     std::erase_if(lists, [](const Cursor& list) { return list.ids.empty(); });
-    if (lists.empty()) return;
+    if (lists.empty()) return count;
     const auto first = std::ranges::min_element(lists, {}, next_hash);
-    ids.push_back(first->ids.front());
+    ids[count] = first->ids.front();
     std::copy_n(first->rows, dim, sums);
     for (auto list = first; list != lists.end(); ++list) {
-      if (list->ids.front() != ids.back()) continue;
+      if (list->ids.front() != ids[count]) continue;
       if (list != first) AddTo(sums, {list->rows, dim});
       *list = {list->ids.subspan(1), list->rows + dim};
     }
@@ -50,10 +52,7 @@ absl::StatusOr<IncomingPush> IncomingPush::Create(const proto::PushHeader& heade
                                                   const TableList& tables, ShardPlace place) {
   RETURN_IF_ERROR(CheckSteps(header));
   IncomingPush push;
-  push.rank_ = header.caller().rank();
-  push.step_ = header.step();
-  push.previous_step_ = header.step() - header.earlier_steps() - 1;
-  push.kind_ = header.kind();
+  push.header_ = header;
   push.place_ = place;
   std::set<int> seen;
   for (const proto::PushHeader::Part& part : header.parts()) {
@@ -71,7 +70,9 @@ absl::StatusOr<IncomingPush> IncomingPush::Create(const proto::PushHeader& heade
     part.rows = push.bytes_;
     part.rows_end = push.bytes_ += part.count * part.table->spec().dim() * sizeof(float);
     // One part is under 2^55 bytes, so stopping here keeps the sum from overflowing.
-    if (push.bytes_ > size_t{1} << 60) return BadInput("a push is impossibly large");
+    if (push.bytes_ > kMaxPushBytes) {
+      return BadInput("a push may bring one pserver at most ", kMaxPushBytes >> 30, " GiB");
+    }
   }
   return push;
 }
@@ -114,38 +115,73 @@ absl::Status IncomingPush::Check(const Buffer& payload, size_t arrived) {
 void IncomingPush::Apply(ThreadPool& pool) const {
   ABSL_CHECK_EQ(checked_, bytes_);
   for (const Part& part : parts_) {
-    if (kind_ == proto::PushHeader::FIRST_VALUES) {
+    if (header_.kind() == proto::PushHeader::FIRST_VALUES) {
       part.table->Insert(IdsOf(part), RowsOf(part), nullptr);
-    } else if (kind_ == proto::PushHeader::VALUES) {
+    } else if (header_.kind() == proto::PushHeader::VALUES) {
       part.table->Assign(IdsOf(part), RowsOf(part));
     } else {
-      part.table->Update(IdsOf(part), RowsOf(part), step_, pool);
+      part.table->Update(IdsOf(part), RowsOf(part), step(), pool);
     }
   }
 }
 
-absl::Status IncomingPush::ApplySum(std::span<const IncomingPush> pushes, ThreadPool& pool) {
-  std::map<SparseTable*, std::vector<Cursor>> lists_by_table;
+absl::StatusOr<IncomingPush> IncomingPush::Sum(std::span<const IncomingPush> pushes) {
+  struct Terms {
+    std::shared_ptr<SparseTable> table;
+    std::vector<Cursor> lists;
+    size_t most_rows = 0;
+  };
+  std::map<int, Terms> terms_by_handle;
+  IncomingPush sum;
   for (const IncomingPush& push : pushes) {
     ABSL_CHECK_EQ(push.checked_, push.bytes_);
-    for (const Part& part : push.parts_) {
-      lists_by_table[part.table.get()].push_back({push.IdsOf(part), push.RowsOf(part)});
+    for (int i = 0; i < push.header_.parts_size(); ++i) {
+      const Part& part = push.parts_[i];
+      Terms& terms = terms_by_handle[push.header_.parts(i).table()];
+      terms.table = part.table;
+      terms.lists.push_back({push.IdsOf(part), push.RowsOf(part)});
+      terms.most_rows += part.count;
     }
+    sum.checked_ = sum.bytes_ += push.bytes_;
   }
-  for (auto& [table, lists] : lists_by_table) {
-    const size_t dim = table->spec().dim();
-    size_t most_rows = 0;
-    for (const Cursor& list : lists) most_rows += list.ids.size();
-    const Buffer room(most_rows * dim * sizeof(float));
-    std::vector<uint64_t> ids;
-    Merge(std::move(lists), dim, ids, room.As<float>(0, 0).data());
-    const std::span<const float> sums = room.As<float>(0, ids.size() * dim);
-    if (!AllFinite(sums)) {
-      return Failure("table ", table->spec().name(), ": the sum of a step's gradients overflows");
+  sum.header_ = pushes.front().header_;
+  sum.header_.clear_parts();
+  // There is room for no two ids being equal, so gaps are left between the parts.
+  sum.payload_ = Buffer(sum.bytes_);
+  size_t next_ids = 0;
+  size_t next_rows = 0;
+  for (const auto& [handle, terms] : terms_by_handle)
+    next_rows += terms.most_rows * sizeof(uint64_t);
+  for (auto& [handle, terms] : terms_by_handle) {
+    const size_t dim = terms.table->spec().dim();
+    float* rows = sum.payload_.As<float>(next_rows, 0).data();
+    const size_t count =
+        Merge(std::move(terms.lists), dim, sum.payload_.As<uint64_t>(next_ids, 0).data(), rows);
+    if (!AllFinite({rows, count * dim})) {
+      return Failure("table ", terms.table->spec().name(),
+                     ": the sum of a step's gradients overflows");
     }
-    table->Update(ids, sums.data(), pushes.front().step_, pool);
+    sum.parts_.push_back(
+        {terms.table, count, next_ids, next_rows, next_rows + count * dim * sizeof(float)});
+    proto::PushHeader::Part& listed = *sum.header_.add_parts();
+    listed.set_table(handle);
+    listed.set_rows(count);
+    next_ids += terms.most_rows * sizeof(uint64_t);
+    next_rows += terms.most_rows * dim * sizeof(float);
   }
-  return absl::OkStatus();
+  return sum;
+}
+
+std::vector<std::string_view> IncomingPush::Pieces() const {
+  std::vector<std::string_view> pieces;
+  const auto add = [&](size_t offset, size_t size) {
+    const char* start = payload_.data() + offset;
+    if (pieces.empty() || pieces.back().end() != start) pieces.emplace_back(start, 0);
+    pieces.back() = {pieces.back().data(), pieces.back().size() + size};
+  };
+  for (const Part& part : parts_) add(part.ids, part.count * sizeof(uint64_t));
+  for (const Part& part : parts_) add(part.rows, part.rows_end - part.rows);
+  return pieces;
 }
 
 }  // namespace shardline

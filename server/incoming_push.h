@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -16,45 +18,48 @@ namespace shardline {
 // is still in the cache and the next is on its way.
 class IncomingPush {
  public:
+  struct Part {
+    std::shared_ptr<SparseTable> table;
+    size_t count = 0;
+    // Offsets into the payload.
+    size_t ids = 0;
+    size_t rows = 0;
+    size_t rows_end = 0;
+  };
+
   // `tables` are by handle.
   static absl::StatusOr<IncomingPush> Create(const proto::PushHeader& header,
                                              const TableList& tables, ShardPlace place);
 
-  int rank() const { return rank_; }
-  int64_t step() const { return step_; }
+  const proto::PushHeader& header() const { return header_; }
+  int rank() const { return header_.caller().rank(); }
+  int64_t step() const { return header_.step(); }
   // The step of the trainer's push before this one.
-  int64_t previous_step() const { return previous_step_; }
-  bool joint() const { return kind_ == proto::PushHeader::JOINT_GRADIENTS; }
+  int64_t previous_step() const { return step() - header_.earlier_steps() - 1; }
+  bool joint() const { return header_.kind() == proto::PushHeader::JOINT_GRADIENTS; }
+  const std::vector<Part>& parts() const { return parts_; }
   // The size that the payload must have.
   size_t bytes() const { return bytes_; }
 
   // Checks what is new in the first `arrived` bytes of `payload`, the same buffer at each call.
   absl::Status Check(const Buffer& payload, size_t arrived);
 
-  // These need each whole payload to have passed Check.
+  // The rest need each whole payload to have passed Check.
+
+  // One push with each table that any of `pushes` has, and their rows summed in the order given.
+  static absl::StatusOr<IncomingPush> Sum(std::span<const IncomingPush> pushes);
+  std::span<const uint64_t> IdsOf(const Part& part) const;
+  // One after another, these are the payload.
+  std::vector<std::string_view> Pieces() const;
   void Apply(ThreadPool& pool) const;
-  // Updates each table that any of `pushes` has, once, with their rows summed in the order given.
-  static absl::Status ApplySum(std::span<const IncomingPush> pushes, ThreadPool& pool);
 
  private:
-  // Offsets into the payload.
-  struct Part {
-    std::shared_ptr<SparseTable> table;
-    size_t count = 0;
-    size_t ids = 0;
-    size_t rows = 0;
-    size_t rows_end = 0;
-  };
-
   absl::Status CheckIds(const Part& part) const;
-  std::span<const uint64_t> IdsOf(const Part& part) const;
   const float* RowsOf(const Part& part) const;
 
-  int rank_ = 0;
-  int64_t step_ = 0;
-  int64_t previous_step_ = 0;
-  proto::PushHeader::Kind kind_ = proto::PushHeader::GRADIENTS;
+  proto::PushHeader header_;
   ShardPlace place_;
+  // In the order of the header's.
   std::vector<Part> parts_;
   size_t bytes_ = 0;
   Buffer payload_;

@@ -9,7 +9,8 @@ namespace shardline {
 
 JointStep::JointStep(int trainers, absl::Duration timeout) : timeout_(timeout), pushes_(trainers) {}
 
-absl::Status JointStep::Join(const IncomingPush& push, ThreadPool& pool) {
+absl::Status JointStep::Join(const IncomingPush& push,
+                             absl::FunctionRef<absl::Status(const IncomingPush&)> apply) {
   const Deadline deadline = After(timeout_);
   MutexLock lock(mutex_);
   for (const std::optional<IncomingPush>& other : pushes_) {
@@ -22,7 +23,8 @@ absl::Status JointStep::Join(const IncomingPush& push, ThreadPool& pool) {
     std::vector<IncomingPush> all;
     all.reserve(pushes_.size());
     for (auto& each : pushes_) all.push_back(*std::exchange(each, std::nullopt));
-    failure_ = IncomingPush::ApplySum(all, pool);
+    const absl::StatusOr<IncomingPush> sum = IncomingPush::Sum(all);
+    failure_ = sum.ok() ? apply(*sum) : sum.status();
   }
   if (!failure_.ok() || !pushes_[push.rank()]) mutex_.NotifyAll();
   while (failure_.ok() && pushes_[push.rank()]) {
@@ -32,6 +34,16 @@ absl::Status JointStep::Join(const IncomingPush& push, ThreadPool& pool) {
     mutex_.NotifyAll();
   }
   return failure_;
+}
+
+void JointStep::DescribeWaits(proto::ShardStatus& status) {
+  MutexLock lock(mutex_);
+  std::vector<int> waiting;
+  for (const std::optional<IncomingPush>& push : pushes_) {
+    if (push) waiting.push_back(push->rank());
+  }
+  if (waiting.empty()) return;
+  AddWait(waiting, Awaited(), absl::StrCat("to push step ", pushes_[waiting[0]]->step()), status);
 }
 
 void JointStep::Abort(const absl::Status& cause) {

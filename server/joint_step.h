@@ -15,7 +15,11 @@ class JointStep {
   JointStep(int trainers, absl::Duration timeout);
 
   // Returns when the update has been applied. A trainer may have only one call in progress.
-  absl::Status Join(const IncomingPush& push, ThreadPool& pool);
+  // `apply` is given the sum, on the thread of the last to come.
+  absl::Status Join(const IncomingPush& push,
+                    absl::FunctionRef<absl::Status(const IncomingPush&)> apply);
+
+  void DescribeWaits(proto::ShardStatus& status);
 
   // Makes waiting and later calls return `cause`.
   void Abort(const absl::Status& cause);

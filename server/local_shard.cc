@@ -4,9 +4,10 @@
 #include <string>
 #include <utility>
 
+#include "common/limits.h"
+#include "common/log.h"
+#include "common/machine.h"
 #include "common/status.h"
-#include "common/table_spec.h"
-#include "google/protobuf/util/message_differencer.h"
 
 namespace shardline {
 namespace {
@@ -18,15 +19,16 @@ ShardPlace PlaceIn(const Cluster& cluster) {
 
 }  // namespace
 
-LocalShard::LocalShard(Cluster cluster, int threads)
+LocalShard::LocalShard(Cluster cluster, int threads, MemoryLimit limit)
     : cluster_(std::move(cluster)),
       place_(PlaceIn(cluster_)),
-      pool_(threads - 1),
       membership_(cluster_.trainers, cluster_.timeouts),
-      rendezvous_(cluster_.trainers, cluster_.timeouts.progress),
+      rendezvous_(cluster_.trainers, cluster_.timeouts.progress, journal_),
       ledger_(cluster_.trainers, cluster_.timeouts.progress),
       joint_step_(cluster_.trainers, cluster_.timeouts.progress),
-      graph_(place_) {}
+      graph_(place_),
+      tables_(threads, limit, journal_, cluster_.timeouts.progress),
+      checkpoints_(cluster_, place_, tables_, ledger_, journal_) {}
 
 absl::StatusOr<proto::JoinResponse> LocalShard::Join(const proto::JoinRequest& request) {
   if (request.protocol_version() != kProtocolVersion) {
@@ -43,33 +45,98 @@ absl::StatusOr<proto::JoinResponse> LocalShard::Join(const proto::JoinRequest& r
     return BadInput("it was started for ", cluster_.trainers, " trainers, not ",
                     request.trainers());
   }
-  RETURN_IF_ERROR(membership_.Join(request.caller()));
-  rendezvous_.SetPresent(request.caller().rank(), true);
-  ledger_.SetPresent(request.caller().rank(), true);
-  proto::JoinResponse response;
-  response.set_step(ledger_.applied(request.caller().rank()));
+  const int rank = request.caller().rank();
+  MutexLock lock(members_mutex_);
+  ASSIGN_OR_RETURN(proto::JoinResponse response,
+                   membership_.Join(request.caller(), request.replaces()));
+  if (response.occupant() != 0) return response;
+  RETURN_IF_ERROR(NoteMember(request.caller(), /*left=*/false));
+  if (request.replaces() != 0) {
+    LogInfo("a new process has joined as trainer ", rank);
+    rendezvous_.Withdraw(rank);
+    // The old one may have been about to save.
+    if (rank == 0) ledger_.Release();
+  }
+  SetPresent(rank, true);
+  response.set_step(ledger_.applied(rank));
+  response.set_phase(rendezvous_.phase());
+  response.set_restored(restored_);
   response.set_heartbeat_timeout_ms(absl::ToInt64Milliseconds(cluster_.timeouts.heartbeat));
   return response;
 }
 
 absl::Status LocalShard::Leave(const proto::LeaveRequest& request) {
   const absl::Status outcome = FromOutcome(request.outcome());
+  MutexLock lock(members_mutex_);
   RETURN_IF_ERROR(membership_.Leave(request.caller(), outcome));
   // After a failure, those who wait for this trainer must hear of it rather than go on.
-  if (outcome.ok()) {
-    rendezvous_.SetPresent(request.caller().rank(), false);
-    ledger_.SetPresent(request.caller().rank(), false);
-  }
+  if (!outcome.ok()) return absl::OkStatus();
+  SkipTo(request.caller().rank(), request.caller().acknowledged_step(), /*next_follows=*/false);
+  SetPresent(request.caller().rank(), false);
+  return NoteMember(request.caller(), /*left=*/true);
+}
+
+absl::Status LocalShard::NoteMember(const proto::Caller& caller, bool left) {
+  proto::Note note = NewNote(absl::StrCat("member ", caller.rank()));
+  *note.mutable_member()->mutable_caller() = caller;
+  note.mutable_member()->set_left(left);
+  return journal_.Write(note);
+}
+
+void LocalShard::SetPresent(int rank, bool present) {
+  rendezvous_.SetPresent(rank, present);
+  ledger_.SetPresent(rank, present);
+}
+
+absl::Status LocalShard::Admit(const proto::Caller& caller) {
+  RETURN_IF_ERROR(membership_.Admit(caller));
+  SkipTo(caller.rank(), caller.acknowledged_step(), /*next_follows=*/false);
   return absl::OkStatus();
 }
 
+void LocalShard::SkipTo(int rank, int64_t step, bool next_follows) {
+  if (!restored_) return;
+  const int64_t lost = ledger_.SkipTo(rank, step, next_follows);
+  if (lost == 0) return;
+  LogWarning("the restart has lost this pserver's part of ", lost, " pushes of trainer ", rank,
+             "; --durability log loses none");
+}
+
+absl::StatusOr<proto::ShardStatus> LocalShard::Report() {
+  proto::ShardStatus status;
+  status.set_shard(place_.index);
+  status.set_shards(place_.count);
+  status.set_uptime_seconds(absl::ToDoubleSeconds(Since(started_)));
+  status.set_resident_bytes(ResidentMemory());
+  status.set_memory_limit_bytes(tables_.limit().bytes);
+  for (const auto& table : tables()) {
+    proto::ShardStatus::Table& entry = *status.add_tables();
+    entry.set_name(table->spec().name());
+    entry.set_dense(IsDense(table->spec()));
+    entry.set_rows(table->rows());
+    entry.set_bytes(BytesOf({table}));
+    entry.set_updates(table->updates());
+    entry.set_evicted_rows(table->evicted_rows());
+  }
+  proto::ShardStatus::Traffic& traffic = *status.mutable_traffic();
+  traffic.set_pulls(pulls_);
+  traffic.set_pulled_rows(pulled_rows_);
+  traffic.set_updates(updates_);
+  traffic.set_updated_rows(updated_rows_);
+  membership_.Describe(status);
+  ledger_.Describe(status);
+  rendezvous_.DescribeWaits(status);
+  joint_step_.DescribeWaits(status);
+  return status;
+}
+
 absl::StatusOr<bool> LocalShard::StopRequested(const proto::Caller& caller) {
-  RETURN_IF_ERROR(membership_.Admit(caller));
+  RETURN_IF_ERROR(Admit(caller));
   return stop_requested_.load();
 }
 
 absl::Status LocalShard::RequestStop(const proto::Caller& caller) {
-  RETURN_IF_ERROR(membership_.Admit(caller));
+  RETURN_IF_ERROR(Admit(caller));
   AskTrainersToStop();
   return absl::OkStatus();
 }
@@ -90,36 +157,22 @@ absl::Status LocalShard::AwaitEnd() {
 
 absl::StatusOr<proto::OpenTableResponse> LocalShard::OpenTable(
     const proto::OpenTableRequest& request) {
-  RETURN_IF_ERROR(membership_.Admit(request.caller()));
-  const proto::TableSpec& spec = request.spec();
-  RETURN_IF_ERROR(ValidateSpec(spec));
-
-  MutexLock lock(tables_mutex_);
-  const auto found = std::ranges::find(tables_, spec.name(),
-                                       [](const auto& table) { return table->spec().name(); });
+  RETURN_IF_ERROR(Admit(request.caller()));
+  ASSIGN_OR_RETURN(const int handle, tables_.Open(request.spec()));
   proto::OpenTableResponse response;
-  response.set_table(found - tables_.begin());
-  if (found == tables_.end()) {
-    tables_.push_back(std::make_shared<SparseTable>(spec));
-    return response;
-  }
-  std::string changes;
-  {
-    google::protobuf::util::MessageDifferencer differencer;
-    differencer.ReportDifferencesToString(&changes);
-    if (differencer.Compare((*found)->spec(), spec)) return response;
-  }
-  std::ranges::replace(changes, '\n', ' ');
-  return BadInput("table ", spec.name(), " is already open with other settings: ", changes);
-}
-
-TableList LocalShard::tables() {
-  MutexLock lock(tables_mutex_);
-  return tables_;
+  response.set_table(handle);
+  return response;
 }
 
 absl::Status LocalShard::Pull(const proto::PullRequest& request, ChunkSink sink) {
-  RETURN_IF_ERROR(membership_.Admit(request.caller()));
+  RETURN_IF_ERROR(Admit(request.caller()));
+  int64_t total = 0;
+  for (const proto::PullRequest::Part& part : request.parts()) total += part.ids_size();
+  if (total > kMaxIdsPerPull) {
+    return BadInput("one call pulls at most ", kMaxIdsPerPull, " rows, not ", total);
+  }
+  ++pulls_;
+  pulled_rows_ += total;
   proto::PullChunk chunk;
   absl::Cord rows;
   const auto flush = [&] {
@@ -149,32 +202,51 @@ absl::Status LocalShard::Pull(const proto::PullRequest& request, ChunkSink sink)
 }
 
 absl::StatusOr<IncomingPush> LocalShard::AdmitPush(const proto::PushHeader& header) {
-  RETURN_IF_ERROR(membership_.Admit(header.caller()));
+  RETURN_IF_ERROR(Admit(header.caller()));
   ASSIGN_OR_RETURN(IncomingPush push, IncomingPush::Create(header, tables(), place_));
+  if (std::cmp_greater(push.bytes(), tables_.limit().bytes)) {
+    return tables_.limit().Exceeded(absl::StrCat("a push of ", push.bytes() >> 20, " MB"));
+  }
+  if (push.step() > 0) SkipTo(push.rank(), push.previous_step(), /*next_follows=*/true);
   RETURN_IF_ERROR(ledger_.Admit(push.rank(), push.previous_step(), push.step()));
   return push;
 }
 
+absl::Status LocalShard::CheckPush(IncomingPush& push, const Buffer& payload, size_t arrived) {
+  absl::Status status = push.Check(payload, arrived);
+  if (!status.ok() && push.step() > 0) ledger_.Refuse(push.rank(), status);
+  return status;
+}
+
+absl::Status LocalShard::Apply(const IncomingPush& push) {
+  RETURN_IF_ERROR(tables_.Apply(push));
+  if (push.step() == 0) return absl::OkStatus();
+  ++updates_;
+  for (const IncomingPush::Part& part : push.parts()) updated_rows_ += part.count;
+  return absl::OkStatus();
+}
+
 absl::Status LocalShard::ApplyPush(const IncomingPush& push) {
   const auto apply = [&] {
-    if (push.joint()) return joint_step_.Join(push, pool_);
-    push.Apply(pool_);
-    return absl::OkStatus();
+    if (!push.joint()) return Apply(push);
+    return joint_step_.Join(push, [&](const IncomingPush& sum) { return Apply(sum); });
   };
   // Values are not a step, and storing them again changes nothing.
   if (push.step() == 0) return apply();
-  return ledger_.ApplyOnce(push.rank(), push.previous_step(), push.step(), apply);
+  absl::Status status = ledger_.ApplyOnce(push.rank(), push.previous_step(), push.step(), apply);
+  if (!status.ok()) ledger_.Refuse(push.rank(), status);
+  return status;
 }
 
 absl::Status LocalShard::Push(const proto::PushHeader& header, const Buffer& payload) {
   ASSIGN_OR_RETURN(IncomingPush push, AdmitPush(header));
-  RETURN_IF_ERROR(push.Check(payload, payload.size()));
+  RETURN_IF_ERROR(CheckPush(push, payload, payload.size()));
   return ApplyPush(push);
 }
 
 absl::StatusOr<proto::AwaitOthersResponse> LocalShard::AwaitOthers(
     const proto::AwaitOthersRequest& request) {
-  RETURN_IF_ERROR(membership_.Admit(request.caller()));
+  RETURN_IF_ERROR(Admit(request.caller()));
   ASSIGN_OR_RETURN(const int64_t step,
                    ledger_.AwaitOthers(request.caller().rank(), request.step()));
   proto::AwaitOthersResponse response;
@@ -183,76 +255,53 @@ absl::StatusOr<proto::AwaitOthersResponse> LocalShard::AwaitOthers(
 }
 
 absl::StatusOr<proto::GraphSummary> LocalShard::OpenGraph(const proto::OpenGraphRequest& request) {
-  RETURN_IF_ERROR(membership_.Admit(request.caller()));
-  return graph_.Open(request.spec());
+  RETURN_IF_ERROR(Admit(request.caller()));
+  ASSIGN_OR_RETURN(proto::GraphSummary summary, graph_.Open(request.spec()));
+  proto::Note note = NewNote("graph");
+  *note.mutable_graph() = request.spec();
+  RETURN_IF_ERROR(journal_.Write(note));
+  return summary;
 }
 
 absl::StatusOr<proto::GraphAnswer> LocalShard::QueryGraph(const proto::QueryGraphRequest& request) {
-  RETURN_IF_ERROR(membership_.Admit(request.caller()));
+  RETURN_IF_ERROR(Admit(request.caller()));
   return graph_.Query(request.query());
 }
 
 absl::StatusOr<proto::AllGatherResponse> LocalShard::AllGather(
     const proto::AllGatherRequest& request) {
-  RETURN_IF_ERROR(membership_.Admit(request.caller()));
+  RETURN_IF_ERROR(Admit(request.caller()));
   return rendezvous_.Meet(request);
 }
 
 absl::StatusOr<proto::HoldResponse> LocalShard::Hold(const proto::HoldRequest& request) {
-  RETURN_IF_ERROR(membership_.Admit(request.caller()));
-  MutexLock lock(checkpoint_mutex_);
-  // A repeat that was delayed past its Save must not stop the pushes again.
-  if (saved_token_ == request.token()) return BadInput("that checkpoint is already saved");
-  const std::vector<int64_t> steps = ledger_.Hold();
-  proto::HoldResponse response;
-  response.mutable_trainer_steps()->Assign(steps.begin(), steps.end());
-  return response;
+  RETURN_IF_ERROR(Admit(request.caller()));
+  return checkpoints_.Hold(request);
 }
 
-absl::StatusOr<proto::SaveResponse> LocalShard::Save(const proto::SaveRequest& request) {
-  RETURN_IF_ERROR(membership_.Admit(request.caller()));
-  MutexLock lock(checkpoint_mutex_);
-  if (saved_token_ != request.token()) {
-    const absl::Status drained = ledger_.DrainTo(request.trainer_steps());
-    saved_ = drained.ok() ? WriteSnapshot(request, tables(), place_) : drained;
-    saved_token_ = request.token();
-    ledger_.Release();
-  }
-  return saved_;
+absl::Status LocalShard::Save(const proto::SaveRequest& request) {
+  RETURN_IF_ERROR(Admit(request.caller()));
+  return checkpoints_.Save(request);
+}
+
+absl::StatusOr<proto::SaveResponse> LocalShard::AwaitSave(const proto::AwaitSaveRequest& request) {
+  RETURN_IF_ERROR(Admit(request.caller()));
+  return checkpoints_.AwaitSave(request);
+}
+
+absl::Status LocalShard::ConfirmSave(const proto::ConfirmSaveRequest& request) {
+  RETURN_IF_ERROR(Admit(request.caller()));
+  return checkpoints_.ConfirmSave(request);
 }
 
 absl::StatusOr<proto::LoadResponse> LocalShard::Load(const proto::LoadRequest& request) {
-  RETURN_IF_ERROR(membership_.Admit(request.caller()));
-  MutexLock lock(checkpoint_mutex_);
-  loaded_.reset();
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(request.folder()));
-  Loaded loaded;
-  if (!request.weights_only() && request.tables() == proto::LoadRequest::DENSE) {
-    loaded.trainer_steps.assign(cluster_.trainers, checkpoint.step());
-  } else if (!request.weights_only()) {
-    const auto& steps = checkpoint.manifest().trainer_steps();
-    if (steps.size() != cluster_.trainers) {
-      return BadInput(request.folder(), " was saved by ", steps.size(), " trainers, not ",
-                      cluster_.trainers, "; resume with as many, or warm-start from its weights");
-    }
-    loaded.trainer_steps.assign(steps.begin(), steps.end());
-  }
-  ASSIGN_OR_RETURN(loaded.tables, ReadSnapshot(request, checkpoint, tables(), place_));
-  proto::LoadResponse response;
-  for (const auto& table : loaded.tables) response.set_rows(response.rows() + table->rows());
-  loaded_ = std::move(loaded);
-  return response;
+  RETURN_IF_ERROR(Admit(request.caller()));
+  return checkpoints_.Load(request);
 }
 
 absl::Status LocalShard::Commit(const proto::CommitRequest& request) {
-  RETURN_IF_ERROR(membership_.Admit(request.caller()));
-  MutexLock lock(checkpoint_mutex_);
-  const std::optional<Loaded> loaded = std::exchange(loaded_, std::nullopt);
-  if (!loaded || request.discard()) return absl::OkStatus();
-  ledger_.Reset(loaded->trainer_steps);
-  MutexLock tables_lock(tables_mutex_);
-  std::ranges::copy(loaded->tables, tables_.begin());
-  return absl::OkStatus();
+  RETURN_IF_ERROR(Admit(request.caller()));
+  return checkpoints_.Commit(request);
 }
 
 }  // namespace shardline

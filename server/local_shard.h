@@ -2,19 +2,19 @@
 
 #include <atomic>
 #include <cstdint>
-#include <optional>
+#include <filesystem>
 #include <vector>
 
 #include "common/cluster.h"
 #include "common/shard.h"
-#include "common/thread_pool.h"
 #include "server/graph_shard.h"
 #include "server/incoming_push.h"
 #include "server/joint_step.h"
 #include "server/membership.h"
 #include "server/push_ledger.h"
 #include "server/rendezvous.h"
-#include "server/snapshot.h"
+#include "server/shard_checkpoints.h"
+#include "server/shard_tables.h"
 
 namespace shardline {
 
@@ -23,12 +23,13 @@ class LocalShard final : public Shard {
  public:
   // The shard that `cluster`'s pserver serves, or the only one if it has no pservers. Large
   // updates are spread over `threads`.
-  LocalShard(Cluster cluster, int threads);
+  LocalShard(Cluster cluster, int threads, MemoryLimit limit = {});
 
   absl::StatusOr<proto::JoinResponse> Join(const proto::JoinRequest& request) override;
   absl::Status Leave(const proto::LeaveRequest& request) override;
   absl::StatusOr<bool> StopRequested(const proto::Caller& caller) override;
   absl::Status RequestStop(const proto::Caller& caller) override;
+  absl::StatusOr<proto::ShardStatus> Report() override;
   absl::StatusOr<proto::OpenTableResponse> OpenTable(
       const proto::OpenTableRequest& request) override;
   absl::Status Pull(const proto::PullRequest& request, ChunkSink sink) override;
@@ -40,13 +41,20 @@ class LocalShard final : public Shard {
   absl::StatusOr<proto::AllGatherResponse> AllGather(
       const proto::AllGatherRequest& request) override;
   absl::StatusOr<proto::HoldResponse> Hold(const proto::HoldRequest& request) override;
-  absl::StatusOr<proto::SaveResponse> Save(const proto::SaveRequest& request) override;
+  absl::Status Save(const proto::SaveRequest& request) override;
+  absl::StatusOr<proto::SaveResponse> AwaitSave(const proto::AwaitSaveRequest& request) override;
+  absl::Status ConfirmSave(const proto::ConfirmSaveRequest& request) override;
   absl::StatusOr<proto::LoadResponse> Load(const proto::LoadRequest& request) override;
   absl::Status Commit(const proto::CommitRequest& request) override;
 
-  // Push in two halves, for a payload that has yet to arrive. The first waits out a checkpoint.
+  // Push in parts, for a payload that has yet to arrive. The first waits out a checkpoint.
   absl::StatusOr<IncomingPush> AdmitPush(const proto::PushHeader& header);
+  absl::Status CheckPush(IncomingPush& push, const Buffer& payload, size_t arrived);
   absl::Status ApplyPush(const IncomingPush& push);
+
+  // Takes the place of the process that wrote the journal in `folder`, and writes on in it. No call
+  // but Report may be made meanwhile.
+  absl::Status Restore(const std::filesystem::path& folder, bool log_pushes);
 
   // As RequestStop, but of the pserver's own accord.
   void AskTrainersToStop();
@@ -55,32 +63,42 @@ class LocalShard final : public Shard {
   absl::Status AwaitEnd();
 
   Membership& membership() { return membership_; }
-  TableList tables();
+  Journal& journal() { return journal_; }
+  TableList tables() { return tables_.list(); }
 
  private:
-  struct Loaded {
-    TableList tables;
-    std::vector<int64_t> trainer_steps;
-  };
+  absl::Status Admit(const proto::Caller& caller);
+  // As PushLedger's, with a warning.
+  void SkipTo(int rank, int64_t step, bool next_follows);
+  absl::Status Apply(const IncomingPush& push);
+  void SetPresent(int rank, bool present);
+  absl::Status NoteMember(const proto::Caller& caller, bool left);
+
+  // The parts of Restore. The second returns how many pushes it applied.
+  absl::Status RestoreNote(const proto::Note& note);
+  absl::StatusOr<int64_t> Replay(const std::filesystem::path& folder, const proto::Note::Cut& base);
 
   const Cluster cluster_;
   const ShardPlace place_;
-  ThreadPool pool_;
+  const Deadline started_ = Now();
+  Journal journal_;
   Membership membership_;
   Rendezvous rendezvous_;
   PushLedger ledger_;
   JointStep joint_step_;
   GraphShard graph_;
+  ShardTables tables_;
+  // After the tables, as it may still be writing them.
+  ShardCheckpoints checkpoints_;
+
+  // Keeps the journal in step with the membership.
+  Mutex members_mutex_;
   std::atomic<bool> stop_requested_ = false;
-
-  Mutex tables_mutex_;
-  TableList tables_ ABSL_GUARDED_BY(tables_mutex_);
-
-  // Held throughout each call that saves or restores.
-  Mutex checkpoint_mutex_ ABSL_ACQUIRED_BEFORE(tables_mutex_);
-  std::optional<uint64_t> saved_token_ ABSL_GUARDED_BY(checkpoint_mutex_);
-  absl::StatusOr<proto::SaveResponse> saved_ ABSL_GUARDED_BY(checkpoint_mutex_);
-  std::optional<Loaded> loaded_ ABSL_GUARDED_BY(checkpoint_mutex_);
+  std::atomic<bool> restored_ = false;
+  std::atomic<int64_t> pulls_ = 0;
+  std::atomic<int64_t> pulled_rows_ = 0;
+  std::atomic<int64_t> updates_ = 0;
+  std::atomic<int64_t> updated_rows_ = 0;
 };
 
 }  // namespace shardline

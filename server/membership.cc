@@ -11,6 +11,15 @@ std::string NameTrainers(const std::vector<int>& ranks) {
   return absl::StrCat(ranks.size() == 1 ? "trainer " : "trainers ", absl::StrJoin(ranks, ", "));
 }
 
+void AddWait(const std::vector<int>& waiting, const std::vector<int>& awaited,
+             std::string_view what, proto::ShardStatus& status) {
+  if (waiting.empty() || awaited.empty()) return;
+  proto::ShardStatus::Wait& wait = *status.add_waits();
+  wait.mutable_waiting()->Assign(waiting.begin(), waiting.end());
+  wait.mutable_awaited()->Assign(awaited.begin(), awaited.end());
+  wait.set_what(what);
+}
+
 Membership::Membership(int trainers, Timeouts timeouts)
     : timeouts_(timeouts),
       trainers_(trainers, Trainer{.deadline = After(timeouts.start)}),
@@ -31,23 +40,75 @@ absl::StatusOr<Membership::Trainer*> Membership::Find(const proto::Caller& calle
 absl::StatusOr<Membership::Trainer*> Membership::FindMember(const proto::Caller& caller) {
   ASSIGN_OR_RETURN(Trainer * trainer, Find(caller));
   if (trainer->state == State::kAwaited || trainer->incarnation != caller.incarnation()) {
-    return Failure("trainer ", caller.rank(),
-                   " has not joined this pserver, which may have been restarted without its rows");
+    RETURN_IF_ERROR(failure_);
+    return StateLost(
+        "trainer ", caller.rank(),
+        " has not joined this pserver, which may have been restarted without its rows");
   }
   return trainer;
 }
 
-absl::Status Membership::Join(const proto::Caller& caller) {
+void Membership::Hear(Trainer& trainer) {
+  trainer.last_call = Now();
+  trainer.deadline = After(timeouts_.absence());
+}
+
+absl::StatusOr<proto::JoinResponse> Membership::Join(const proto::Caller& caller,
+                                                     uint64_t replaces) {
   MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Trainer * trainer, Find(caller));
+  if (!failure_.ok()) {
+    trainer->state = State::kGone;
+    mutex_.NotifyAll();
+    return failure_;
+  }
+  proto::JoinResponse response;
+  response.set_fresh(std::ranges::count(trainers_, State::kAwaited, &Trainer::state) ==
+                     std::ssize(trainers_));
   if (trainer->state != State::kAwaited && trainer->incarnation != caller.incarnation()) {
+    if (replaces != trainer->incarnation) {
+      response.set_occupant(trainer->incarnation);
+      return response;
+    }
     trainer->replaced.insert(trainer->incarnation);
   }
-  trainer->state = failure_.ok() ? State::kActive : State::kGone;
+  trainer->state = State::kActive;
   trainer->incarnation = caller.incarnation();
-  trainer->deadline = After(timeouts_.heartbeat);
+  Hear(*trainer);
   mutex_.NotifyAll();
-  return failure_;
+  return response;
+}
+
+void Membership::Suspend() {
+  MutexLock lock(mutex_);
+  for (Trainer& trainer : trainers_) trainer.deadline = After(timeouts_.progress);
+}
+
+absl::Status Membership::Reinstate(const proto::Caller& caller, bool left) {
+  MutexLock lock(mutex_);
+  ASSIGN_OR_RETURN(Trainer * trainer, Find(caller));
+  trainer->state = left ? State::kGone : State::kActive;
+  trainer->incarnation = caller.incarnation();
+  return absl::OkStatus();
+}
+
+void Membership::Resume() {
+  MutexLock lock(mutex_);
+  for (Trainer& trainer : trainers_) {
+    trainer.deadline =
+        After(trainer.state == State::kAwaited ? timeouts_.start : timeouts_.absence());
+  }
+  mutex_.NotifyAll();
+}
+
+void Membership::Describe(proto::ShardStatus& status) {
+  MutexLock lock(mutex_);
+  for (const Trainer& trainer : trainers_) {
+    proto::ShardStatus::Trainer& entry = *status.add_trainers();
+    if (trainer.state == State::kActive) entry.set_state(proto::ShardStatus::Trainer::ACTIVE);
+    if (trainer.state == State::kGone) entry.set_state(proto::ShardStatus::Trainer::GONE);
+    entry.set_silent_seconds(absl::ToDoubleSeconds(Since(trainer.last_call)));
+  }
 }
 
 absl::Status Membership::Admit(const proto::Caller& caller) {
@@ -55,7 +116,7 @@ absl::Status Membership::Admit(const proto::Caller& caller) {
   ASSIGN_OR_RETURN(Trainer * trainer, FindMember(caller));
   RETURN_IF_ERROR(failure_);
   if (trainer->state == State::kGone) return Failure("trainer ", caller.rank(), " has left");
-  trainer->deadline = After(timeouts_.heartbeat);
+  Hear(*trainer);
   return absl::OkStatus();
 }
 
@@ -94,8 +155,8 @@ void Membership::ExpireSilent() {
                             " (SHARDLINE_START_TIMEOUT)"));
   }
   if (!silent.empty()) {
-    failure_.Update(Failure(NameTrainers(silent), " sent no heartbeat for ", timeouts_.heartbeat,
-                            " (SHARDLINE_HEARTBEAT_TIMEOUT)"));
+    failure_.Update(Failure(NameTrainers(silent), " sent no heartbeat for ", timeouts_.absence(),
+                            " (", timeouts_.absence_variable(), ")"));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -15,13 +16,27 @@ namespace shardline {
 // "trainer 3", or "trainers 1, 3".
 std::string NameTrainers(const std::vector<int>& ranks);
 
+// Adds nothing if either list is empty.
+void AddWait(const std::vector<int>& waiting, const std::vector<int>& awaited,
+             std::string_view what, proto::ShardStatus& status);
+
 // Which trainers are present and alive, and whether the job has failed. Thread-safe.
 class Membership {
  public:
   Membership(int trainers, Timeouts timeouts);
 
-  // A second process that joins with the same rank replaces the first.
-  absl::Status Join(const proto::Caller& caller);
+  // A second process that joins with the same rank replaces the first, if it names it. Fills in
+  // `occupant` and `fresh`.
+  absl::StatusOr<proto::JoinResponse> Join(const proto::Caller& caller, uint64_t replaces);
+
+  // Around a restart: nobody is missed for the progress timeout; a trainer is a member as before;
+  // every deadline begins anew.
+  void Suspend();
+  absl::Status Reinstate(const proto::Caller& caller, bool left);
+  void Resume();
+
+  // Adds the trainers to `status`.
+  void Describe(proto::ShardStatus& status);
 
   // Takes a call as a sign of life. Fails if the caller is not a member or the job has failed.
   absl::Status Admit(const proto::Caller& caller);
@@ -51,7 +66,10 @@ class Membership {
     std::set<uint64_t> replaced;
     // When it will have been silent for too long.
     Deadline deadline;
+    Deadline last_call = Now();
   };
+
+  void Hear(Trainer& trainer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   absl::StatusOr<Trainer*> Find(const proto::Caller& caller) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<Trainer*> FindMember(const proto::Caller& caller)

@@ -1,5 +1,6 @@
 #include "server/pserver.h"
 
+#include <algorithm>
 #include <chrono>
 #include <future>
 #include <memory>
@@ -7,10 +8,14 @@
 #include <utility>
 
 #include "common/channel.h"
+#include "common/endpoint.h"
 #include "common/log.h"
+#include "common/loopback.h"
 #include "common/machine.h"
 #include "common/stop_signal.h"
+#include "grpcpp/health_check_service_interface.h"
 #include "server/local_shard.h"
+#include "server/metrics_endpoint.h"
 #include "server/service.h"
 
 namespace shardline {
@@ -21,23 +26,37 @@ constexpr std::chrono::seconds kShutdownGrace(2);
 
 constexpr std::chrono::milliseconds kSignalPoll(50);
 
+MemoryLimit LimitOf(const Cluster& cluster, const PserverOptions& options) {
+  const int neighbours = std::ranges::count_if(cluster.pservers, [&](const std::string& other) {
+    return HostOf(other) == HostOf(cluster.pservers[cluster.index]);
+  });
+  return {.bytes = options.memory_limit_mb > 0
+                       ? options.memory_limit_mb << 20
+                       : MemoryLimit::ShareOfMachine(std::max(1, neighbours)),
+          .evict = options.when_full == "evict"};
+}
+
 }  // namespace
 
 struct Pserver::Parts {
   Parts(const Cluster& cluster, const PserverOptions& options)
-      : shard(cluster, cluster.pservers.empty() ? 1 : ComputeThreads()),
-        service(shard, options.push_buffer_mb << 20, cluster.timeouts.progress) {}
+      : shard(cluster, cluster.pservers.empty() ? 1 : ComputeThreads(), LimitOf(cluster, options)),
+        recovery(shard, cluster, options.folder, options.durability == "log"),
+        service(shard, recovery, cluster, options) {}
 
   absl::Status Serve() {
     absl::Status status = shard.AwaitEnd();
+    recovery.End(status);
     shard.membership().AwaitDepartures();
     server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
     return status;
   }
 
   LocalShard shard;
+  Recovery recovery;
   ShardService service;
   std::unique_ptr<grpc::Server> server;
+  std::unique_ptr<MetricsEndpoint> metrics;
   int port = 0;
   // Last, as its destructor waits for Serve.
   std::future<absl::Status> outcome;
@@ -46,17 +65,32 @@ struct Pserver::Parts {
 absl::StatusOr<std::unique_ptr<Pserver>> Pserver::Start(const Cluster& cluster,
                                                         const std::string& endpoint,
                                                         const PserverOptions& options) {
+  RETURN_IF_ERROR(cluster.credentials.CheckForServing());
   auto parts = std::make_unique<Parts>(cluster, options);
+  grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder builder;
-  ListenOn(endpoint, cluster.timeouts.heartbeat, builder, &parts->port);
+  ListenOn(endpoint, cluster.credentials, cluster.timeouts.heartbeat, builder, &parts->port);
   builder.RegisterService(&parts->service);
   // Keep idle threads rather than start one for nearly every call.
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 4 + cluster.trainers);
   parts->server = builder.BuildAndStart();
   if (parts->server == nullptr) {
-    return Failure("cannot listen on ", endpoint,
-                   ": the port is in use, or the address is not this machine's");
+    return Failure(
+        "cannot listen on ", endpoint, ": the port is in use, or the address is not this machine's",
+        cluster.credentials.key.empty() ? "" : ", or the TLS key is not the certificate's");
   }
+  if (!IsLoopback(endpoint) && !cluster.credentials.closed()) {
+    LogWarning("anyone who can reach ", endpoint,
+               " can read and change this job; set SHARDLINE_TOKEN in all of its processes");
+  }
+  if (options.metrics_port > 0) {
+    ASSIGN_OR_RETURN(
+        parts->metrics,
+        MetricsEndpoint::Start(HostOf(endpoint), options.metrics_port + cluster.index,
+                               [&service = parts->service] { return service.Describe(); }));
+  }
+  RETURN_IF_ERROR(parts->recovery.Begin([health = parts->server->GetHealthCheckService()](
+                                            bool ready) { health->SetServingStatus(ready); }));
   parts->outcome = std::async(std::launch::async, &Parts::Serve, parts.get());
   return std::unique_ptr<Pserver>(new Pserver(std::move(parts)));
 }

@@ -1,18 +1,13 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "common/cluster.h"
+#include "server/pserver_options.h"
 
 namespace shardline {
-
-struct PserverOptions {
-  // Memory for pushes that are on their way in. A single larger push is let in alone.
-  int64_t push_buffer_mb = 256;
-};
 
 // Serves `cluster`'s shard on threads of its own. If `cluster` has no pservers, it is only a place
 // for the trainers to meet.

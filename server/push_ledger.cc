@@ -40,28 +40,49 @@ absl::Status PushLedger::ApplyOnce(int rank, int64_t previous_step, int64_t step
   absl::Status status = apply();
   MutexLock lock(mutex_);
   accounts_[rank].applying = false;
-  if (status.ok()) accounts_[rank].applied = step;
+  if (status.ok()) {
+    accounts_[rank].applied = step;
+    accounts_[rank].refusal = absl::OkStatus();
+  }
   mutex_.NotifyAll();
   return status;
+}
+
+void PushLedger::Refuse(int rank, const absl::Status& cause) {
+  MutexLock lock(mutex_);
+  Account& account = accounts_[rank];
+  if (account.applying || account.admitted == account.applied) return;
+  account.admitted = account.applied;
+  account.refusal = cause;
+  mutex_.NotifyAll();
 }
 
 absl::StatusOr<int64_t> PushLedger::AwaitOthers(int rank, int64_t step) {
   const Deadline deadline = After(timeout_);
   MutexLock lock(mutex_);
+  accounts_[rank].awaits = step;
   for (bool in_time = true;; in_time = mutex_.WaitUntil(deadline)) {
     RETURN_IF_ERROR(failure_);
     int64_t lowest = std::numeric_limits<int64_t>::max();
-    std::vector<int> behind;
     for (int other = 0; other < std::ssize(accounts_); ++other) {
       if (other == rank || !accounts_[other].present) continue;
       lowest = std::min(lowest, accounts_[other].applied);
-      if (accounts_[other].applied < step) behind.push_back(other);
     }
+    const std::vector<int> behind = Behind(rank, step);
     if (behind.empty() || waiting_stopped_) return lowest;
     if (in_time) continue;
     return Failure("waited ", timeout_, " for ", NameTrainers(behind), " to push step ", step,
                    " (SHARDLINE_PROGRESS_TIMEOUT)");
   }
+}
+
+std::vector<int> PushLedger::Behind(int rank, int64_t step) const {
+  std::vector<int> behind;
+  for (int other = 0; other < std::ssize(accounts_); ++other) {
+    const Account& account = accounts_[other];
+    if (other != rank && account.present && account.applied < step) behind.push_back(other);
+  }
+  return behind;
 }
 
 void PushLedger::SetPresent(int rank, bool present) {
@@ -87,20 +108,25 @@ std::vector<int64_t> PushLedger::Hold() {
 absl::Status PushLedger::DrainTo(std::span<const int64_t> steps) {
   const Deadline deadline = After(timeout_);
   MutexLock lock(mutex_);
+  if (steps.size() != accounts_.size()) return BadInput("Save needs a step for each trainer");
+  absl::Status overtaken = absl::FailedPreconditionError("pushes have overtaken a checkpoint");
   if (!held_ || !std::ranges::equal(accounts_, steps, std::less_equal(), &Account::admitted)) {
-    return BadInput("Save needs a Hold before it, and steps no lower than that returned");
+    return overtaken;
   }
   for (size_t rank = 0; rank < steps.size(); ++rank) accounts_[rank].admitted = steps[rank];
   mutex_.NotifyAll();
   for (size_t rank = 0; rank < steps.size(); ++rank) {
-    while (failure_.ok() && accounts_[rank].applied < steps[rank]) {
+    while (failure_.ok() && held_ && accounts_[rank].applied < steps[rank]) {
+      RETURN_IF_ERROR(
+          WithContext(accounts_[rank].refusal,
+                      absl::StrCat("a checkpoint needs a refused push of trainer ", rank)));
       if (!mutex_.WaitUntil(deadline)) {
         return Failure("a checkpoint waited ", timeout_, " for push ", steps[rank], " of trainer ",
                        rank, " (SHARDLINE_PROGRESS_TIMEOUT)");
       }
     }
   }
-  return failure_;
+  return held_ ? failure_ : overtaken;
 }
 
 void PushLedger::Release() {
@@ -117,8 +143,48 @@ int64_t PushLedger::applied(int rank) {
 void PushLedger::Reset(std::span<const int64_t> steps) {
   MutexLock lock(mutex_);
   for (size_t rank = 0; rank < steps.size(); ++rank) {
-    accounts_[rank] = {.admitted = steps[rank], .applied = steps[rank]};
+    accounts_[rank] = {
+        .admitted = steps[rank], .applied = steps[rank], .present = accounts_[rank].present};
   }
+}
+
+void PushLedger::ExpectGaps(int64_t lost_before) {
+  MutexLock lock(mutex_);
+  lost_ = lost_before;
+  for (Account& account : accounts_) account.gap_expected = true;
+}
+
+int64_t PushLedger::SkipTo(int rank, int64_t step, bool next_follows) {
+  MutexLock lock(mutex_);
+  Account& account = accounts_[rank];
+  if (!account.gap_expected || step < account.applied) return 0;
+  const int64_t gap = step - account.applied;
+  account.applied = step;
+  account.admitted = std::max(account.admitted, step);
+  account.gap_expected = !next_follows;
+  lost_ += gap;
+  mutex_.NotifyAll();
+  return gap;
+}
+
+int64_t PushLedger::lost() {
+  MutexLock lock(mutex_);
+  return lost_;
+}
+
+void PushLedger::Describe(proto::ShardStatus& status) {
+  MutexLock lock(mutex_);
+  status.set_lost_pushes(lost_);
+  std::vector<int> outstanding;
+  for (int rank = 0; rank < std::ssize(accounts_); ++rank) {
+    const Account& account = accounts_[rank];
+    status.mutable_trainers(rank)->set_step(account.applied);
+    if (held_ && account.applied < account.admitted) outstanding.push_back(rank);
+    if (account.awaits == 0 || !account.present) continue;
+    AddWait({rank}, Behind(rank, account.awaits), absl::StrCat("to push step ", account.awaits),
+            status);
+  }
+  AddWait({0}, outstanding, "to finish a push before a checkpoint", status);
 }
 
 void PushLedger::Abort(const absl::Status& cause) {

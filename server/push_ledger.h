@@ -7,6 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/mutex.h"
+#include "proto/status.pb.h"
 
 namespace shardline {
 
@@ -25,6 +26,10 @@ class PushLedger {
   absl::Status ApplyOnce(int rank, int64_t previous_step, int64_t step,
                          absl::FunctionRef<absl::Status()> apply);
 
+  // Takes back the admission of a push that will not be applied, so that no checkpoint waits for
+  // it. One that needs it, because another shard has applied it, fails with `cause`.
+  void Refuse(int rank, const absl::Status& cause);
+
   // Waits until `step` of every trainer but `rank` has been applied, and returns the lowest of
   // their steps. Waits for no trainer that is absent, and for none after StopWaiting.
   absl::StatusOr<int64_t> AwaitOthers(int rank, int64_t step);
@@ -33,13 +38,24 @@ class PushLedger {
 
   // Holds back every push that has not been let in, and returns each trainer's last that has.
   std::vector<int64_t> Hold();
-  // Lets in the pushes up to `steps`, and waits until exactly those have been applied.
+  // Lets in the pushes up to `steps`, and waits until exactly those have been applied. Fails with
+  // FailedPrecondition if the hold has been released or overtaken.
   absl::Status DrainTo(std::span<const int64_t> steps);
   void Release();
 
   int64_t applied(int rank);
   // Continues from a checkpoint.
   void Reset(std::span<const int64_t> steps);
+
+  // After a restart that may have lost pushes, in addition to `lost_before`.
+  void ExpectGaps(int64_t lost_before);
+  // Takes a trainer's word that its pushes up to `step` were applied, if a gap is expected, and
+  // returns how many that shows to be lost. With `next_follows`, it is the last word.
+  int64_t SkipTo(int rank, int64_t step, bool next_follows);
+  int64_t lost();
+
+  // Adds the steps to the trainers of `status`, and the waits.
+  void Describe(proto::ShardStatus& status);
 
   // Makes waiting and later calls return `cause`.
   void Abort(const absl::Status& cause);
@@ -48,14 +64,23 @@ class PushLedger {
   struct Account {
     int64_t admitted = 0;
     int64_t applied = 0;
+    // Of the push after `applied`.
+    absl::Status refusal;
     bool applying = false;
     bool present = true;
+    bool gap_expected = false;
+    // The step that it waits for the others to reach.
+    int64_t awaits = 0;
   };
+
+  // The trainers other than `rank` that are present and have not reached `step`.
+  std::vector<int> Behind(int rank, int64_t step) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const absl::Duration timeout_;
   Monitor mutex_;
   std::vector<Account> accounts_ ABSL_GUARDED_BY(mutex_);
   bool held_ ABSL_GUARDED_BY(mutex_) = false;
+  int64_t lost_ ABSL_GUARDED_BY(mutex_) = 0;
   bool waiting_stopped_ ABSL_GUARDED_BY(mutex_) = false;
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
 };

@@ -1,44 +1,62 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/mutex.h"
-#include "proto/pserver.pb.h"
+#include "proto/journal.pb.h"
+#include "server/journal.h"
 
 namespace shardline {
 
-// Where trainers meet and exchange small values, one numbered round after another. Thread-safe.
+// Where trainers meet and exchange small values, one meeting after another. Thread-safe.
 class Rendezvous {
  public:
-  Rendezvous(int trainers, absl::Duration timeout);
+  Rendezvous(int trainers, absl::Duration timeout, Journal& journal);
 
-  // Waits until every trainer has come to this round or has left the job. A trainer whose answer
-  // was lost may ask for its last round again.
+  // Waits until every trainer has come to this meeting or has left the job. A trainer whose answer
+  // was lost, or that was restarted, may come again to a meeting that has ended: the last one, or
+  // one of the phases that Client::BeginPhase lists.
   absl::StatusOr<proto::AllGatherResponse> Meet(const proto::AllGatherRequest& request);
 
-  // No round waits for a trainer that is absent.
+  // No meeting waits for a trainer that is absent.
   void SetPresent(int rank, bool present);
+  // Takes a process that has been replaced out of the open meeting.
+  void Withdraw(int rank);
+
+  // That of the last meeting that has ended.
+  int64_t phase();
+  void Restore(const proto::Note::Meeting& meeting);
+  void DescribeWaits(proto::ShardStatus& status);
 
   // Makes waiting and later calls return `cause`.
   void Abort(const absl::Status& cause);
 
  private:
+  // The phase and the round.
+  using Number = std::pair<int64_t, int64_t>;
+  using Meetings = std::map<Number, proto::Note::Meeting>;
+
+  bool HasEnded(Number number) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::vector<int> Awaited() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void FinishRoundIfComplete() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EndIfComplete() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Keep(proto::Note::Meeting meeting) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ForgetOldMeetings() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Forget(Meetings::iterator meeting) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const absl::Duration timeout_;
+  Journal& journal_;
   Monitor mutex_;
   std::vector<bool> present_ ABSL_GUARDED_BY(mutex_);
-  // The open round.
-  int64_t round_ ABSL_GUARDED_BY(mutex_) = 1;
-  std::optional<std::string> purpose_ ABSL_GUARDED_BY(mutex_);
+  std::optional<proto::Note::Meeting> open_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::optional<std::string>> values_ ABSL_GUARDED_BY(mutex_);
-  // No trainer can be more than one round behind, so one answer is all there is to keep.
-  proto::AllGatherResponse last_answer_ ABSL_GUARDED_BY(mutex_);
+  Meetings ended_ ABSL_GUARDED_BY(mutex_);
+  int64_t ended_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <cstdint>
-#include <limits>
 #include <vector>
 
 #include "common/prefetch.h"
@@ -15,16 +14,34 @@ namespace shardline {
 // Not thread-safe, except for PrefetchSlot.
 class RowIndex {
  public:
-  static constexpr uint32_t kAbsent = std::numeric_limits<uint32_t>::max();
+  static constexpr uint32_t kAbsent = (1u << 31) - 1;
+
+  // The row, not the id, marks a free slot, so every id is valid.
+  struct [[gnu::packed]] Slot {
+    uint64_t id = 0;
+    uint32_t row : 31 = kAbsent;
+    // For the owner to use. A new slot has it set.
+    uint32_t changed : 1 = 1;
+  };
 
   // `hash` is HashId(id) throughout.
   uint32_t Find(uint64_t id, uint64_t hash) const {
-    return slots_.empty() ? kAbsent : slots_[Probe(id, hash)].row;
+    return slots_.empty() ? kAbsent : uint32_t{slots_[Probe(id, hash)].row};
+  }
+
+  // Null if `id` is absent.
+  Slot* FindSlot(uint64_t id, uint64_t hash) {
+    if (slots_.empty()) return nullptr;
+    Slot& slot = slots_[Probe(id, hash)];
+    return slot.row == kAbsent ? nullptr : &slot;
   }
 
   // `id` must be absent.
   void Insert(uint64_t id, uint64_t hash, uint32_t row) {
-    if (++size_ * 5 > slots_.size() * 4) Grow(BucketOfHash(hash));
+    if (++size_ * 5 > slots_.size() * 4) {
+      // Buckets fill at the same rate. Different first sizes keep them from all growing at once.
+      Rebuild(slots_.empty() ? 20 + BucketOfHash(hash) % 8 : slots_.size() * 7 / 5);
+    }
     slots_[Probe(id, hash)] = {id, row};
   }
 
@@ -37,19 +54,29 @@ class RowIndex {
   }
 
   template <typename Visit>
-  void ForEach(Visit visit) const {
-    for (const Slot& slot : slots_) {
-      if (slot.row != kAbsent) visit(uint64_t{slot.id}, uint32_t{slot.row});
+  void ForEach(Visit visit) {
+    for (Slot& slot : slots_) {
+      if (slot.row != kAbsent) visit(slot);
     }
   }
 
- private:
-  // The row, not the id, marks a free slot, so every id is valid.
-  struct [[gnu::packed]] Slot {
-    uint64_t id = 0;
-    uint32_t row = kAbsent;
-  };
+  // Removes the slots for which `doomed(slot)` is true, and returns their number.
+  template <typename Doomed>
+  size_t EraseIf(Doomed doomed) {
+    const size_t before = size_;
+    ForEach([&](Slot& slot) {
+      if (!doomed(slot)) return;
+      slot.row = kAbsent;
+      --size_;
+    });
+    // The holes would end the probes for the ids behind them.
+    if (size_ < before) Rebuild(slots_.size());
+    return before - size_;
+  }
 
+  size_t size() const { return size_; }
+
+ private:
   // Uses the low bits. Ids arrive sorted by the high ones, and would otherwise pile up in one run.
   static uint64_t Home(uint64_t hash, uint64_t capacity) {
     return ((hash & 0xffffffff) * capacity) >> 32;
@@ -64,9 +91,8 @@ class RowIndex {
     return i;
   }
 
-  void Grow(int bucket) {
-    // Buckets fill at the same rate. Different first sizes keep them from all growing at once.
-    std::vector<Slot> old(slots_.empty() ? 20 + bucket % 8 : slots_.size() * 7 / 5);
+  void Rebuild(size_t capacity) {
+    std::vector<Slot> old(capacity);
     slots_.swap(old);
     for (const Slot& slot : old) {
       if (slot.row != kAbsent) slots_[Probe(slot.id, HashId(slot.id))] = slot;

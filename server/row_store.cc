@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <bit>
 #include <new>
 
@@ -27,7 +28,14 @@ RowStore::~RowStore() {
 
 uint32_t RowStore::Add() {
   MutexLock lock(mutex_);
-  const int64_t number = size();
+  if (!removed_.empty()) {
+    const uint32_t number = removed_.back();
+    removed_.pop_back();
+    std::fill_n(row(number), row_floats_, 0);
+    size_.store(size() + 1, std::memory_order_relaxed);
+    return number;
+  }
+  const int64_t number = capacity();
   if (number >> slab_bits_ == slab_count_) {
     if (slab_count_ == kMaxSlabs) throw std::bad_alloc();
     void* slab = mmap(nullptr, slab_bytes(), PROT_READ | PROT_WRITE,
@@ -40,7 +48,14 @@ uint32_t RowStore::Add() {
     slabs_[slab_count_++] = static_cast<float*>(slab);
   }
   size_.store(number + 1, std::memory_order_relaxed);
+  capacity_.store(number + 1, std::memory_order_relaxed);
   return static_cast<uint32_t>(number);
+}
+
+void RowStore::Remove(uint32_t number) {
+  MutexLock lock(mutex_);
+  removed_.push_back(number);
+  size_.store(size() - 1, std::memory_order_relaxed);
 }
 
 }  // namespace shardline

@@ -12,55 +12,43 @@ namespace shardline {
 namespace {
 
 template <typename Response>
-grpc::Status Reply(absl::StatusOr<Response> result, Response* response) {
-  if (!result.ok()) return ToGrpc(result.status());
-  *response = *std::move(result);
-  return grpc::Status::OK;
+absl::Status Reply(absl::StatusOr<Response> result, Response* response) {
+  ASSIGN_OR_RETURN(*response, std::move(result));
+  return absl::OkStatus();
 }
 
 absl::Status BrokenStream() { return absl::UnavailableError("the stream broke off"); }
 
 }  // namespace
 
-ShardService::ShardService(LocalShard& shard, int64_t push_buffer_bytes, absl::Duration timeout)
-    : shard_(shard), push_budget_(push_buffer_bytes), timeout_(timeout) {}
+ShardService::ShardService(LocalShard& shard, Recovery& recovery, const Cluster& cluster,
+                           const PserverOptions& options)
+    : shard_(shard),
+      recovery_(recovery),
+      token_(cluster.credentials.token),
+      confinement_(options.folder, options.inputs),
+      push_budget_(options.push_buffer_mb << 20),
+      timeout_(cluster.timeouts.progress) {}
 
-grpc::Status ShardService::Join(Context*, const proto::JoinRequest* request,
-                                proto::JoinResponse* response) {
-  return Reply(shard_.Join(*request), response);
+proto::ShardStatus ShardService::Describe() {
+  proto::ShardStatus status = shard_.Report().value();
+  status.set_restoring(recovery_.restoring());
+  return status;
 }
 
-grpc::Status ShardService::Heartbeat(Context*, const proto::Caller* caller,
-                                     proto::HeartbeatResponse* response) {
-  const absl::StatusOr<bool> stop = shard_.StopRequested(*caller);
-  response->set_stop_requested(stop.value_or(false));
-  return ToGrpc(stop.status());
+grpc::Status ShardService::Guarded(const Context* context, absl::FunctionRef<absl::Status()> call,
+                                   bool joining) {
+  absl::Status status = CheckToken(token_, *context);
+  if (status.ok()) status = recovery_.Admit(joining);
+  return ToGrpc(status.ok() ? call() : status);
 }
 
-grpc::Status ShardService::RequestStop(Context*, const proto::Caller* caller, proto::Done*) {
-  return ToGrpc(shard_.RequestStop(*caller));
-}
-
-grpc::Status ShardService::Leave(Context*, const proto::LeaveRequest* request, proto::Done*) {
-  return ToGrpc(shard_.Leave(*request));
-}
-
-grpc::Status ShardService::OpenTable(Context*, const proto::OpenTableRequest* request,
-                                     proto::OpenTableResponse* response) {
-  return Reply(shard_.OpenTable(*request), response);
-}
-
-grpc::Status ShardService::Pull(Context*, const proto::PullRequest* request,
-                                grpc::ServerWriter<proto::PullChunk>* writer) {
-  // Write returns when the chunk is on its way, so a slow reader holds up the next one.
-  return ToGrpc(shard_.Pull(*request, [&](const proto::PullChunk& chunk) {
-    return writer->Write(chunk) ? absl::OkStatus() : BrokenStream();
-  }));
-}
-
-grpc::Status ShardService::Push(Context*, grpc::ServerReader<proto::PushChunk>* reader,
-                                proto::Done*) {
-  return ToGrpc(ReceivePush(*reader));
+absl::Status ShardService::CheckPaths(const proto::GraphSpec& spec) const {
+  for (const std::string& path :
+       {spec.path() == "demo" ? "" : spec.path(), spec.edges(), spec.labels(), spec.features()}) {
+    if (!path.empty()) RETURN_IF_ERROR(confinement_.CheckRead(path));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status ShardService::ReceivePush(grpc::ServerReader<proto::PushChunk>& reader) {
@@ -90,7 +78,7 @@ absl::Status ShardService::ReceivePush(grpc::ServerReader<proto::PushChunk>& rea
     for (std::string_view slice : chunk.payload().Chunks()) {
       next = std::ranges::copy(slice, next).out;
     }
-    RETURN_IF_ERROR(push.Check(payload, next - payload.data()));
+    RETURN_IF_ERROR(shard_.CheckPush(push, payload, next - payload.data()));
     if (next == end) break;
     if (!reader.Read(&chunk)) return BrokenStream();
   }
@@ -99,43 +87,125 @@ absl::Status ShardService::ReceivePush(grpc::ServerReader<proto::PushChunk>& rea
   return shard_.ApplyPush(push);
 }
 
-grpc::Status ShardService::AwaitOthers(Context*, const proto::AwaitOthersRequest* request,
+grpc::Status ShardService::Join(Context* context, const proto::JoinRequest* request,
+                                proto::JoinResponse* response) {
+  return Guarded(context, [&] { return Reply(shard_.Join(*request), response); }, /*joining=*/true);
+}
+
+grpc::Status ShardService::Heartbeat(Context* context, const proto::Caller* request,
+                                     proto::HeartbeatResponse* response) {
+  const grpc::Status status = Guarded(context, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const bool stop, shard_.StopRequested(*request));
+    response->set_stop_requested(stop);
+    return absl::OkStatus();
+  });
+  // A pserver that is reading its rows is alive.
+  return status.error_code() == grpc::UNAVAILABLE ? grpc::Status::OK : status;
+}
+
+grpc::Status ShardService::RequestStop(Context* context, const proto::Caller* request,
+                                       proto::Done*) {
+  return Guarded(context, [&] { return shard_.RequestStop(*request); });
+}
+
+grpc::Status ShardService::Leave(Context* context, const proto::LeaveRequest* request,
+                                 proto::Done*) {
+  return Guarded(context, [&] { return shard_.Leave(*request); });
+}
+
+grpc::Status ShardService::Report(Context* context, const proto::ReportRequest*,
+                                  proto::ShardStatus* response) {
+  const absl::Status allowed = CheckToken(token_, *context);
+  if (allowed.ok()) *response = Describe();
+  return ToGrpc(allowed);
+}
+
+grpc::Status ShardService::OpenTable(Context* context, const proto::OpenTableRequest* request,
+                                     proto::OpenTableResponse* response) {
+  return Guarded(context, [&] { return Reply(shard_.OpenTable(*request), response); });
+}
+
+grpc::Status ShardService::Pull(Context* context, const proto::PullRequest* request,
+                                grpc::ServerWriter<proto::PullChunk>* writer) {
+  // Write returns when the chunk is on its way, so a slow reader holds up the next one.
+  const auto send = [&](const proto::PullChunk& chunk) {
+    return writer->Write(chunk) ? absl::OkStatus() : BrokenStream();
+  };
+  return Guarded(context, [&] { return shard_.Pull(*request, send); });
+}
+
+grpc::Status ShardService::Push(Context* context, grpc::ServerReader<proto::PushChunk>* reader,
+                                proto::Done*) {
+  return Guarded(context, [&] { return ReceivePush(*reader); });
+}
+
+grpc::Status ShardService::AwaitOthers(Context* context, const proto::AwaitOthersRequest* request,
                                        proto::AwaitOthersResponse* response) {
-  return Reply(shard_.AwaitOthers(*request), response);
+  return Guarded(context, [&] { return Reply(shard_.AwaitOthers(*request), response); });
 }
 
-grpc::Status ShardService::OpenGraph(Context*, const proto::OpenGraphRequest* request,
+grpc::Status ShardService::OpenGraph(Context* context, const proto::OpenGraphRequest* request,
                                      proto::GraphSummary* response) {
-  return Reply(shard_.OpenGraph(*request), response);
+  return Guarded(context, [&] {
+    RETURN_IF_ERROR(CheckPaths(request->spec()));
+    return Reply(shard_.OpenGraph(*request), response);
+  });
 }
 
-grpc::Status ShardService::QueryGraph(Context*, const proto::QueryGraphRequest* request,
+grpc::Status ShardService::QueryGraph(Context* context, const proto::QueryGraphRequest* request,
                                       proto::GraphAnswer* response) {
-  return Reply(shard_.QueryGraph(*request), response);
+  return Guarded(context, [&] { return Reply(shard_.QueryGraph(*request), response); });
 }
 
-grpc::Status ShardService::AllGather(Context*, const proto::AllGatherRequest* request,
+grpc::Status ShardService::AllGather(Context* context, const proto::AllGatherRequest* request,
                                      proto::AllGatherResponse* response) {
-  return Reply(shard_.AllGather(*request), response);
+  return Guarded(context, [&] { return Reply(shard_.AllGather(*request), response); });
 }
 
-grpc::Status ShardService::Hold(Context*, const proto::HoldRequest* request,
+grpc::Status ShardService::Hold(Context* context, const proto::HoldRequest* request,
                                 proto::HoldResponse* response) {
-  return Reply(shard_.Hold(*request), response);
+  return Guarded(context, [&] { return Reply(shard_.Hold(*request), response); });
 }
 
-grpc::Status ShardService::Save(Context*, const proto::SaveRequest* request,
-                                proto::SaveResponse* response) {
-  return Reply(shard_.Save(*request), response);
+grpc::Status ShardService::Save(Context* context, const proto::SaveRequest* request, proto::Done*) {
+  return Guarded(context, [&] {
+    absl::Status allowed = confinement_.CheckWrite(request->folder());
+    if (allowed.ok()) return shard_.Save(*request);
+    // Saving nowhere fails too, and ends the hold on the pushes.
+    proto::SaveRequest nowhere = *request;
+    nowhere.clear_folder();
+    shard_.Save(nowhere).IgnoreError();
+    return allowed;
+  });
 }
 
-grpc::Status ShardService::Load(Context*, const proto::LoadRequest* request,
+grpc::Status ShardService::AwaitSave(Context* context, const proto::AwaitSaveRequest* request,
+                                     proto::SaveResponse* response) {
+  return Guarded(context, [&] { return Reply(shard_.AwaitSave(*request), response); });
+}
+
+grpc::Status ShardService::ConfirmSave(Context* context, const proto::ConfirmSaveRequest* request,
+                                       proto::Done*) {
+  return Guarded(context, [&] {
+    RETURN_IF_ERROR(confinement_.CheckWrite(request->folder()));
+    return shard_.ConfirmSave(*request);
+  });
+}
+
+grpc::Status ShardService::Load(Context* context, const proto::LoadRequest* request,
                                 proto::LoadResponse* response) {
-  return Reply(shard_.Load(*request), response);
+  return Guarded(context, [&] {
+    RETURN_IF_ERROR(confinement_.CheckRead(request->folder()));
+    return Reply(shard_.Load(*request), response);
+  });
 }
 
-grpc::Status ShardService::Commit(Context*, const proto::CommitRequest* request, proto::Done*) {
-  return ToGrpc(shard_.Commit(*request));
+grpc::Status ShardService::Commit(Context* context, const proto::CommitRequest* request,
+                                  proto::Done*) {
+  return Guarded(context, [&] {
+    RETURN_IF_ERROR(confinement_.CheckRead(request->load().folder()));
+    return shard_.Commit(*request);
+  });
 }
 
 }  // namespace shardline

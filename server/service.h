@@ -1,53 +1,73 @@
 #pragma once
 
-#include <cstdint>
+#include <string>
 
 #include "proto/pserver.grpc.pb.h"
 #include "server/byte_budget.h"
+#include "server/confinement.h"
 #include "server/local_shard.h"
+#include "server/pserver_options.h"
+#include "server/recovery.h"
 
 namespace shardline {
 
-// Translates between gRPC and a shard, and bounds the memory that pushes take on their way in.
+// Stands between gRPC and a shard. It turns away calls that lack the token or name a path outside
+// the pserver's own, and bounds the memory that pushes take on their way in.
 class ShardService final : public proto::ParameterServer::Service {
  public:
-  // A push is collected whole before it is applied. Those that find `push_buffer_bytes` in use
-  // are not read, so their trainers wait, for up to `timeout`.
-  ShardService(LocalShard& shard, int64_t push_buffer_bytes, absl::Duration timeout);
+  // A push is collected whole before it is applied. Those that find the push buffer in use are not
+  // read, so their trainers wait.
+  ShardService(LocalShard& shard, Recovery& recovery, const Cluster& cluster,
+               const PserverOptions& options);
+
+  proto::ShardStatus Describe();
 
  private:
   using Context = grpc::ServerContext;
 
-  grpc::Status Join(Context*, const proto::JoinRequest* request,
+  grpc::Status Join(Context* context, const proto::JoinRequest* request,
                     proto::JoinResponse* response) override;
-  grpc::Status Heartbeat(Context*, const proto::Caller* caller,
+  grpc::Status Heartbeat(Context* context, const proto::Caller* request,
                          proto::HeartbeatResponse* response) override;
-  grpc::Status RequestStop(Context*, const proto::Caller* caller, proto::Done*) override;
-  grpc::Status Leave(Context*, const proto::LeaveRequest* request, proto::Done*) override;
-  grpc::Status OpenTable(Context*, const proto::OpenTableRequest* request,
+  grpc::Status RequestStop(Context* context, const proto::Caller* request, proto::Done*) override;
+  grpc::Status Leave(Context* context, const proto::LeaveRequest* request, proto::Done*) override;
+  grpc::Status Report(Context* context, const proto::ReportRequest*,
+                      proto::ShardStatus* response) override;
+  grpc::Status OpenTable(Context* context, const proto::OpenTableRequest* request,
                          proto::OpenTableResponse* response) override;
-  grpc::Status Pull(Context*, const proto::PullRequest* request,
+  grpc::Status Pull(Context* context, const proto::PullRequest* request,
                     grpc::ServerWriter<proto::PullChunk>* writer) override;
-  grpc::Status Push(Context*, grpc::ServerReader<proto::PushChunk>* reader, proto::Done*) override;
-  grpc::Status AwaitOthers(Context*, const proto::AwaitOthersRequest* request,
+  grpc::Status Push(Context* context, grpc::ServerReader<proto::PushChunk>* reader,
+                    proto::Done*) override;
+  grpc::Status AwaitOthers(Context* context, const proto::AwaitOthersRequest* request,
                            proto::AwaitOthersResponse* response) override;
-  grpc::Status OpenGraph(Context*, const proto::OpenGraphRequest* request,
+  grpc::Status OpenGraph(Context* context, const proto::OpenGraphRequest* request,
                          proto::GraphSummary* response) override;
-  grpc::Status QueryGraph(Context*, const proto::QueryGraphRequest* request,
+  grpc::Status QueryGraph(Context* context, const proto::QueryGraphRequest* request,
                           proto::GraphAnswer* response) override;
-  grpc::Status AllGather(Context*, const proto::AllGatherRequest* request,
+  grpc::Status AllGather(Context* context, const proto::AllGatherRequest* request,
                          proto::AllGatherResponse* response) override;
-  grpc::Status Hold(Context*, const proto::HoldRequest* request,
+  grpc::Status Hold(Context* context, const proto::HoldRequest* request,
                     proto::HoldResponse* response) override;
-  grpc::Status Save(Context*, const proto::SaveRequest* request,
-                    proto::SaveResponse* response) override;
-  grpc::Status Load(Context*, const proto::LoadRequest* request,
+  grpc::Status Save(Context* context, const proto::SaveRequest* request, proto::Done*) override;
+  grpc::Status AwaitSave(Context* context, const proto::AwaitSaveRequest* request,
+                         proto::SaveResponse* response) override;
+  grpc::Status ConfirmSave(Context* context, const proto::ConfirmSaveRequest* request,
+                           proto::Done*) override;
+  grpc::Status Load(Context* context, const proto::LoadRequest* request,
                     proto::LoadResponse* response) override;
-  grpc::Status Commit(Context*, const proto::CommitRequest* request, proto::Done*) override;
+  grpc::Status Commit(Context* context, const proto::CommitRequest* request, proto::Done*) override;
 
+  // Runs `call` if the caller has the token and the shard is ready.
+  grpc::Status Guarded(const Context* context, absl::FunctionRef<absl::Status()> call,
+                       bool joining = false);
   absl::Status ReceivePush(grpc::ServerReader<proto::PushChunk>& reader);
+  absl::Status CheckPaths(const proto::GraphSpec& spec) const;
 
   LocalShard& shard_;
+  Recovery& recovery_;
+  const std::string token_;
+  const Confinement confinement_;
   ByteBudget push_budget_;
   const absl::Duration timeout_;
 };

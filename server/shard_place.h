@@ -33,4 +33,14 @@ inline absl::StatusOr<std::shared_ptr<SparseTable>> FindTable(const TableList& t
   return tables[handle];
 }
 
+// Each table, followed by that of its sightings if it has one.
+inline TableList WithSightings(const TableList& tables) {
+  TableList all;
+  for (const auto& table : tables) {
+    all.push_back(table);
+    if (table->sightings()) all.push_back(table->sightings());
+  }
+  return all;
+}
+
 }  // namespace shardline

@@ -19,9 +19,12 @@ absl::StatusOr<std::vector<int64_t>> CheckAgreement(Client& client, const Weight
     facts.push_back(absl::StrCat(embedding.name, " with rows of ", embedding.dim));
   }
   facts.emplace_back("no more weights");
+  const std::string own = absl::StrCat(batch_size, "\n", absl::StrJoin(facts, "\n"));
   ASSIGN_OR_RETURN(const std::vector<std::string> all,
-                   client.AllGather("a check that all have the same model and settings",
-                                    absl::StrCat(batch_size, "\n", absl::StrJoin(facts, "\n"))));
+                   client.AllGather("a check that all have the same model and settings", own));
+  if (all[client.rank()] != own) {
+    return BadInput("trainer ", client.rank(), " has rejoined the job with other settings or data");
+  }
 
   const std::vector<std::string_view> first = absl::StrSplit(all[0], '\n');
   std::vector<int64_t> batch_sizes(all.size());

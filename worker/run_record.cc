@@ -1,6 +1,7 @@
 #include "worker/run_record.h"
 
 #include <algorithm>
+#include <functional>
 #include <random>
 #include <set>
 #include <system_error>
@@ -9,7 +10,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "common/checkpoint.h"
 #include "common/status.h"
 
 namespace shardline {
@@ -18,14 +18,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kId = "run.id";
+constexpr const char* kJob = "run.job";
 constexpr const char* kBatchSizes = "run.batch_sizes";
 constexpr const char* kSkippedSteps = "run.skipped_steps";
 constexpr const char* kBest = "run.best";
-
-std::string SettingOf(const Checkpoint& checkpoint, const std::string& name) {
-  const auto& settings = checkpoint.manifest().settings();
-  return settings.contains(name) ? settings.at(name) : "";
-}
 
 }  // namespace
 
@@ -46,24 +42,28 @@ absl::StatusOr<RunRecord> RunRecord::Resume(const fs::path& path,
                     "; to change it, use --warm_start_from_dir instead of --resume");
   };
   // These decide which samples each step takes, and what the tables hold.
-  const std::string sizes = SettingOf(checkpoint, kBatchSizes);
+  const std::string sizes = checkpoint.setting(kBatchSizes);
   const auto trainers = sizes.empty() ? "" : absl::StrCat(std::ranges::count(sizes, ',') + 1);
   RETURN_IF_ERROR(check("a trainer count of", trainers, absl::StrCat(batch_sizes.size())));
   RETURN_IF_ERROR(check("batch_size", sizes, record.batch_sizes));
   for (const char* name : {"seed", "CPU_NUM", "accumulate", "shuffle", "drop_last", "mode"}) {
     if (settings.contains(name))
-      RETURN_IF_ERROR(check(name, SettingOf(checkpoint, name), settings.at(name)));
+      RETURN_IF_ERROR(check(name, checkpoint.setting(name), settings.at(name)));
   }
 
-  if (const std::string id = SettingOf(checkpoint, kId); !id.empty()) record.id = id;
-  if (int64_t count = 0; absl::SimpleAtoi(SettingOf(checkpoint, kSkippedSteps), &count))
+  if (const std::string id = checkpoint.setting(kId); !id.empty()) record.id = id;
+  if (int64_t count = 0; absl::SimpleAtoi(checkpoint.setting(kSkippedSteps), &count))
     record.skipped_steps = count;
-  if (double score = 0; absl::SimpleAtod(SettingOf(checkpoint, kBest), &score)) record.best = score;
+  if (double score = 0; absl::SimpleAtod(checkpoint.setting(kBest), &score)) record.best = score;
   return record;
 }
 
+std::string RunRecord::IdOf(const Checkpoint& checkpoint) { return checkpoint.setting(kId); }
+std::string RunRecord::JobOf(const Checkpoint& checkpoint) { return checkpoint.setting(kJob); }
+
 RunRecord::Settings RunRecord::AddedTo(Settings settings) const {
   settings[kId] = id;
+  if (!job.empty()) settings[kJob] = job;
   settings[kBatchSizes] = batch_sizes;
   settings[kSkippedSteps] = absl::StrCat(skipped_steps);
   if (best) settings[kBest] = absl::StrFormat("%.17g", *best);
@@ -72,22 +72,29 @@ RunRecord::Settings RunRecord::AddedTo(Settings settings) const {
 
 absl::Status RunRecord::DeleteOldCheckpoints(const fs::path& folder, int keep) const {
   std::error_code error;
-  std::set<fs::path> linked;
-  std::vector<std::tuple<fs::file_time_type, int64_t, fs::path>> own;
+  std::set<fs::path> needed;
+  const auto need = [&](const Checkpoint& checkpoint) {
+    for (const Checkpoint::Layer& layer : checkpoint.layers()) needed.insert(layer.folder);
+  };
+  std::map<std::tuple<fs::file_time_type, int64_t, fs::path>, Checkpoint, std::greater<>> own;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     std::error_code unreadable;
-    if (entry.is_symlink(unreadable)) {
-      linked.insert(fs::canonical(entry, unreadable));
-    } else if (entry.path().filename().string().starts_with("step-")) {
-      const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(entry.path());
-      if (!checkpoint.ok() || SettingOf(*checkpoint, kId) != id) continue;
-      own.emplace_back(entry.last_write_time(unreadable), checkpoint->step(), checkpoint->folder());
+    const bool link = entry.is_symlink(unreadable);
+    if (!link && !entry.path().filename().string().starts_with("step-")) continue;
+    const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(entry.path());
+    if (!checkpoint.ok()) continue;
+    if (link || IdOf(*checkpoint) != id) {
+      need(*checkpoint);
+    } else {
+      own.emplace(std::tuple(entry.last_write_time(unreadable), checkpoint->step(), entry.path()),
+                  *checkpoint);
     }
   }
-  std::ranges::sort(own);
-  for (int i = 0; !error && i < std::ssize(own) - keep; ++i) {
-    const fs::path& path = std::get<fs::path>(own[i]);
-    if (linked.contains(path)) continue;
+  // Newest first, so that none is ever left without its parent.
+  for (const auto& [order, checkpoint] : own) {
+    if (keep-- > 0) need(checkpoint);
+    const fs::path& path = checkpoint.folder();
+    if (error || needed.contains(path)) continue;
     // Renamed first, so that no half of a checkpoint is ever left under its name.
     const fs::path doomed =
         path.parent_path() / absl::StrCat(".deleted-", id, "-", path.filename().string());

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/checkpoint.h"
 
 namespace shardline {
 
@@ -22,14 +23,20 @@ struct RunRecord {
                                           const std::vector<int64_t>& batch_sizes,
                                           const Settings& settings);
 
+  // Of the run, and of the job, that saved `checkpoint`.
+  static std::string IdOf(const Checkpoint& checkpoint);
+  static std::string JobOf(const Checkpoint& checkpoint);
+
   Settings AddedTo(Settings settings) const;
 
-  // Deletes this run's checkpoints in `folder` but for the newest `keep`, and any that a link there
-  // points to. Those of other runs are never touched.
+  // Deletes this run's checkpoints in `folder` but for the newest `keep`, any that a link there
+  // points to, and any that those build on. Those of other runs are never touched.
   absl::Status DeleteOldCheckpoints(const std::filesystem::path& folder, int keep) const;
 
   // Drawn when a run starts, and kept when it is resumed.
   std::string id;
+  // SHARDLINE_JOB.
+  std::string job;
   // By rank, between commas.
   std::string batch_sizes;
   int64_t skipped_steps = 0;

@@ -5,6 +5,7 @@
 #include "common/log.h"
 #include "common/random.h"
 #include "common/stop_signal.h"
+#include "worker/phases.h"
 
 namespace shardline {
 namespace {
@@ -39,6 +40,7 @@ StepLoop::StepLoop(Model& model, ModelRunner& runner, Job& job, MetricsLog& log,
 
 absl::Status StepLoop::Step(bool more) {
   meter_.BeginStep();
+  if (lockstep_) job_.client().BeginPhase(PhaseOfStep(strategy_.step() + 1));
   ASSIGN_OR_RETURN(const bool may_go_on, strategy_.AwaitTurn());
   stopping_ = !may_go_on;
   if (stopping_) return absl::OkStatus();

@@ -117,6 +117,16 @@ void AddOptimizerFlags(TrainOptions& to, Options& options) {
   options.Add("lr_factor", &to.lr_factor, "piecewise: what each drop multiplies the rate by.")
       .Range(0)
       .Saved();
+  options
+      .Add("admit_after", &to.retention.admit_after,
+           "Store and train an embedding row only once this many updates have named its id.")
+      .Range(0, 1e6)
+      .Saved();
+  options
+      .Add("evict_after", &to.retention.evict_after,
+           "Forget an embedding row that this many updates have passed over. 0 never does.")
+      .Range(0, 1e9)
+      .Saved();
 }
 
 void AddOutputFlags(TrainOptions& to, Options& options) {
@@ -130,10 +140,17 @@ void AddOutputFlags(TrainOptions& to, Options& options) {
       .Add("keep_checkpoints", &to.keep_checkpoints,
            "How many of this run's newest to keep, beside the best. 0 keeps all.")
       .Range(0);
-  options.Add("resume", &to.resume,
-              "Continue from this checkpoint; 'auto' takes --output's, if any.");
-  options.Add("warm_start_from_dir", &to.warm_start,
-              "Start a new run from this checkpoint's weights.");
+  options
+      .Add("incremental_saves", &to.incremental_saves,
+           "How many checkpoints after each full one have only the rows that changed.")
+      .Range(0, 1000);
+  options
+      .Add("resume", &to.resume,
+           "Continue from this checkpoint; 'auto' takes --output's last whole one, if any.")
+      .Input();
+  options
+      .Add("warm_start_from_dir", &to.warm_start, "Start a new run from this checkpoint's weights.")
+      .Input();
   options
       .Add("log_per_step", &to.steps_per_log, "Steps between log lines. 0 goes by epoch and time.")
       .Range(0);
@@ -231,6 +248,7 @@ absl::StatusOr<StrategyOptions> TrainOptions::MakeStrategyOptions(int64_t total_
   StrategyOptions made{.mode = ModeNamed(mode),
                        .rule = {MakeOptimizer(*this), {weight_decay}},
                        .seed = static_cast<uint64_t>(seed),
+                       .retention = retention,
                        .clip_norm = clip_norm,
                        .overlap_after = overlap_after,
                        .merge_steps = merge_steps,
@@ -271,6 +289,8 @@ std::vector<std::string> TrainOptions::SharedFacts() const {
   add("lr_power", lr_power);
   add("lr_boundaries", absl::StrJoin(lr_boundaries, ","));
   add("lr_factor", lr_factor);
+  add("admit_after", retention.admit_after);
+  add("evict_after", retention.evict_after);
   return facts;
 }
 

@@ -66,11 +66,15 @@ struct TrainOptions {
   double lr_power = 0.9;
   std::vector<int> lr_boundaries;
   double lr_factor = 0.1;
+  Retention retention;
 
   std::string output = "checkpoints";
   int64_t steps_per_save = 1000;
   int keep_checkpoints = 5;
+  int incremental_saves = 0;
   std::string resume;
+  // Tried in turn if that one turns out to be damaged. No flag sets these.
+  std::vector<std::string> resume_fallbacks;
   std::string warm_start;
   int64_t steps_per_log = 0;
   std::string metrics_dir;

@@ -8,13 +8,15 @@
 #include <utility>
 
 #include "absl/strings/str_split.h"
-#include "common/checkpoint.h"
 #include "common/log.h"
+#include "common/saved_rows.h"
 #include "common/stop_signal.h"
 #include "worker/agreement.h"
 #include "worker/device.h"
 #include "worker/evaluation.h"
-#include "worker/run_record.h"
+#include "worker/phases.h"
+#include "worker/run_start.h"
+#include "worker/saver.h"
 #include "worker/step_loop.h"
 
 namespace shardline {
@@ -28,15 +30,6 @@ std::vector<std::string> SampleCounts(const Model& model) {
     facts.push_back(absl::StrCat(model.SampleCount(split), " ", SplitName(split), " samples"));
   }
   return facts;
-}
-
-// Trainers that started from different weights would, as replicas, never come together.
-absl::StatusOr<std::string> DescribeStart(const TrainOptions& options) {
-  const std::string& path = options.resume.empty() ? options.warm_start : options.resume;
-  if (path.empty()) return "a fresh start";
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(path));
-  return absl::StrCat(options.resume.empty() ? "a warm start" : "a resume", " from step ",
-                      checkpoint.step());
 }
 
 // All trainers cut a split into batches of trainer 0's size.
@@ -65,16 +58,21 @@ class TrainingRun {
     loop_.emplace(model_, *runner_, job_, log_, options_, plan);
     CatchStopSignal();
     const int64_t stretch = options_.validate_every * plan.order.steps_per_epoch();
-    for (bool last = false; !last;) {
-      const int64_t end = stretch > 0 ? std::min(plan.total_steps, (step() / stretch + 1) * stretch)
-                                      : plan.total_steps;
+    int64_t end = stretch > 0 ? FirstPause(stretch) : plan.total_steps;
+    for (bool last = false; !last; end += stretch) {
+      end = std::min(end, plan.total_steps);
       RETURN_IF_ERROR(TakeSteps(end));
-      RETURN_IF_ERROR(Pause());
-      last = result_.stopped || step() >= plan.total_steps;
+      RETURN_IF_ERROR(Pause(end));
+      last = result_.stopped || end == plan.total_steps;
       ASSIGN_OR_RETURN(const bool best, stretch > 0 && !result_.stopped ? Validate() : false);
       RETURN_IF_ERROR(SaveInPause(best, last));
     }
     result_.steps = step();
+    ASSIGN_OR_RETURN(result_.lost_pushes, client_.LostPushes());
+    if (result_.lost_pushes > 0) {
+      LogWarning("restarted pservers lost their parts of ", result_.lost_pushes,
+                 " pushes; --durability log loses none");
+    }
     result_.skipped_steps = loop_->skipped_steps();
     result_.loss = loop_->recent_loss();
     if (result_.stopped) {
@@ -101,12 +99,8 @@ class TrainingRun {
   absl::Status Agree() {
     std::vector<std::string> facts = SampleCounts(model_);
     std::ranges::move(options_.SharedFacts(), std::back_inserter(facts));
-    ASSIGN_OR_RETURN(facts.emplace_back(), DescribeStart(options_));
     ASSIGN_OR_RETURN(batch_sizes_, CheckAgreement(client_, runner_->layout(), std::move(facts),
                                                   options_.OwnBatchSize(job_.cluster())));
-    ASSIGN_OR_RETURN(record_, options_.resume.empty()
-                                  ? RunRecord::New(batch_sizes_)
-                                  : RunRecord::Resume(options_.resume, batch_sizes_, settings_));
     return absl::OkStatus();
   }
 
@@ -116,8 +110,6 @@ class TrainingRun {
     if (options_.validate_every > 0 && model_.SampleCount(Split::kValidation) == 0) {
       return BadInput("--validate_every needs a validation split, and the data has none");
     }
-    // Better to learn now than after training that there is nowhere to save.
-    if (client_.rank() == 0) RETURN_IF_ERROR(CreateFolder(options_.output));
     RETURN_IF_ERROR(PlaceModel(model_, options_.device, job_.cluster()));
     ASSIGN_OR_RETURN(runner_, ModelRunner::Create(model_, job_, options_.bf16));
     RETURN_IF_ERROR(Agree());
@@ -131,18 +123,26 @@ class TrainingRun {
     const int64_t total = options_.steps > 0 ? std::min(options_.steps, by_epochs) : by_epochs;
     ASSIGN_OR_RETURN(const StrategyOptions strategy, options_.MakeStrategyOptions(total));
     RETURN_IF_ERROR(runner_->Distribute(strategy, options_.sync_batch_norm));
-
-    if (!options_.resume.empty()) {
-      RETURN_IF_ERROR(runner_->strategy().Restore(options_.resume, Client::Restoring::kEverything));
-      LogInfo("resumed from ", options_.resume, " at step ", step());
-    } else if (!options_.warm_start.empty()) {
-      RETURN_IF_ERROR(
-          runner_->strategy().Restore(options_.warm_start, Client::Restoring::kWeightsOnly));
-      LogInfo("took all weights from ", options_.warm_start);
+    // Better to learn now than after training that there is nowhere to save.
+    if (client_.rank() == 0) {
+      RETURN_IF_ERROR(runner_->strategy().saving_client().CheckCanSave(options_.output));
     }
+
+    ASSIGN_OR_RETURN(const RunStart start,
+                     StartRun(job_, runner_->strategy(), options_, settings_, batch_sizes_));
+    record_ = start.record;
+    first_step_ = start.first_step;
+    saver_.emplace(runner_->strategy(), options_, settings_, record_);
     // Outside lockstep each trainer skips by itself, and a checkpoint has only trainer 0's count.
     const bool counted = client_.rank() == 0 || IsLockstep(strategy.mode);
     return StepLoop::Plan{order, total, strategy, counted ? record_.skipped_steps : 0};
+  }
+
+  // The same for all trainers, whatever their steps. One that rejoins goes to the pause that it was
+  // in or on its way to.
+  int64_t FirstPause(int64_t stretch) const {
+    const int64_t passed = client_.rejoined() ? std::max(first_step_, step() - 1) : first_step_;
+    return (passed / stretch + 1) * stretch;
   }
 
   bool SaveIsDue() const {
@@ -152,16 +152,17 @@ class TrainingRun {
   absl::Status TakeSteps(int64_t end) {
     while (step() < end && !loop_->stopping()) {
       RETURN_IF_ERROR(loop_->Step(/*more=*/step() + 1 < end));
-      if (client_.rank() != 0 || !SaveIsDue() || step() == end || loop_->stopping()) continue;
-      RETURN_IF_ERROR(runner_->strategy().Settle());
-      RETURN_IF_ERROR(Save(/*best=*/false));
+      record_.skipped_steps = loop_->skipped_steps();
+      const bool save = client_.rank() == 0 && SaveIsDue() && step() < end && !loop_->stopping();
+      RETURN_IF_ERROR(save ? saver_->Start() : saver_->Complete(/*wait=*/false));
     }
     loop_->FlushMetrics();
-    return absl::OkStatus();
+    return saver_->Complete(/*wait=*/true);
   }
 
   // Waits until the weights have every trainer's steps. If any is stopping, all are.
-  absl::Status Pause() {
+  absl::Status Pause(int64_t end) {
+    client_.BeginPhase(PhaseOfPauseAfter(end));
     RETURN_IF_ERROR(runner_->strategy().Settle());
     const bool stop = loop_->stopping() || StopSignalled();
     ASSIGN_OR_RETURN(const auto all, client_.AllGather("a pause in training", stop ? "stop" : ""));
@@ -183,27 +184,15 @@ class TrainingRun {
     return best;
   }
 
-  absl::Status Save(bool best) {
-    record_.skipped_steps = loop_->skipped_steps();
-    ASSIGN_OR_RETURN(const fs::path path,
-                     runner_->strategy().Save(options_.output, record_.AddedTo(settings_)));
-    result_.checkpoint = path;
-    if (best) RETURN_IF_ERROR(LinkCheckpoint(path, "best"));
-    LogInfo("saved ", result_.checkpoint, best ? ", the best so far" : "");
-    if (options_.keep_checkpoints == 0) return absl::OkStatus();
-    const absl::Status deleted =
-        record_.DeleteOldCheckpoints(options_.output, options_.keep_checkpoints);
-    if (!deleted.ok()) LogWarning(deleted.message());
-    return absl::OkStatus();
-  }
-
   // The others wait, so that what is saved is what was validated.
   absl::Status SaveInPause(bool best, bool last) {
     std::string news;
-    if (client_.rank() == 0 && (best || last || SaveIsDue())) RETURN_IF_ERROR(Save(best));
+    if (client_.rank() == 0 && (best || last || SaveIsDue())) {
+      ASSIGN_OR_RETURN(result_.checkpoint, saver_->Save(best, last));
+    }
     if (client_.rank() == 0 && last) {
       ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(result_.checkpoint));
-      ASSIGN_OR_RETURN(const std::string digest, checkpoint.WeightsSha256());
+      ASSIGN_OR_RETURN(const std::string digest, WeightsSha256(checkpoint));
       news = absl::StrCat(digest, " ", result_.checkpoint);
     }
     ASSIGN_OR_RETURN(const auto all, client_.AllGather("a checkpoint", news));
@@ -220,6 +209,8 @@ class TrainingRun {
   std::unique_ptr<ModelRunner> runner_;
   std::vector<int64_t> batch_sizes_;
   RunRecord record_;
+  int64_t first_step_ = 0;
+  std::optional<Saver> saver_;
   MetricsLog log_;
   std::optional<StepLoop> loop_;
   Metrics validated_;

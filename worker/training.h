@@ -17,6 +17,8 @@ struct TrainResult {
   // This trainer's, including those before a resume.
   int64_t steps = 0;
   int64_t skipped_steps = 0;
+  // As Client::LostPushes.
+  int64_t lost_pushes = 0;
   // The mean over this trainer's last few steps. NaN if it took none.
   double loss = 0;
   // Training ended on a request to stop, and so there are no `metrics`.

@@ -179,9 +179,10 @@ absl::StatusOr<GraphParts> ReadParts(const std::string& path, const GraphSource&
 }  // namespace
 
 void GraphSource::AddTo(Options& options) {
-  options.Add("edges", &edges, "A file with an edge on each row.");
-  options.Add("labels", &labels, "A file with a row for each node and class.");
-  options.Add("features", &features, "A table, JSON or npy file with each node's features.");
+  options.Add("edges", &edges, "A file with an edge on each row.").Input();
+  options.Add("labels", &labels, "A file with a row for each node and class.").Input();
+  options.Add("features", &features, "A table, JSON or npy file with each node's features.")
+      .Input();
   options.Add("id_column", &id_column, "The column of node ids, by name or counted from 1.")
       .Saved();
   options.Add("label_column", &label_column, "The column of classes, likewise.").Saved();

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/file.h"
 #include "common/log.h"
 #include "worker/client/graph_client.h"
 
@@ -74,7 +75,7 @@ class RemoteGraph final : public GraphStore {
 
 // A pserver may have been started in another folder.
 std::string Absolute(const std::string& path) {
-  return path.empty() ? path : std::filesystem::absolute(path).string();
+  return path.empty() ? path : RealPath(path).string();
 }
 
 }  // namespace

@@ -35,10 +35,26 @@ def is_running(pid):
     return False
 
 
+def children_of(launcher):
+    """The id and the variables of each process that a launcher has running, as "TRAINER 1"."""
+    found = {}
+    pid = launcher.popen.pid
+    for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+        entries = Path(f"/proc/{child}/environ").read_text().split("\0")
+        variables = dict(entry.split("=", 1) for entry in entries if entry)
+        endpoints = variables.get("PADDLE_PSERVERS_IP_PORT_LIST", "").split(",")
+        role = variables.get("TRAINING_ROLE", "TRAINER")
+        own = f"127.0.0.1:{variables.get('PADDLE_PORT')}"
+        index = endpoints.index(own) if role == "PSERVER" else variables.get("PADDLE_TRAINER_ID")
+        found[f"{role} {index}"] = int(child), variables
+    return found
+
+
 class Process:
     """A child whose standard error, and unless piped its output, go to files."""
 
     def __init__(self, lab, command, variables, piped=False):
+        self.again = lambda: Process(lab, command, variables)
         self.log_path = lab.folder / f"process-{len(lab.processes)}.err"
         self.output_path = self.log_path.with_suffix(".out")
         with self.log_path.open("w") as log, self.output_path.open("w") as output:
@@ -78,6 +94,12 @@ class Process:
     def signal(self, number):
         self.popen.send_signal(number)
 
+    def kill(self):
+        """Returns once it is dead. `again()` starts another like it."""
+        self.signal(signal.SIGKILL)
+        self.wait()
+        return self
+
     def memory(self, field):
         lines = Path(f"/proc/{self.popen.pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
@@ -92,6 +114,7 @@ class Trainer(Process):
 
     def __init__(self, lab, variables):
         super().__init__(lab, [PROGRAMS / "scripted_trainer"], variables, piped=True)
+        self.again = lambda: Trainer(lab, variables)
         self.row_shapes = {}
 
     @contextmanager
@@ -149,8 +172,11 @@ class Trainer(Process):
     def start_all_gather(self, purpose, value=""):
         return self.send("all_gather", purpose=purpose, value=value)
 
-    def save(self, folder):
-        return Path(self.send("save", folder=str(folder)).reply())
+    def start_save(self, folder, increments=0):
+        return self.send("save", folder=str(folder), increments=increments)
+
+    def save(self, folder, increments=0):
+        return Path(self.start_save(folder, increments).reply())
 
     def start_restore(self, folder, weights_only=False):
         return self.send("restore", folder=str(folder), weights_only=weights_only)
@@ -175,8 +201,8 @@ class Job:
         own = {"TRAINING_ROLE": role, "PADDLE_PSERVERS_IP_PORT_LIST": endpoints}
         return self.variables | own | variables
 
-    def start_pserver(self, index, *flags):
-        variables = self.role("PSERVER", POD_IP="127.0.0.1", PADDLE_PORT=self.ports[index])
+    def start_pserver(self, index, *flags, **own):
+        variables = self.role("PSERVER", POD_IP="127.0.0.1", PADDLE_PORT=self.ports[index], **own)
         return Process(self.lab, [PROGRAMS / "shardline-pserver", *flags], variables)
 
     def start_trainer(self, rank, **variables):
@@ -191,6 +217,10 @@ class Job:
         for trainer in self.trainers:
             trainer.reply()
         return self
+
+    def restart_pserver(self, index):
+        self.pservers[index] = self.pservers[index].kill().again()
+        return self.pservers[index]
 
     def finish(self):
         for trainer in self.trainers:
@@ -226,8 +256,8 @@ class Lab(ExitStack):
     def shardline(self, *arguments, **variables):
         return Process(self, [PROGRAMS / "shardline", *arguments], variables)
 
-    def launch(self, servers, trainers, *command, **variables):
-        counts = ["--servers", servers, "--trainers", trainers]
+    def launch(self, servers, trainers, *command, flags=(), **variables):
+        counts = ["--servers", servers, "--trainers", trainers, *flags]
         return self.shardline("launch", *counts, "--log_dir", "logs", "--", *command, **variables)
 
     def end_processes(self):

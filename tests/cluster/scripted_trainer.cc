@@ -71,7 +71,10 @@ class Script {
       ASSIGN_OR_RETURN(result, client_.AllGather(request["purpose"].get<std::string>(),
                                                  request["value"].get<std::string>()));
     } else if (op == "save") {
-      ASSIGN_OR_RETURN(result, client_.Save(request["folder"].get<std::string>()));
+      ASSIGN_OR_RETURN(result, client_.Save(request["folder"].get<std::string>(),
+                                            {.increments = request["increments"]}));
+    } else if (op == "lost_pushes") {
+      ASSIGN_OR_RETURN(result, client_.LostPushes());
     } else if (op == "restore") {
       RETURN_IF_ERROR(client_.Restore(request["folder"].get<std::string>(),
                                       request["weights_only"] ? Client::Restoring::kWeightsOnly
@@ -103,6 +106,7 @@ class Script {
       options.dim = request["dim"];
       options.init_range = request.value("init_range", 0.0f);
       options.seed = request.value("seed", 0);
+      options.retention = {request.value("admit_after", 0), request.value("evict_after", 0)};
       ASSIGN_OR_RETURN(tables_[options.name], client_.OpenTable(options));
     }
     return absl::OkStatus();

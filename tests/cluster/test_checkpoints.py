@@ -1,5 +1,6 @@
 """Checkpoints are whole, consistent across pservers, and loadable on any number of them."""
 
+import hashlib
 import json
 import shutil
 
@@ -96,6 +97,13 @@ def edit_manifest(checkpoint, edit):
     manifest = json.loads((checkpoint / "manifest.json").read_text())
     edit(manifest)
     (checkpoint / "manifest.json").write_text(json.dumps(manifest))
+    digest = hashlib.sha256(json.dumps(manifest).encode()).hexdigest()
+    (checkpoint / "manifest.sha256").write_text(f"{digest}  manifest.json\n")
+
+
+def change_a_digit(checkpoint):
+    path = checkpoint / "manifest.json"
+    path.write_text(path.read_text().replace('"updates": 5', '"updates": 4'))
 
 
 @pytest.mark.parametrize(
@@ -105,7 +113,9 @@ def edit_manifest(checkpoint, edit):
         (lambda c: truncate(c / "shard-1-of-2.safetensors"), r"has \d+ bytes, but was saved with"),
         (lambda c: (c / "shard-1-of-2.safetensors").unlink(), "cannot read .*shard-1-of-2"),
         (lambda c: truncate(c / "manifest.json"), "manifest.json: it is cut short"),
-        (lambda c: edit_manifest(c, lambda m: m.update(format_version=2)), "format version 2"),
+        (lambda c: edit_manifest(c, lambda m: m.update(format_version=3)), "format version 3"),
+        (change_a_digit, "manifest.json is damaged"),
+        (lambda c: (c / "manifest.sha256").unlink(), "cannot read .*manifest.sha256"),
         (
             lambda c: edit_manifest(c, lambda m: m["files"].pop()),
             r"hold \d+ rows where .* lists \d+",
@@ -162,6 +172,48 @@ def test_saving_never_replaces_an_earlier_checkpoint(lab, saved):
     second = trainer.save(first.parent)
     assert sorted(path.name for path in first.parent.iterdir()) == ["latest", "step-5", "step-5.2"]
     assert (first.parent / "latest").resolve() == second.resolve()
+
+
+def test_increments_hold_the_changed_rows_and_load_on_any_number_of_pservers(lab, saved):
+    original, full = saved
+    chain = []
+    for ids in ([3, 4, 900], [4, 5], [6]):
+        original.push(("rows", ids, np.ones((len(ids), 5))))
+        chain.append(original.save(full.parent, increments=2))
+        assert (sorted(tensors_of(chain[-1])["rows/ids"]) == ids) == (len(chain) <= 2)
+    assert len(tensors_of(chain[0])["weight/ids"]) == 0
+
+    restored = new_trainer(lab, 3)
+    assert restored.start_restore(chain[1]).reply() == 7
+    restored.push(("rows", [6], np.ones((1, 5))))
+    expected, found = tensors_of(chain[2]), tensors_of(restored.save(lab.folder / "again"))
+    assert found.keys() == expected.keys()
+    for name, tensor in expected.items():
+        assert np.array_equal(tensor, found[name]), name
+
+    flip_a_byte(full)
+    with pytest.raises(ClientError, match=r"step-5/shard-1-of-2.safetensors is damaged"):
+        restored.start_restore(chain[1]).reply()
+    shutil.rmtree(full)
+    with pytest.raises(ClientError, match="step-6 builds on step-5: cannot read"):
+        restored.start_restore(chain[1]).reply()
+    shutil.copytree(chain[2], full)
+    with pytest.raises(ClientError, match="step-5, but the checkpoint of that name is another"):
+        restored.start_restore(chain[1]).reply()
+
+
+def test_a_checkpoint_of_format_2_still_loads(lab):
+    """Ids 1 to 3 were pushed -1 twice and id 4 once before step-2, and id 1 again before step-3."""
+    folder = shutil.copytree(ROOT / "tests/cluster/format_2", lab.folder / "old")
+    (trainer,) = lab.job(servers=3).start().trainers
+    trainer.open_table("rows", 2, admit_after=2, evict_after=4)
+    trainer.open_tensor("weight", np.zeros(3))
+    assert trainer.start_restore(folder / "step-3").reply() == 3
+    assert trainer.pull("weight").tolist() == [1, 2, 3]
+    assert trainer.pull("rows", [1, 2, 3, 4])[:, 0].tolist() == [2, 1, 1, 0]
+    # Id 4's sighting and the ages of ids 2 and 3 were saved too.
+    trainer.push(("rows", [4], [[-1, -1]]), times=3)
+    assert trainer.pull("rows", [1, 2, 3, 4])[:, 0].tolist() == [2, 0, 0, 3]
 
 
 def test_a_checkpoint_of_format_1_still_loads(lab):

@@ -122,13 +122,12 @@ def test_a_pserver_gives_up_on_trainers_that_stop_in_the_middle_of_a_reply(lab):
     assert "sent no heartbeat" in pserver.log
 
 
-def test_a_restarted_pserver_is_not_taken_for_the_one_that_had_the_rows(lab):
+def test_a_pserver_restarted_without_its_journal_is_not_taken_for_the_one_that_had_the_rows(lab):
     job = lab.job().start()
     (trainer,) = job.trainers
     trainer.open_table("t", 1)
-    job.pservers[0].signal(signal.SIGKILL)
-    job.pservers[0].wait()
-    job.start_pserver(0)
+    job.pservers[0].kill()
+    job.start_pserver(0, "--folder", "elsewhere")
     with pytest.raises(ClientError, match="restarted without its rows"):
         trainer.pull("t", [1])
 

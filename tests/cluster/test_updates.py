@@ -1,15 +1,12 @@
 """No update is lost, doubled or applied in part."""
 
 import random
-import select
-import socket
-import threading
-from contextlib import suppress
 
 import numpy as np
 import pytest
 
-from tests.cluster.harness import DEADLINE, ClientError
+from tests.cluster.harness import ClientError
+from tests.cluster.links import Link
 
 pytestmark = pytest.mark.sanitizable
 
@@ -97,48 +94,32 @@ def test_a_table_opened_with_other_settings_is_an_error(lab):
         second.open_table("t", 16)
 
 
-class FlakyLink:
-    """Forwards connections to a loopback port, and cuts them on purpose.
+class FlakyLink(Link):
+    """Cuts every connection on purpose.
 
     Half are cut somewhere in what the client sends. The others are cut just as an answer comes
     back, so that the client must repeat a push that was applied.
     """
 
     def __init__(self, lab, port):
-        self.target = port
-        self.listener = lab.enter_context(socket.create_server(("127.0.0.1", 0)))
-        lab.callback(self.listener.shutdown, socket.SHUT_RDWR)
-        self.port = self.listener.getsockname()[1]
         self.cuts = {"request": 0, "answer": 0}
-        threading.Thread(target=self.accept, daemon=True).start()
+        self.choices = random.Random(1)
+        super().__init__(lab, port)
 
-    def accept(self):
-        choices = random.Random(1)
-        with suppress(OSError):
-            while True:
-                client, _ = self.listener.accept()
-                plan = choices.choice(list(self.cuts)), choices.randrange(1 << 20, 12 << 20)
-                threading.Thread(target=self.serve, args=(client, *plan), daemon=True).start()
+    def new_filter(self):
+        kind = self.choices.choice(list(self.cuts))
+        budget = self.choices.randrange(1 << 20, 12 << 20)
 
-    def serve(self, client, kind, budget):
-        with (
-            suppress(OSError),
-            client,
-            socket.create_connection(("127.0.0.1", self.target)) as server,
-        ):
-            for end in (client, server):
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            peers = {client: server, server: client}
-            while ready := select.select(peers, [], [], DEADLINE)[0]:
-                if not (data := ready[0].recv(1 << 16)):
-                    return
-                budget -= len(data)
-                # HTTP/2's HEADERS frame, which here means that a call has its result.
-                is_answer = ready[0] is server and data[3:4] == b"\x01"
-                if budget < 0 and (kind == "request" or is_answer):
-                    self.cuts[kind] += 1
-                    return
-                peers[ready[0]].sendall(data)
+        def passes(data, is_reply):
+            nonlocal budget
+            budget -= len(data)
+            # HTTP/2's HEADERS frame, which here means that a call has its result.
+            is_answer = is_reply and data[3:4] == b"\x01"
+            cut = budget < 0 and (kind == "request" or is_answer)
+            self.cuts[kind] += cut
+            return not cut
+
+        return passes
 
 
 def test_pushes_and_pulls_are_repeated_over_broken_connections_and_applied_once(lab):

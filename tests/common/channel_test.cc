@@ -32,14 +32,14 @@ std::vector<std::string> CongestionControls() {
 
 TEST(Channel, BothEndsOfALoopbackConnectionAreUnpaced) {
   grpc::ServerBuilder builder;
-  ListenOn("127.0.0.1:0", absl::Minutes(1), builder);
+  ListenOn("127.0.0.1:0", {}, absl::Minutes(1), builder);
   // A second port gets the same socket options, and tells its number.
   int port = 0;
   builder.AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port);
   grpc::CallbackGenericService service;
   builder.RegisterCallbackGenericService(&service);
   const auto server = builder.BuildAndStart();
-  const auto channel = MakeChannel(absl::StrCat("127.0.0.1:", port), absl::Minutes(1));
+  const auto channel = MakeChannel(absl::StrCat("127.0.0.1:", port), {}, absl::Minutes(1));
   ASSERT_TRUE(
       channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::minutes(1)));
   EXPECT_THAT(CongestionControls(), testing::ElementsAre("reno", "reno"));

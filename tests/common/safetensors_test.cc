@@ -14,11 +14,18 @@ absl::StatusOr<Safetensors> Open(std::string_view header, size_t data_bytes) {
 
 TEST(Safetensors, ReadsWhatItWroteAndRefusesEveryTruncation) {
   const std::vector<float> values = {1, 2, 3, 4, 5, 6};
-  FileWriter writer =
-      StartSafetensors(TestPath("whole"), {{{"none", "U64", {0}}, {"x", "F32", {2, 3}}}}).value();
-  ASSERT_OK(writer.Append(AsBytes(std::span(values))));
-  ASSERT_OK(writer.Finish());
+  const std::vector<TensorLayout> layout = {
+      {"none", "U64", {0}}, {"x", "F32", {2, 3}}, {"z", "F32", {1}}};
+  SafetensorsWriter writer = SafetensorsWriter::Create(TestPath("whole"), layout).value();
+  ASSERT_OK(writer.Append(1, AsBytes(std::span(values).first(2))));
+  ASSERT_OK(writer.Append(2, AsBytes(std::span(values).last(1))));
+  ASSERT_OK(writer.Append(1, AsBytes(std::span(values).subspan(2))));
+  const FileDigest claimed = writer.Finish().value();
   const MappedFile whole = MappedFile::Open(TestPath("whole")).value();
+  FileDigest digest;
+  digest.Extend(whole.bytes());
+  EXPECT_EQ(claimed.bytes, digest.bytes);
+  EXPECT_EQ(claimed.crc32c, digest.crc32c);
   const Safetensors file = Safetensors::Parse(whole, "whole").value();
   EXPECT_THAT(file.Get<float>("x").value(), testing::ElementsAreArray(values));
   EXPECT_TRUE(file.Get<uint64_t>("none").value().empty());
@@ -45,8 +52,7 @@ TEST(Safetensors, RefusesHeadersThatLie) {
 
 TEST(FileWriter, ReportsAFullDisk) {
   FileWriter writer = FileWriter::Create("/dev/full").value();
-  ASSERT_OK(writer.Append("a little"));
-  EXPECT_FAILURE(writer.Finish(), "cannot write /dev/full: No space left");
+  EXPECT_FAILURE(writer.Append("a little"), "cannot write /dev/full: No space left");
 }
 
 }  // namespace

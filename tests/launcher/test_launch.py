@@ -6,12 +6,15 @@ import re
 import select
 import signal
 import socket
+import ssl
 import subprocess
+import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
-from tests.cluster.harness import DEADLINE, PROGRAMS, is_running, wait_until
+from tests.cluster.harness import DEADLINE, PROGRAMS, children_of, is_running, wait_until
 
 pytestmark = pytest.mark.exclusive
 
@@ -99,6 +102,59 @@ def test_a_job_whose_trainer_crashed_frees_its_ports_and_can_be_launched_again(l
     again = lab.launch(2, 2, *TRAIN, "--resume", "auto", "--json")
     assert again.result()["test_accuracy"] > 0.9
     assert "resumed from" in again.log
+
+
+def test_each_job_has_fresh_secrets_that_no_log_or_argument_shows(lab):
+    job = lab.launch(1, 1, *TRAIN, "--epochs", 10_000, "--log_per_step", 5, flags=["--tls"])
+    wait_until(lambda: "step" in job.log, "training is under way")
+    children = children_of(job)
+    variables = children["TRAINER 0"][1]
+    secrets = [variables["SHARDLINE_TOKEN"], variables["SHARDLINE_TLS_KEY"].splitlines()[1]]
+    shown = [Path(f"/proc/{pid}/cmdline").read_text() for pid, _ in children.values()]
+
+    # Python's own TLS sees the job's certificate on the pserver's port.
+    context = ssl.create_default_context(cadata=variables["SHARDLINE_TLS_CA"])
+    context.set_alpn_protocols(["h2"])
+    port = int(children["PSERVER 0"][1]["PADDLE_PORT"])
+    with socket.create_connection(("127.0.0.1", port), DEADLINE) as connection:
+        context.wrap_socket(connection, server_hostname=variables["SHARDLINE_TLS_NAME"]).close()
+    hint = re.search(r"`shardline (status --pid \d+)`", job.log)[1]
+    assert lab.shardline(*hint.split(), "--json").result()["pservers"][0]["updates_per_second"] > 0
+
+    # The second, which `timeout` would send, must not cut the saving short.
+    for _ in range(2):
+        job.signal(signal.SIGTERM)
+        time.sleep(0.01)
+    job.wait()
+    assert "stopped on request" in job.log
+    shown += [job.log, job.output, *(path.read_text() for path in lab.folder.glob("logs/*"))]
+    shown += [path.read_text() for path in lab.folder.glob("checkpoints/*/manifest.json")]
+    assert not any(secret in text for secret in secrets for text in shown)
+
+    other = lab.launch(0, 1, "printenv", "SHARDLINE_TOKEN")
+    assert other.wait() == 0
+    assert len(other.output.strip()) == 64
+    assert other.output.strip() != secrets[0]
+    dry = lab.launch(1, 1, "true", flags=["--tls", "--dry_run"], SHARDLINE_TOKEN="my-secret")
+    assert dry.wait() == 0
+    assert not re.search("my-secret|PRIVATE|SHARDLINE_TOKEN", dry.output)
+
+
+@pytest.mark.parametrize(
+    ("ending", "code", "starts"),
+    [
+        ("exit 1", 1, 3),
+        ("exit 2", 2, 1),
+        ("kill -9 $$", 137, 3),
+        ('[ "$SHARDLINE_RESTARTS" = 1 ]', 0, 2),
+    ],
+)
+def test_a_job_is_restarted_so_often_and_never_after_bad_input(lab, ending, code, starts):
+    script = f'echo "start $SHARDLINE_RESTARTS"; {ending}'
+    job = lab.launch(0, 1, "sh", "-c", script, flags=["--max_restarts", 2])
+    assert job.wait() == code
+    expected = "".join(f"start {number}\n" for number in range(starts))
+    assert job.output == (lab.folder / "logs/trainer.0.log").read_text() == expected
 
 
 def test_a_dry_run_prints_commands_that_a_shell_runs_faithfully(lab):

@@ -25,11 +25,12 @@ inline absl::Status WriteDump(std::map<std::string, at::Tensor> tensors,
   for (const auto& [name, tensor] : tensors) {
     layout.push_back({name, tensor.is_floating_point() ? "F64" : "I64", tensor.sizes().vec()});
   }
-  ASSIGN_OR_RETURN(FileWriter file, StartSafetensors(path, layout));
-  for (const auto& [name, tensor] : tensors) {
+  ASSIGN_OR_RETURN(SafetensorsWriter file, SafetensorsWriter::Create(path, layout));
+  for (size_t index = 0; const auto& [name, tensor] : tensors) {
     const at::Tensor flat =
         tensor.to(tensor.is_floating_point() ? at::kDouble : at::kLong).contiguous();
-    RETURN_IF_ERROR(file.Append({static_cast<const char*>(flat.data_ptr()), flat.nbytes()}));
+    RETURN_IF_ERROR(
+        file.Append(index++, {static_cast<const char*>(flat.data_ptr()), flat.nbytes()}));
   }
   return file.Finish().status();
 }

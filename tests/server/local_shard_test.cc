@@ -80,6 +80,7 @@ TEST_F(LocalShardTest, ABadPushChangesNothing) {
   EXPECT_BAD_INPUT(shard.Push(Header(0, 0), {}), "cannot be step 0");
   EXPECT_BAD_INPUT(shard.Push(Header(1, -1), {}), "no room");
   EXPECT_BAD_INPUT(shard.Push(Header(1, int64_t{1} << 62), {}), "no room");
+  EXPECT_BAD_INPUT(shard.Push(Header(1, 1'500'000'000), {}), "at most 16 GiB");
   EXPECT_EQ(shard.tables()[0]->rows(), 0);
   EXPECT_EQ(shard.tables()[0]->updates(), 0);
 }
@@ -110,8 +111,37 @@ TEST_F(LocalShardTest, StrangersAreTurnedAway) {
   EXPECT_BAD_INPUT(shard.Join(join), "it speaks protocol 1");
 }
 
+TEST_F(LocalShardTest, TheNumberOfTablesIsLimited) {
+  proto::OpenTableRequest open;
+  *open.mutable_spec() = shard.tables()[0]->spec();
+  for (int count = 1; count < 4096; ++count) {
+    open.mutable_spec()->set_name(absl::StrCat(count));
+    ASSERT_OK(shard.OpenTable(open));
+  }
+  open.mutable_spec()->set_name("another");
+  EXPECT_BAD_INPUT(shard.OpenTable(open), "at most 4096 tables");
+}
+
+TEST_F(LocalShardTest, ADelayedJoinOfADeadProcessDoesNotReplaceALiveOne) {
+  const auto join_as = [&](uint64_t incarnation, uint64_t replaces) {
+    join.mutable_caller()->set_incarnation(incarnation);
+    join.set_replaces(replaces);
+    return shard.Join(join).value().occupant();
+  };
+  ASSERT_EQ(join_as(1, 0), 0);
+  EXPECT_EQ(join_as(3, 0), 1);
+  EXPECT_EQ(join_as(3, 1), 0);
+  EXPECT_EQ(join_as(2, 1), 3);
+  join.mutable_caller()->set_incarnation(3);
+  EXPECT_OK(shard.StopRequested(join.caller()));
+}
+
 TEST_F(LocalShardTest, JointPushesAreOneUpdateSummedInRankOrderHoweverTheyArrive) {
   ThreadPool no_threads(0);
+  const auto apply = [&](const IncomingPush& sum) {
+    sum.Apply(no_threads);
+    return absl::OkStatus();
+  };
   JointStep step(3, absl::Minutes(1));
   // In float32, 1e8 + 1 is 1e8.
   const std::vector<std::pair<std::vector<uint64_t>, std::vector<float>>> pushes = {
@@ -123,15 +153,14 @@ TEST_F(LocalShardTest, JointPushesAreOneUpdateSummedInRankOrderHoweverTheyArrive
     header.mutable_caller()->set_rank(rank);
     IncomingPush push = IncomingPush::Create(header, shard.tables(), {0, 2}).value();
     ASSERT_OK(push.Check(Payload(ids, rows), push.bytes()));
-    calls.push_back(
-        std::async(std::launch::async, [&, push] { return step.Join(push, no_threads); }));
+    calls.push_back(std::async(std::launch::async, [&, push] { return step.Join(push, apply); }));
   }
   for (auto& call : calls) EXPECT_OK(call.get());
   EXPECT_THAT(Weights(), testing::ElementsAre(-2, 0, -5));
   EXPECT_EQ(shard.tables()[0]->updates(), 1);
 
   const IncomingPush lone = shard.AdmitPush(Header(1, 0)).value();
-  EXPECT_FAILURE(JointStep(3, absl::Milliseconds(20)).Join(lone, no_threads),
+  EXPECT_FAILURE(JointStep(3, absl::Milliseconds(20)).Join(lone, apply),
                  "for trainers 1, 2 to push step 1");
 }
 
@@ -150,6 +179,14 @@ TEST(PushLedger, ACheckpointLetsInThePushesOfItsCutAndNoOthers) {
   EXPECT_OK(later.get());
 }
 
+TEST(PushLedger, NoCheckpointWaitsForAPushThatWasRefused) {
+  PushLedger ledger(1, absl::Minutes(1));
+  ASSERT_OK(ledger.Admit(0, 0, 1));
+  ledger.Refuse(0, Failure("no room"));
+  EXPECT_THAT(ledger.Hold(), testing::ElementsAre(0));
+  EXPECT_FAILURE(ledger.DrainTo({{1}}), "needs a refused push of trainer 0: no room");
+}
+
 TEST(PushLedger, ItsWaitsEndAndSayWhatWasAwaited) {
   PushLedger ledger(2, absl::Milliseconds(20));
   ledger.Hold();
@@ -160,16 +197,40 @@ TEST(PushLedger, ItsWaitsEndAndSayWhatWasAwaited) {
   EXPECT_OK(ledger.AwaitOthers(0, 1));
 }
 
-TEST(Rendezvous, ATrainerWhoseAnswerWasLostGetsItAgain) {
-  Rendezvous rendezvous(1, absl::Minutes(1));
-  proto::AllGatherRequest request;
-  request.set_round(1);
-  request.set_value("first");
-  ASSERT_OK(rendezvous.Meet(request));
-  request.set_value("ignored");
-  EXPECT_EQ(rendezvous.Meet(request).value().values(0), "first");
-  request.set_round(3);
-  EXPECT_FAILURE(rendezvous.Meet(request), "the job is at meeting 2");
+TEST(PushLedger, AfterALossItCountsTheGapUntilTheNextPushAndThenAllowsNone) {
+  PushLedger ledger(1, absl::Minutes(1));
+  ledger.Reset({{10}});
+  EXPECT_EQ(ledger.SkipTo(0, 14, false), 0);
+  ledger.ExpectGaps(100);
+  EXPECT_EQ(ledger.SkipTo(0, 14, false), 4);
+  EXPECT_EQ(ledger.SkipTo(0, 15, true), 1);
+  EXPECT_EQ(ledger.SkipTo(0, 20, true), 0);
+  EXPECT_EQ(ledger.lost(), 105);
+  EXPECT_EQ(ledger.applied(0), 15);
+}
+
+TEST(Rendezvous, ATrainerThatComesAgainGetsTheAnswersOfTheSetUpAndOfRecentPhases) {
+  Journal none;
+  Rendezvous rendezvous(1, absl::Minutes(1), none);
+  const auto meet = [&](int phase, int round, const std::string& value) {
+    proto::AllGatherRequest request;
+    request.set_phase(phase);
+    request.set_round(round);
+    request.set_value(value);
+    return rendezvous.Meet(request);
+  };
+  for (int phase = 0; phase < 10; ++phase) {
+    for (int round : {1, 2}) ASSERT_OK(meet(phase, round, absl::StrCat(phase, round)));
+  }
+  for (int phase : {0, 1, 7, 8, 9}) {
+    EXPECT_EQ(meet(phase, 1, "ignored").value().values(0), absl::StrCat(phase, 1));
+  }
+  EXPECT_FAILURE(meet(6, 2, ""), "a point that the job has passed");
+
+  const std::string large(8 << 20, 'x');
+  for (int round = 3; round < 12; ++round) ASSERT_OK(meet(9, round, large));
+  EXPECT_OK(meet(9, 11, ""));
+  EXPECT_FAILURE(meet(9, 10, ""), "a point that the job has passed");
 }
 
 TEST(ByteBudget, GrantsUpToItsLimitAndAnythingWhenIdle) {

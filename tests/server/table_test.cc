@@ -1,6 +1,8 @@
 #include <cmath>
+#include <functional>
 #include <map>
 #include <numeric>
+#include <set>
 #include <thread>
 
 #include "common/vector_math.h"
@@ -62,9 +64,137 @@ TEST(SparseTable, AgreesWithAMapWhileItGrows) {
     table.Gather({&id, 1}, row.data());
     ASSERT_EQ(row, (std::array{-sum, sum})) << id;
   }
-  const auto listed = table.ListRows();
-  EXPECT_EQ(listed.size(), expected.size());
-  EXPECT_TRUE(std::ranges::is_sorted(listed, {}, [](const auto& row) { return HashId(row.id); }));
+}
+
+// The first weight of each row of a frozen table, in the order of a checkpoint. `meanwhile` runs
+// now and then between two buckets.
+std::map<uint64_t, float> Thaw(SparseTable& table, const std::function<void()>& meanwhile) {
+  std::map<uint64_t, float> rows;
+  std::vector<uint64_t> order;
+  for (int bucket = 0; bucket < kBuckets; ++bucket) {
+    if (bucket % 200 == 0) meanwhile();
+    table.Thaw(bucket, [&](uint64_t id, const float* row) {
+      rows[id] = row[0];
+      order.push_back(id);
+    });
+  }
+  EXPECT_EQ(order.size(), rows.size());
+  EXPECT_TRUE(std::ranges::is_sorted(order, {}, HashId));
+  return rows;
+}
+
+std::vector<uint64_t> DrawIds(Random& random, int draws, uint64_t bound) {
+  std::set<uint64_t> ids;
+  for (int i = 0; i < draws; ++i) ids.insert(random.Below(bound));
+  return {ids.begin(), ids.end()};
+}
+
+void CountOnce(SparseTable& table, std::span<const uint64_t> ids) {
+  ThreadPool no_threads(0);
+  table.Update(ids, std::vector<float>(ids.size() * table.spec().dim(), -1).data(), 1, no_threads);
+}
+
+TEST(SparseTable, ASnapshotHasTheRowsOfItsMomentAndAnIncrementOnlyThoseThatChanged) {
+  SparseTable table(SgdSpec(1));
+  Random random(1);
+  std::map<uint64_t, float> all;
+  std::map<uint64_t, float> changed;
+  const auto update = [&] {
+    const std::vector<uint64_t> ids = DrawIds(random, 500, 20'000);
+    CountOnce(table, ids);
+    for (uint64_t id : ids) changed[id] = ++all[id];
+  };
+  for (int round = 0; round < 12; ++round) {
+    update();
+    const SparseTable::Frozen frozen = table.Freeze(/*changes_only=*/round % 4 != 3);
+    ASSERT_EQ(frozen.changes_only, round > 0 && round % 4 != 3);
+    const std::map<uint64_t, float> expected = frozen.changes_only ? changed : all;
+    changed.clear();
+    EXPECT_EQ(frozen.rows, std::ssize(expected));
+    ASSERT_EQ(Thaw(table, update), expected) << round;
+    EXPECT_EQ(table.copied_bytes(), 0);
+  }
+}
+
+TEST(SparseTable, ARowIsStoredAtItsKthSightingAndForgottenWhenOld) {
+  proto::TableSpec spec = SgdSpec(1);
+  spec.mutable_retention()->set_admit_after(3);
+  // Below 8, every bucket is searched at every update, so rows go at exactly this age.
+  spec.mutable_retention()->set_evict_after(7);
+  SparseTable table(spec);
+  struct Seen {
+    int times = 0;
+    int last = 0;
+  };
+  std::map<uint64_t, Seen> seen;
+  Random random(2);
+  std::vector<uint64_t> all(3000);
+  std::iota(all.begin(), all.end(), 0);
+  std::vector<float> rows(all.size());
+  for (int step = 1; step <= 60; ++step) {
+    const std::vector<uint64_t> ids = DrawIds(random, 600, all.size());
+    CountOnce(table, ids);
+    for (uint64_t id : ids) seen[id] = {seen[id].times + 1, step};
+    std::erase_if(seen, [&](const auto& entry) { return step - entry.second.last >= 7; });
+    table.Gather(all, rows.data());
+    for (uint64_t id : all) {
+      ASSERT_EQ(rows[id], seen.contains(id) ? std::max(0, seen[id].times - 2) : 0)
+          << step << ' ' << id;
+    }
+    ASSERT_EQ(table.rows(), std::ssize(rows) - std::ranges::count(rows, 0));
+  }
+  EXPECT_GT(table.evicted_rows(), 1000);
+}
+
+TEST(SparseTable, AStreamOfNewIdsStaysWithinTheAgeLimitAndAQuarter) {
+  proto::TableSpec spec = SgdSpec(1);
+  spec.mutable_retention()->set_evict_after(40);
+  SparseTable table(spec);
+  std::vector<uint64_t> ids(100);
+  for (uint64_t step = 1; step <= 300; ++step) {
+    std::iota(ids.begin(), ids.end(), 100 * step);
+    CountOnce(table, ids);
+    ASSERT_GE(table.rows(), 100 * std::min<uint64_t>(step, 40));
+    ASSERT_LE(table.bytes(), table.row_bytes() * 100 * 50);
+  }
+}
+
+TEST(SparseTable, ASnapshotKeepsRowsThatAreEvictedMeanwhileAndTheNextIsWhole) {
+  SparseTable table(SgdSpec(1), 0, /*evictable=*/true);
+  CountOnce(table, {{1, 2, 3}});
+  CountOnce(table, {{3, 4}});
+  table.Freeze(false);
+  table.EvictOldest(0.1);
+  CountOnce(table, {{2, 5}});
+  using Rows = std::map<uint64_t, float>;
+  EXPECT_EQ(Thaw(table, [] {}), (Rows{{1, 1}, {2, 1}, {3, 2}, {4, 1}}));
+  EXPECT_FALSE(table.Freeze(true).changes_only);
+  EXPECT_EQ(Thaw(table, [] {}), (Rows{{2, 1}, {3, 2}, {4, 1}, {5, 1}}));
+}
+
+TEST(SparseTable, NoThreadIsGivenAnotherIdsRowWhileRowsAreEvictedAndSaved) {
+  proto::TableSpec spec = SgdSpec(1);
+  spec.mutable_retention()->set_evict_after(2);
+  SparseTable table(spec);
+  table.Freeze(false);
+  std::vector<std::jthread> threads;
+  threads.reserve(3);
+  for (int seed = 0; seed < 3; ++seed) {
+    threads.emplace_back([&, seed] {
+      Random random(seed);
+      for (int step = 0; step < 60; ++step) {
+        const std::vector<uint64_t> ids = DrawIds(random, 2000, 6000);
+        std::vector<float> rows(ids.begin(), ids.end());
+        table.Assign(ids, rows.data());
+        CountOnce(table, {});
+        table.Gather(ids, rows.data());
+        for (size_t i = 0; i < ids.size(); ++i) ASSERT_TRUE(rows[i] == 0 || rows[i] == ids[i]);
+      }
+    });
+  }
+  EXPECT_TRUE(Thaw(table, [] {}).empty());
+  threads.clear();
+  EXPECT_GT(table.evicted_rows(), 0);
 }
 
 TEST(SparseTable, ThreadsLoseNoUpdateAndNeverSeeHalfARow) {

@@ -101,12 +101,12 @@ def passes(process):
 class ToyJob:
     """`own_flags` has a list for each trainer. Only allreduce goes without pservers by default."""
 
-    def __init__(self, lab, mode, own_flags, *flags, servers=None, **variables):
+    def __init__(self, lab, mode, own_flags, *flags, servers=None, pserver_flags=(), **variables):
         self.lab = lab
         if servers is None:
             servers = 0 if mode == "allreduce" else 2
         job = lab.job(servers, len(own_flags), OMP_NUM_THREADS=1, **variables)
-        self.pservers = [job.start_pserver(i) for i in range(servers)]
+        self.pservers = [job.start_pserver(i, *pserver_flags) for i in range(servers)]
         meeting = {"PADDLE_MASTER": f"127.0.0.1:{lab.reserve_port()}"}
         roles = job.role("TRAINER") if servers else job.variables | meeting
         command = [

@@ -95,6 +95,26 @@ TEST(Client, MistakesAreErrorsThatLeaveItUsable) {
   EXPECT_BAD_INPUT(client->Pull({{tensor, {}, three}}), "the client is closed");
 }
 
+TEST(Client, SavesWhileItPushesAndEachCheckpointHasItsOwnMoment) {
+  const auto client = ConnectToLocalShards(2);
+  const Table table =
+      client->OpenTable({.name = "t", .dim = 8, .optimizer = Sgd{1}, .init_range = 0}).value();
+  std::vector<uint64_t> ids(5000);
+  std::iota(ids.begin(), ids.end(), 0);
+  std::vector<float> rows(ids.size() * 8, -1);
+  std::vector<std::future<absl::StatusOr<std::filesystem::path>>> saves;
+  for (int step = 1; step <= 5; ++step) {
+    ASSERT_OK(client->PushAsync({{table, ids, rows}}));
+    saves.push_back(client->SaveAsync(TestPath("saved"), {.increments = 2}));
+  }
+  for (int step = 1; step <= 5; ++step) {
+    ASSERT_OK(client->Restore(saves[step - 1].get().value(), Client::Restoring::kEverything));
+    ASSERT_OK(client->Pull({{table, ids, rows}}));
+    EXPECT_EQ(client->step(), step);
+    EXPECT_THAT(rows, testing::Each(step));
+  }
+}
+
 TEST(Client, AssignReplacesWeightsAndKeepsTheOptimizersState) {
   const auto client = ConnectToLocalShards(2);
   const Table table =

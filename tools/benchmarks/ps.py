@@ -95,7 +95,10 @@ def compare(stack: ExitStack, programs: Path, peer_python: str) -> dict[str, obj
     ours = Side(
         stack,
         folder / "shardline.log",
-        [[f"{programs}/shardline-pserver"], [f"{programs}/ps_shardline", str(folder)]],
+        [
+            [f"{programs}/shardline-pserver", "--folder", str(folder)],
+            [f"{programs}/ps_shardline", str(folder)],
+        ],
         {"PADDLE_PSERVERS": "127.0.0.1", "PADDLE_PORT": port, "PADDLE_TRAINERS_NUM": "1"},
     )
     script = [peer_python, str(Path(__file__).with_name("ps_tensorflow.py"))]

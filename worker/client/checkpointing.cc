@@ -3,34 +3,66 @@
 #include <algorithm>
 #include <atomic>
 #include <system_error>
+#include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
+#include "common/file.h"
+#include "common/status.h"
 
 namespace shardline::internal {
 namespace {
 
 namespace fs = std::filesystem;
 
+proto::SaveRequest NewSave(const Session& session, const fs::path& draft) {
+  auto request = session.NewRequest<proto::SaveRequest>();
+  request.set_token(Nonce());
+  request.set_folder(draft.string());
+  return request;
+}
+
 // A push may have reached some shards and not yet others. Taking each trainer's highest step
 // makes the checkpoint include that push everywhere.
-absl::Status HoldPushes(Session& session, proto::SaveRequest& save) {
+absl::StatusOr<std::vector<proto::HoldResponse>> HoldPushes(Session& session,
+                                                            proto::SaveRequest& save) {
   auto request = session.NewRequest<proto::HoldRequest>();
   request.set_token(save.token());
+  std::vector<proto::HoldResponse> holds(session.shards());
+  RETURN_IF_ERROR(session.ForEachShard([&](Shard& shard, int index) -> absl::Status {
+    ASSIGN_OR_RETURN(holds[index], shard.Hold(request));
+    return absl::OkStatus();
+  }));
   auto& steps = *save.mutable_trainer_steps();
   steps.Resize(session.trainers(), 0);
-  Mutex mutex;
-  return session.ForEachShard([&](Shard& shard, int) -> absl::Status {
-    ASSIGN_OR_RETURN(const proto::HoldResponse held, shard.Hold(request));
-    MutexLock lock(mutex);
+  for (const proto::HoldResponse& held : holds) {
     std::ranges::transform(steps, held.trainer_steps(), steps.begin(), std::ranges::max);
-    return absl::OkStatus();
-  });
+  }
+  return holds;
+}
+
+// The checkpoint that an incremental one could build on.
+std::optional<Checkpoint> FindParent(const std::vector<proto::HoldResponse>& holds,
+                                     const fs::path& folder, int increments) {
+  const proto::HoldResponse& first = holds[0];
+  const auto agrees = [&](const auto& held) { return held.parent_token() == first.parent_token(); };
+  if (increments < 1 || fs::path(first.parent()).parent_path() != folder ||
+      !std::ranges::all_of(holds, agrees)) {
+    return std::nullopt;
+  }
+  absl::StatusOr<Checkpoint> parent = Checkpoint::Open(first.parent());
+  if (!parent.ok() || parent->manifest().id() != CheckpointId(first.parent_token()) ||
+      std::ssize(parent->layers()) > increments) {
+    return std::nullopt;
+  }
+  return *std::move(parent);
+}
+
+absl::Status TakeSnapshots(Session& session, const proto::SaveRequest& request) {
+  return session.ForEachShard([&](Shard& shard, int) { return shard.Save(request); });
 }
 
 absl::StatusOr<proto::Manifest> JoinParts(const std::vector<proto::SaveResponse>& parts) {
   proto::Manifest manifest;
-  manifest.set_format_version(kCheckpointVersion);
   *manifest.mutable_tables() = parts[0].tables();
   for (proto::SavedTable& table : *manifest.mutable_tables()) table.set_rows(0);
   const auto name = [](const proto::SavedTable& table) { return table.spec().name(); };
@@ -46,35 +78,38 @@ absl::StatusOr<proto::Manifest> JoinParts(const std::vector<proto::SaveResponse>
   return manifest;
 }
 
-// Has every shard write its file into `draft`.
-absl::StatusOr<proto::Manifest> WriteFiles(Session& session, const fs::path& draft,
-                                           bool dense_file) {
-  auto request = session.NewRequest<proto::SaveRequest>();
-  request.set_token(Nonce());
-  request.set_folder(draft.string());
-  request.set_dense_file(dense_file);
-  RETURN_IF_ERROR(HoldPushes(session, request));
-  std::vector<proto::SaveResponse> parts(session.shards());
-  RETURN_IF_ERROR(session.ForEachShard([&](Shard& shard, int index) -> absl::Status {
-    ASSIGN_OR_RETURN(parts[index], shard.Save(request));
-    return absl::OkStatus();
-  }));
-  ASSIGN_OR_RETURN(proto::Manifest manifest, JoinParts(parts));
-  *manifest.mutable_trainer_steps() = request.trainer_steps();
-  return manifest;
+// One shard after another, as the session's threads are for pulls and pushes. It waits for all even
+// after an error, so that none writes into a folder that is being deleted.
+absl::StatusOr<proto::Manifest> AwaitFiles(Session& session, const proto::SaveRequest& save) {
+  auto request = session.NewRequest<proto::AwaitSaveRequest>();
+  request.set_token(save.token());
+  absl::Status status;
+  std::vector<proto::SaveResponse> parts;
+  for (int index = 0; index < session.shards(); ++index) {
+    const absl::StatusOr<proto::SaveResponse> part = session.shard(index).AwaitSave(request);
+    status.Update(part.status());
+    if (part.ok()) parts.push_back(*part);
+  }
+  RETURN_IF_ERROR(status);
+  return JoinParts(parts);
 }
 
-absl::Status AddDenseFile(Session& dense, const fs::path& draft, proto::Manifest& manifest) {
-  ASSIGN_OR_RETURN(const proto::Manifest own, WriteFiles(dense, draft, /*dense_file=*/true));
-  const auto sparse = [](const proto::SavedTable& table) {
-    return table.spec().tensor_shape().empty();
-  };
-  if (own.files_size() != 1 || std::ranges::any_of(own.tables(), sparse) ||
-      !std::ranges::all_of(manifest.tables(), sparse)) {
+absl::StatusOr<proto::Manifest> WriteDenseFile(Session& dense, const fs::path& draft) {
+  proto::SaveRequest request = NewSave(dense, draft);
+  request.set_dense_file(true);
+  RETURN_IF_ERROR(HoldPushes(dense, request).status());
+  RETURN_IF_ERROR(TakeSnapshots(dense, request));
+  return AwaitFiles(dense, request);
+}
+
+absl::Status AddDenseFile(const proto::Manifest& dense, proto::Manifest& manifest) {
+  if (dense.files_size() != 1 ||
+      !std::ranges::all_of(dense.tables(), IsDense, &proto::SavedTable::spec) ||
+      std::ranges::any_of(manifest.tables(), IsDense, &proto::SavedTable::spec)) {
     return BadInput("dense tensors can be saved apart only if one shard has them all and no table");
   }
-  *manifest.mutable_dense_file() = own.files(0);
-  manifest.mutable_tables()->MergeFrom(own.tables());
+  *manifest.mutable_dense_file() = dense.files(0);
+  manifest.mutable_tables()->MergeFrom(dense.tables());
   std::ranges::sort(*manifest.mutable_tables(), {},
                     [](const proto::SavedTable& table) { return table.spec().name(); });
   return absl::OkStatus();
@@ -82,25 +117,64 @@ absl::Status AddDenseFile(Session& dense, const fs::path& draft, proto::Manifest
 
 }  // namespace
 
-absl::StatusOr<fs::path> SaveShards(Session& session, Session* dense, const fs::path& folder,
-                                    const std::map<std::string, std::string>& settings) {
-  RETURN_IF_ERROR(CreateFolder(folder));
-  const fs::path draft = fs::absolute(folder) / absl::StrCat(".draft-", absl::Hex(Nonce()));
-  RETURN_IF_ERROR(CreateFolder(draft));
-  absl::Cleanup remove_draft = [&] {
-    std::error_code ignored;
-    fs::remove_all(draft, ignored);
-  };
-  ASSIGN_OR_RETURN(proto::Manifest manifest, WriteFiles(session, draft, /*dense_file=*/false));
-  if (dense != nullptr) RETURN_IF_ERROR(AddDenseFile(*dense, draft, manifest));
-  manifest.mutable_settings()->insert(settings.begin(), settings.end());
-  ASSIGN_OR_RETURN(const fs::path published, PublishCheckpoint(draft, manifest));
-  return folder / published.filename();
+Draft::Draft(Session& session, Session* dense, Plan plan)
+    : session_(session),
+      plan_(std::move(plan)),
+      request_(
+          NewSave(session, RealPath(plan_.folder) / absl::StrCat(".draft-", absl::Hex(Nonce())))) {
+  begun_ = Begin(dense);
+}
+
+absl::Status Draft::Begin(Session* dense) {
+  const fs::path draft = request_.folder();
+  RETURN_IF_ERROR(CreateFolder(plan_.folder));
+  if (const absl::Status made = CreateFolder(draft); !made.ok()) return Failure(made.message());
+  ASSIGN_OR_RETURN(const std::vector<proto::HoldResponse> holds, HoldPushes(session_, request_));
+  parent_ = FindParent(holds, draft.parent_path(), plan_.increments);
+  request_.set_incremental(parent_.has_value());
+  requested_ = true;
+  RETURN_IF_ERROR(TakeSnapshots(session_, request_));
+  if (dense != nullptr) {
+    ASSIGN_OR_RETURN(dense_, WriteDenseFile(*dense, draft));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<fs::path> Draft::Publish() {
+  absl::StatusOr<proto::Manifest> files = requested_ ? AwaitFiles(session_, request_) : begun_;
+  RETURN_IF_ERROR(begun_);
+  ASSIGN_OR_RETURN(proto::Manifest manifest, std::move(files));
+  manifest.set_format_version(kCheckpointVersion);
+  manifest.set_id(CheckpointId(request_.token()));
+  *manifest.mutable_trainer_steps() = request_.trainer_steps();
+  manifest.mutable_settings()->insert(plan_.settings.begin(), plan_.settings.end());
+  const auto whole = [](const proto::SavedFile& file) { return file.changes_only().empty(); };
+  if (parent_ && !std::ranges::all_of(manifest.files(), whole)) {
+    manifest.set_parent(parent_->folder().filename().string());
+    manifest.set_parent_id(parent_->manifest().id());
+  }
+  if (dense_) RETURN_IF_ERROR(AddDenseFile(*dense_, manifest));
+  return PublishCheckpoint(request_.folder(), manifest);
+}
+
+absl::StatusOr<fs::path> Draft::Finish() {
+  const absl::StatusOr<fs::path> published = Publish();
+  std::error_code ignored;
+  fs::remove_all(request_.folder(), ignored);
+  RETURN_IF_ERROR(published.status());
+  auto request = session_.NewRequest<proto::ConfirmSaveRequest>();
+  request.set_token(request_.token());
+  request.set_folder(published->string());
+  for (int index = 0; index < session_.shards(); ++index) {
+    RETURN_IF_ERROR(session_.shard(index).ConfirmSave(request));
+  }
+  return plan_.folder / published->filename();
 }
 
 absl::Status RestoreShards(Session& session, const Checkpoint& checkpoint,
                            proto::LoadRequest load) {
   load.set_folder(checkpoint.folder().string());
+  load.set_token(Nonce());
 
   std::atomic<int64_t> loaded = 0;
   absl::Status status = session.ForEachShard([&](Shard& shard, int) -> absl::Status {
@@ -119,6 +193,7 @@ absl::Status RestoreShards(Session& session, const Checkpoint& checkpoint,
   }
 
   auto commit = session.NewRequest<proto::CommitRequest>();
+  *commit.mutable_load() = load;
   commit.set_discard(!status.ok());
   status.Update(session.ForEachShard([&](Shard& shard, int) { return shard.Commit(commit); }));
   return status;

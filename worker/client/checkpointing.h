@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -11,11 +12,35 @@
 
 namespace shardline::internal {
 
-// Adds a checkpoint to `folder` and returns its path. Other trainers may go on pushing. `dense`
-// is as in Client::Save.
-absl::StatusOr<std::filesystem::path> SaveShards(
-    Session& session, Session* dense, const std::filesystem::path& folder,
-    const std::map<std::string, std::string>& settings);
+// A checkpoint from the moment whose rows it has until it is complete.
+class Draft {
+ public:
+  struct Plan {
+    std::filesystem::path folder;
+    std::map<std::string, std::string> settings;
+    int increments = 0;
+  };
+
+  // Has every shard take a snapshot. Other trainers may go on pushing. `dense` is as in
+  // SaveOptions, and is done with on return.
+  Draft(Session& session, Session* dense, Plan plan);
+
+  // Waits for the files, and returns the checkpoint's path or any error so far. Call it once, on
+  // any thread.
+  absl::StatusOr<std::filesystem::path> Finish();
+
+ private:
+  absl::Status Begin(Session* dense);
+  absl::StatusOr<std::filesystem::path> Publish();
+
+  Session& session_;
+  const Plan plan_;
+  proto::SaveRequest request_;
+  std::optional<Checkpoint> parent_;
+  std::optional<proto::Manifest> dense_;
+  bool requested_ = false;
+  absl::Status begun_;
+};
 
 // Replaces the tables of all shards, or of none. Nobody may pull or push meanwhile.
 absl::Status RestoreShards(Session& session, const Checkpoint& checkpoint, proto::LoadRequest load);

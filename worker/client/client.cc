@@ -5,6 +5,7 @@
 #include <set>
 #include <utility>
 
+#include "common/file.h"
 #include "common/status.h"
 #include "common/vector_math.h"
 #include "worker/client/checkpointing.h"
@@ -104,9 +105,11 @@ class Client::Impl {
   }
 
   absl::Status Send(const PackedPushes& pushes) {
-    return Transfer([&](Shard& shard, int index) {
+    RETURN_IF_ERROR(Transfer([&](Shard& shard, int index) {
       return shard.Push(pushes[index].header, pushes[index].payload);
-    });
+    }));
+    if (pushes[0].header.step() > 0) session.NoteAcknowledged(pushes[0].header.step());
+    return absl::OkStatus();
   }
 
   absl::Status Fetch(const internal::PullPlan& plan) {
@@ -135,17 +138,31 @@ class Client::Impl {
     return failure();
   }
 
+  std::future<absl::StatusOr<std::filesystem::path>> Save(internal::Session* dense,
+                                                          internal::Draft::Plan plan) {
+    AwaitSave();
+    if (saver_ == nullptr) saver_ = std::make_unique<ThreadPool>(1);
+    auto draft = std::make_shared<internal::Draft>(session, dense, std::move(plan));
+    return saver_->Submit([draft] { return draft->Finish(); });
+  }
+
+  void AwaitSave() {
+    if (saver_ != nullptr) saver_->Submit([] {}).wait();
+  }
+
   absl::Status Close(absl::Status outcome) {
     if (std::exchange(closed_, true)) return outcome;
     // A failing trainer drops what is still queued.
     Fail(outcome);
     outcome.Update(Flush());
+    if (outcome.ok()) AwaitSave();
     Fail(BadInput("the client is closed"));
     session.Leave(outcome);
     return outcome;
   }
 
   internal::Session session;
+  internal::Session::Arrival arrival;
   int64_t step = 0;
   // All other trainers are known to have taken this many.
   int64_t others_step = 0;
@@ -179,9 +196,11 @@ class Client::Impl {
   std::deque<std::future<absl::Status>> queued_pushes_;
   // One thread, so that what is queued happens in order.
   ThreadPool queue_{1};
+  std::unique_ptr<ThreadPool> saver_;
 };
 
 absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const Cluster& cluster) {
+  RETURN_IF_ERROR(cluster.credentials.CheckForCalling());
   return Connect(cluster, internal::MakeRemoteShards(cluster));
 }
 
@@ -190,9 +209,10 @@ absl::StatusOr<std::unique_ptr<Client>> Client::Connect(
   if (cluster.role != Role::kTrainer) return BadInput("only a trainer can connect to pservers");
   if (shards.empty()) return BadInput("no pservers are named");
   auto impl = std::make_unique<Impl>(cluster, std::move(shards));
-  const absl::StatusOr<int64_t> step = impl->session.Join();
-  if (!step.ok()) return impl->Close(step.status());
-  impl->step = *step;
+  const absl::StatusOr<internal::Session::Arrival> arrival = impl->session.Join();
+  if (!arrival.ok()) return impl->Close(arrival.status());
+  impl->arrival = *arrival;
+  impl->step = arrival->step;
   return std::unique_ptr<Client>(new Client(std::move(impl)));
 }
 
@@ -283,14 +303,42 @@ absl::StatusOr<std::vector<std::string>> Client::AllGather(std::string_view purp
   return impl_->session.AllGather(purpose, value);
 }
 
-absl::StatusOr<std::filesystem::path> Client::Save(
-    const std::filesystem::path& folder, const std::map<std::string, std::string>& settings,
-    Client* dense) {
-  if (rank() != 0) return BadInput("only trainer 0 saves checkpoints, not trainer ", rank());
+void Client::BeginPhase(int64_t phase) { session().BeginPhase(phase); }
+
+absl::StatusOr<int64_t> Client::LostPushes() {
   RETURN_IF_ERROR(Flush());
-  if (dense != nullptr) RETURN_IF_ERROR(dense->Flush());
-  return internal::SaveShards(session(), dense == nullptr ? nullptr : &dense->session(), folder,
-                              settings);
+  int64_t lost = 0;
+  for (int index = 0; index < session().shards(); ++index) {
+    ASSIGN_OR_RETURN(const proto::ShardStatus status, session().shard(index).Report());
+    lost += status.lost_pushes();
+  }
+  return lost;
+}
+
+absl::StatusOr<std::filesystem::path> Client::Save(const std::filesystem::path& folder,
+                                                   const SaveOptions& options) {
+  const Deadline deadline = After(session().timeouts().progress);
+  while (true) {
+    absl::StatusOr<std::filesystem::path> saved = SaveAsync(folder, options).get();
+    if (!absl::IsFailedPrecondition(saved.status()) || Now() > deadline) return saved;
+  }
+}
+
+std::future<absl::StatusOr<std::filesystem::path>> Client::SaveAsync(
+    const std::filesystem::path& folder, const SaveOptions& options) {
+  absl::Status status = Flush();
+  if (options.dense != nullptr) status.Update(options.dense->Flush());
+  if (rank() != 0) status = BadInput("only trainer 0 saves checkpoints, not trainer ", rank());
+  if (!status.ok()) return Ready<absl::StatusOr<std::filesystem::path>>(status);
+  return impl_->Save(options.dense == nullptr ? nullptr : &options.dense->session(),
+                     {folder, options.settings, options.increments});
+}
+
+absl::Status Client::CheckCanSave(const std::filesystem::path& folder) {
+  RETURN_IF_ERROR(CreateFolder(folder));
+  auto request = session().NewRequest<proto::ConfirmSaveRequest>();
+  request.set_folder(RealPath(folder).string());
+  return session().ForEachShard([&](Shard& shard, int) { return shard.ConfirmSave(request); });
 }
 
 absl::Status Client::Restore(const std::filesystem::path& path, Restoring what, Tables which) {
@@ -298,6 +346,10 @@ absl::Status Client::Restore(const std::filesystem::path& path, Restoring what, 
   load.set_weights_only(what == Restoring::kWeightsOnly);
   if (which == Tables::kDense) load.set_tables(proto::LoadRequest::DENSE);
   if (which == Tables::kSparse) load.set_tables(proto::LoadRequest::SPARSE);
+  RETURN_IF_ERROR(Flush());
+  impl_->AwaitSave();
+  // The steps are about to change, and a restarted pserver must not take the old ones for lost.
+  session().NoteAcknowledged(0);
   RETURN_IF_ERROR(AllGather("the start of a restore").status());
   // Trainer 0 does the work, and tells the others how it went and where each of them stands.
   proto::RestoreReport report;
@@ -314,6 +366,7 @@ absl::Status Client::Restore(const std::filesystem::path& path, Restoring what, 
   }
   RETURN_IF_ERROR(FromOutcome(report.outcome()));
   if (!load.weights_only()) impl_->step = report.trainer_steps(rank());
+  session().NoteAcknowledged(impl_->step);
   impl_->others_step = 0;
   return absl::OkStatus();
 }
@@ -322,7 +375,9 @@ absl::Status Client::Close(absl::Status outcome) { return impl_->Close(std::move
 
 internal::Session& Client::session() { return impl_->session; }
 int64_t Client::step() const { return impl_->step; }
-int Client::rank() const { return impl_->session.caller().rank(); }
+bool Client::restarted() const { return impl_->arrival.replaces_another; }
+bool Client::rejoined() const { return impl_->arrival.phase >= kStartPhase; }
+int Client::rank() const { return impl_->session.rank(); }
 int Client::trainers() const { return impl_->session.trainers(); }
 
 }  // namespace shardline

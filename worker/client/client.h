@@ -23,6 +23,7 @@
 
 namespace shardline {
 
+class Client;
 class Shard;
 
 namespace internal {
@@ -52,6 +53,16 @@ struct PushOptions {
   // Sum it with every other trainer's joint push of this step, in rank order, into one update. The
   // push is not done until that has been applied.
   bool joint = false;
+};
+
+struct SaveOptions {
+  // Whatever the program needs to rebuild its model.
+  std::map<std::string, std::string> settings;
+  // How many checkpoints in a row may have only the rows that changed since the one before.
+  int increments = 0;
+  // If the job's dense tensors are not on its pservers, the client of a shard that holds them and
+  // nothing else.
+  Client* dense = nullptr;
 };
 
 // Calls take effect in the order they are made, so a pull sees all of this client's earlier pushes.
@@ -117,12 +128,26 @@ class Client {
   absl::StatusOr<std::vector<std::string>> AllGather(std::string_view purpose,
                                                      std::string_view value = "");
 
+  // Lets a restarted trainer find its place among the meetings of AllGather, which are counted
+  // within phases. A job begins in phase 0, and all trainers must begin the same later ones, in
+  // ascending order. A trainer that comes again to a meeting of phase 0, phase 1 or the last three
+  // is given the answer that it had.
+  void BeginPhase(int64_t phase);
+
+  // The number of steps, summed over the pservers, whose part there was lost in a restart.
+  absl::StatusOr<int64_t> LostPushes();
+
   // Adds a checkpoint to `folder`, which all processes must share, and returns its path. Only
-  // trainer 0 saves. The pushes of the others wait meanwhile. If the job's dense tensors are not on
-  // its pservers, `dense` is the client of a shard that holds them and nothing else.
-  absl::StatusOr<std::filesystem::path> Save(
-      const std::filesystem::path& folder, const std::map<std::string, std::string>& settings = {},
-      Client* dense = nullptr);
+  // trainer 0 saves. The others go on pushing, after a moment's wait.
+  absl::StatusOr<std::filesystem::path> Save(const std::filesystem::path& folder,
+                                             const SaveOptions& options = {});
+  // Returns once the pservers have taken their snapshots, and leaves them to write. If a restart
+  // interrupts that, the result is FailedPrecondition, where Save would try again.
+  std::future<absl::StatusOr<std::filesystem::path>> SaveAsync(const std::filesystem::path& folder,
+                                                               const SaveOptions& options = {});
+
+  // Creates `folder`, and fails now if a pserver cannot see it or may not write there.
+  absl::Status CheckCanSave(const std::filesystem::path& folder);
 
   // Loads a checkpoint into the open tables, wholly or not at all. Every trainer calls it. They
   // must match `which` of the checkpoint's.
@@ -135,6 +160,10 @@ class Client {
 
   // The steps that this trainer has taken, counting queued ones and those of a restored checkpoint.
   int64_t step() const;
+  // Whether an earlier process was this trainer. step() then goes on from its last push.
+  bool restarted() const;
+  // Whether, when this process joined, the job had ended a meeting beyond phase 0.
+  bool rejoined() const;
   int rank() const;
   int trainers() const;
 

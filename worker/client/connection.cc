@@ -4,6 +4,7 @@
 #include <chrono>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "common/channel.h"
 #include "common/status.h"
 
@@ -13,11 +14,27 @@ namespace {
 constexpr absl::Duration kFirstPause = absl::Milliseconds(5);
 constexpr absl::Duration kLongestPause = absl::Milliseconds(200);
 
-// The pserver's own errors never have these codes.
+// Of these codes, a pserver itself gives only UNAVAILABLE, while it reads its rows.
 bool IsNetworkFailure(const grpc::Status& status) {
   const grpc::StatusCode code = status.error_code();
   return code == grpc::UNAVAILABLE || code == grpc::DEADLINE_EXCEEDED || code == grpc::CANCELLED ||
          code == grpc::INTERNAL;
+}
+
+// gRPC reports this as it does a peer that is not there yet, but waiting would not mend it.
+bool IsTlsRefusal(std::string_view message) {
+  return absl::StrContains(message, "SSL routines") ||
+         absl::StrContains(message, "verification check failed") ||
+         absl::StrContains(message, "not in peer certificate");
+}
+
+// A server that expects TLS, or a certificate, just hangs up on a caller without.
+std::string_view HintFor(std::string_view cause) {
+  const bool hung_up =
+      absl::StrContains(cause, "failed to connect") &&
+      (absl::StrContains(cause, "Socket closed") || absl::StrContains(cause, "Connection reset") ||
+       absl::StrContains(cause, "End of TCP stream") || absl::StrContains(cause, "Broken pipe"));
+  return hung_up ? "; if it uses TLS, check SHARDLINE_TLS_CA, _CERT and _KEY" : "";
 }
 
 }  // namespace
@@ -28,6 +45,7 @@ absl::Status Connection::Call(const Wait& wait,
   std::string cause;
   for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
     grpc::ClientContext context;
+    SendToken(token_, context);
     context.set_deadline(absl::ToChronoTime(absl::Now() + Until(deadline)));
     {
       MutexLock lock(mutex_);
@@ -40,10 +58,15 @@ absl::Status Connection::Call(const Wait& wait,
       calls_.erase(&context);
     }
     if (!IsNetworkFailure(status)) return WithContext(FromGrpc(status), peer_);
+    if (IsTlsRefusal(status.error_message())) {
+      return absl::UnauthenticatedError(absl::StrCat(
+          peer_, ": TLS failed; check SHARDLINE_TLS_CA, _CERT, _KEY and _NAME on both sides: ",
+          status.error_message()));
+    }
     if (status.error_code() != grpc::DEADLINE_EXCEEDED) cause = ": " + status.error_message();
     if (Sleep(std::min(pause, Until(deadline))) && Now() >= deadline) {
       return Failure(peer_, " did not answer ", wait.what, " within ", wait.limit, " (",
-                     wait.variable, ")", cause);
+                     wait.variable, ")", cause, HintFor(cause));
     }
   }
 }
@@ -57,11 +80,9 @@ void Connection::StartHeartbeats(absl::Duration interval, Wait wait,
   });
 }
 
-void Connection::Reset() {
+void Connection::Close() {
   GiveUp(Failure("the connection to ", peer_, " was closed"));
   if (heartbeats_.joinable()) heartbeats_.join();
-  MutexLock lock(mutex_);
-  failure_ = absl::OkStatus();
 }
 
 absl::Status Connection::failure() {

@@ -24,9 +24,10 @@ class Connection {
     std::string_view variable;
   };
 
-  // `peer` begins every error message.
-  explicit Connection(std::string peer) : peer_(std::move(peer)) {}
-  ~Connection() { Reset(); }
+  // `peer` begins every error message, and `token` goes with every call.
+  Connection(std::string peer, std::string token)
+      : peer_(std::move(peer)), token_(std::move(token)) {}
+  ~Connection() { Close(); }
 
   // Runs `attempt` with a fresh context until it fails for some reason other than the network.
   absl::Status Call(const Wait& wait,
@@ -36,8 +37,8 @@ class Connection {
   void StartHeartbeats(absl::Duration interval, Wait wait,
                        std::function<grpc::Status(grpc::ClientContext&)> beat);
 
-  // Stops the heartbeats and forgets their failure.
-  void Reset();
+  // Stops the heartbeats, and fails every call in progress or to come.
+  void Close();
 
   // Why the heartbeats failed, if they have.
   absl::Status failure();
@@ -48,6 +49,7 @@ class Connection {
   void GiveUp(const absl::Status& cause);
 
   const std::string peer_;
+  const std::string token_;
   Monitor mutex_;
   std::set<grpc::ClientContext*> calls_ ABSL_GUARDED_BY(mutex_);
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);

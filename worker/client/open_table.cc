@@ -71,6 +71,8 @@ absl::StatusOr<OpenTable> Describe(const TableOptions& options) {
   table.spec.set_dim(options.dim);
   table.spec.mutable_initializer()->set_range(options.init_range);
   table.spec.mutable_initializer()->set_seed(options.seed);
+  table.spec.mutable_retention()->set_admit_after(options.retention.admit_after);
+  table.spec.mutable_retention()->set_evict_after(options.retention.evict_after);
   RETURN_IF_ERROR(ValidateSpec(table.spec));
   return table;
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "common/limits.h"
 #include "common/status.h"
 #include "common/table_spec.h"
 #include "common/vector_math.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -17,36 +18,42 @@ using Stub = proto::ParameterServer::Stub;
 
 class RemoteShard final : public Shard {
  public:
-  RemoteShard(std::string_view name, const std::string& endpoint, const Timeouts& timeouts)
-      : timeouts_(timeouts),
-        stub_(MakeChannel(endpoint, timeouts_.heartbeat)),
-        connection_(absl::StrCat(name, " at ", endpoint)) {}
+  RemoteShard(std::string_view name, const std::string& endpoint, const Cluster& cluster)
+      : timeouts_(cluster.timeouts),
+        peer_(absl::StrCat(name, " at ", endpoint)),
+        stub_(MakeChannel(endpoint, cluster.credentials, timeouts_.heartbeat)),
+        farewell_(peer_, cluster.credentials.token),
+        connection_(peer_, cluster.credentials.token) {}
 
   absl::StatusOr<proto::JoinResponse> Join(const proto::JoinRequest& request) override {
     ASSIGN_OR_RETURN(proto::JoinResponse response,
                      Unary(&Stub::Join, request,
                            {"a first contact", timeouts_.start, "SHARDLINE_START_TIMEOUT"}));
+    if (response.occupant() != 0) return response;
     const absl::Duration theirs = absl::Milliseconds(response.heartbeat_timeout_ms());
-    connection_.StartHeartbeats(std::min(timeouts_.heartbeat, theirs) / 5,
-                                {"a heartbeat", timeouts_.heartbeat, "SHARDLINE_HEARTBEAT_TIMEOUT"},
-                                [this, caller = request.caller()](grpc::ClientContext& context) {
-                                  proto::HeartbeatResponse news;
-                                  grpc::Status status = stub_.Heartbeat(&context, caller, &news);
-                                  if (news.stop_requested()) stop_requested_ = true;
-                                  return status;
-                                });
+    connection_.StartHeartbeats(std::min(timeouts_.heartbeat, theirs) / 5, Prompt("a heartbeat"),
+                                std::bind_front(&RemoteShard::Beat, this, request.caller()));
     joined_ = true;
     return response;
   }
 
   absl::Status Leave(const proto::LeaveRequest& request) override {
     if (!joined_) return absl::OkStatus();
-    connection_.Reset();
+    connection_.Close();
+    Connection::Wait wait = Prompt("a farewell");
     // A failing trainer has usually waited already, and this pserver may be what it waited for.
     const bool failing = request.outcome().code() != 0;
-    const absl::Duration limit = std::min(timeouts_.heartbeat, absl::Seconds(failing ? 1 : 30));
-    return Unary(&Stub::Leave, request, {"a farewell", limit, "SHARDLINE_HEARTBEAT_TIMEOUT"})
-        .status();
+    wait.limit = std::min(wait.limit, absl::Seconds(failing ? 1 : 30));
+    return farewell_.Call(wait, [&](grpc::ClientContext& context) {
+      proto::Done done;
+      return stub_.Leave(&context, request, &done);
+    });
+  }
+
+  void NoteAcknowledged(int64_t step) override { acknowledged_step_ = step; }
+
+  absl::StatusOr<proto::ShardStatus> Report() override {
+    return Unary(&Stub::Report, proto::ReportRequest(), Prompt("a request for its status"));
   }
 
   absl::StatusOr<bool> StopRequested(const proto::Caller&) override {
@@ -115,8 +122,16 @@ class RemoteShard final : public Shard {
     return Unary(&Stub::Hold, request, Progress("a request to hold pushes"));
   }
 
-  absl::StatusOr<proto::SaveResponse> Save(const proto::SaveRequest& request) override {
-    return Unary(&Stub::Save, request, Progress("a request to save"));
+  absl::Status Save(const proto::SaveRequest& request) override {
+    return Unary(&Stub::Save, request, Progress("a request to save")).status();
+  }
+
+  absl::StatusOr<proto::SaveResponse> AwaitSave(const proto::AwaitSaveRequest& request) override {
+    return Unary(&Stub::AwaitSave, request, Progress("a wait for its part of a checkpoint"));
+  }
+
+  absl::Status ConfirmSave(const proto::ConfirmSaveRequest& request) override {
+    return Unary(&Stub::ConfirmSave, request, Progress("the news of a checkpoint")).status();
   }
 
   absl::StatusOr<proto::LoadResponse> Load(const proto::LoadRequest& request) override {
@@ -128,6 +143,19 @@ class RemoteShard final : public Shard {
   }
 
  private:
+  grpc::Status Beat(proto::Caller caller, grpc::ClientContext& context) {
+    caller.set_acknowledged_step(acknowledged_step_);
+    proto::HeartbeatResponse news;
+    grpc::Status status = stub_.Heartbeat(&context, caller, &news);
+    if (news.stop_requested()) stop_requested_ = true;
+    return status;
+  }
+
+  // For a call that a live pserver answers at once.
+  Connection::Wait Prompt(std::string_view what) const {
+    return {what, timeouts_.absence(), timeouts_.absence_variable()};
+  }
+
   // A pserver that is itself waiting knows for whom, so it gets time to give up first and say so.
   Connection::Wait Progress(std::string_view what) const {
     return {what, timeouts_.progress + timeouts_.heartbeat, "SHARDLINE_PROGRESS_TIMEOUT"};
@@ -145,24 +173,32 @@ class RemoteShard final : public Shard {
   }
 
   const Timeouts timeouts_;
+  const std::string peer_;
   bool joined_ = false;
+  std::atomic<int64_t> acknowledged_step_ = 0;
   std::atomic<bool> stop_requested_ = false;
   Stub stub_;
+  // For the one call that is made after the other has been closed.
+  Connection farewell_;
   // Last, because its thread uses the stub.
   Connection connection_;
 };
 
 }  // namespace
 
+std::unique_ptr<Shard> MakeRemoteShard(std::string_view name, const std::string& endpoint,
+                                       const Cluster& cluster) {
+  return std::make_unique<RemoteShard>(name, endpoint, cluster);
+}
+
 std::vector<std::unique_ptr<Shard>> MakeRemoteShards(const Cluster& cluster) {
   std::vector<std::unique_ptr<Shard>> shards;
   shards.reserve(cluster.pservers.size());
   for (const std::string& endpoint : cluster.pservers) {
-    shards.push_back(std::make_unique<RemoteShard>(absl::StrCat("pserver ", shards.size()),
-                                                   endpoint, cluster.timeouts));
+    shards.push_back(MakeRemoteShard(absl::StrCat("pserver ", shards.size()), endpoint, cluster));
   }
   if (shards.empty() && !cluster.meeting.empty()) {
-    shards.push_back(std::make_unique<RemoteShard>("trainer 0", cluster.meeting, cluster.timeouts));
+    shards.push_back(MakeRemoteShard("trainer 0", cluster.meeting, cluster));
   }
   return shards;
 }

@@ -1,12 +1,18 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/cluster.h"
 #include "common/shard.h"
 
 namespace shardline::internal {
+
+// `name` is what errors call it. `cluster` gives the timeouts and the credentials.
+std::unique_ptr<Shard> MakeRemoteShard(std::string_view name, const std::string& endpoint,
+                                       const Cluster& cluster);
 
 // The pservers of `cluster` over gRPC or, if it has none, its meeting point. Join starts a shard's
 // heartbeats, and Leave ends them.

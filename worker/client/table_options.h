@@ -67,6 +67,15 @@ struct Schedule {
   std::variant<Piecewise, Cosine, Polynomial> decay;
 };
 
+// Which rows a table keeps. 0 turns either rule off.
+struct Retention {
+  // A row is stored by the update that names its id for this time. Earlier gradients are dropped.
+  int admit_after = 0;
+  // A row that this many updates of the table have passed over goes back to its first value, by the
+  // time that a quarter as many more have. Counts of sightings expire likewise.
+  int64_t evict_after = 0;
+};
+
 // A table with a row of `dim` floats for every uint64.
 struct TableOptions {
   std::string name;
@@ -77,6 +86,7 @@ struct TableOptions {
   // A row starts out uniform in [-init_range, init_range), fixed by (seed, name, id).
   float init_range = 0.05f;
   uint64_t seed = 0;
+  Retention retention;
 };
 
 // A dense tensor, which is pulled and pushed whole.

@@ -20,19 +20,25 @@ AllReduceStrategy::AllReduceStrategy(Job& job, const WeightLayout& layout,
 absl::StatusOr<std::unique_ptr<Strategy>> AllReduceStrategy::Create(
     Job& job, const WeightLayout& layout, const WeightValues& initial,
     const StrategyOptions& options) {
+  if (job.client().restarted()) {
+    return StateLost("in ", ModeName(options.mode), " mode a trainer cannot rejoin. The job must ",
+                     "go back to its checkpoint, as `launch --max_restarts` or a new start with ",
+                     "--resume auto does");
+  }
   std::unique_ptr<AllReduceStrategy> made(new AllReduceStrategy(job, layout, options));
   ASSIGN_OR_RETURN(made->group_, ProcessGroup::Create(job));
   ASSIGN_OR_RETURN(made->gpu_sums_, GpuSums::Create(job, *made->group_, layout, options.gpu));
   RETURN_IF_ERROR(made->BroadcastWeights(initial));
   const bool hybrid = options.mode == Mode::kHybrid;
   ASSIGN_OR_RETURN(made->replica_client_, ConnectToOwnShard());
-  ASSIGN_OR_RETURN(made->replica_, WeightTables::Open(*made->replica_client_, layout, initial,
-                                                      {options.rule, options.seed,
-                                                       hybrid ? Tables::kDense : Tables::kAll}));
+  ASSIGN_OR_RETURN(made->replica_,
+                   WeightTables::Open(*made->replica_client_, layout, initial,
+                                      {options.rule, options.seed, options.retention,
+                                       hybrid ? Tables::kDense : Tables::kAll}));
   if (hybrid) {
-    ASSIGN_OR_RETURN(made->embeddings_,
-                     WeightTables::Open(job.client(), layout, initial,
-                                        {options.rule, options.seed, Tables::kSparse}));
+    ASSIGN_OR_RETURN(made->embeddings_, WeightTables::Open(job.client(), layout, initial,
+                                                           {options.rule, options.seed,
+                                                            options.retention, Tables::kSparse}));
   }
   return made;
 }
@@ -144,12 +150,6 @@ absl::StatusOr<StepTotals> AllReduceStrategy::Step(const Gradients& gradients, S
 absl::Status AllReduceStrategy::Settle() {
   RETURN_IF_ERROR(replica_client_->Flush());
   return job_.client().Flush();
-}
-
-absl::StatusOr<std::filesystem::path> AllReduceStrategy::Save(const std::filesystem::path& folder,
-                                                              const Settings& settings) {
-  if (!embeddings_) return replica_client_->Save(folder, settings);
-  return job_.client().Save(folder, settings, replica_client_.get());
 }
 
 absl::Status AllReduceStrategy::Restore(const std::filesystem::path& path, Client::Restoring what) {

@@ -28,8 +28,8 @@ class AllReduceStrategy final : public Strategy {
   bool takes_gpu_gradients() const override { return gpu_sums_ != nullptr; }
   absl::StatusOr<StepTotals> Step(const Gradients& gradients, StepTotals own) override;
   absl::Status Settle() override;
-  absl::StatusOr<std::filesystem::path> Save(const std::filesystem::path& folder,
-                                             const Settings& settings) override;
+  Client& saving_client() override { return embeddings_ ? job_.client() : *replica_client_; }
+  Client* dense_client() override { return embeddings_ ? replica_client_.get() : nullptr; }
   absl::Status Restore(const std::filesystem::path& path, Client::Restoring what) override;
 
  private:

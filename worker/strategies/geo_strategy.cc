@@ -16,6 +16,7 @@ absl::StatusOr<std::unique_ptr<Strategy>> GeoStrategy::Create(Job& job, const We
   ASSIGN_OR_RETURN(geo->local_client_, ConnectToOwnShard());
   ASSIGN_OR_RETURN(geo->local_, WeightTables::Open(*geo->local_client_, layout, initial,
                                                    {options.rule, options.seed}));
+  RETURN_IF_ERROR(geo->CatchUp());
   return geo;
 }
 
@@ -95,7 +96,10 @@ absl::Status GeoStrategy::Settle() {
 
 absl::Status GeoStrategy::Restore(const std::filesystem::path& path, Client::Restoring what) {
   RETURN_IF_ERROR(PserverStrategy::Restore(path, what));
-  // The schedule goes by the local count.
+  return CatchUp();
+}
+
+absl::Status GeoStrategy::CatchUp() {
   const int64_t behind = job_.client().step() - step();
   return behind > 0 ? local_.PushAsync({}, {.steps = behind}) : absl::OkStatus();
 }

@@ -45,6 +45,8 @@ class GeoStrategy final : public PserverStrategy {
 
   absl::Status CopyMissing(const WeightValues& wanted);
   absl::Status EndRound();
+  // Brings the local count of steps, which the schedule goes by, up to the pservers'.
+  absl::Status CatchUp();
 
   std::unique_ptr<Client> local_client_;
   WeightTables local_;

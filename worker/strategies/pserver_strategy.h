@@ -21,10 +21,7 @@ class PserverStrategy : public Strategy {
   }
   absl::Status Settle() override { return job_.client().Flush(); }
 
-  absl::StatusOr<std::filesystem::path> Save(const std::filesystem::path& folder,
-                                             const Settings& settings) override {
-    return job_.client().Save(folder, settings);
-  }
+  Client& saving_client() override { return job_.client(); }
   absl::Status Restore(const std::filesystem::path& path, Client::Restoring what) override {
     return job_.client().Restore(path, what);
   }

@@ -3,10 +3,8 @@
 #include <cstdint>
 #include <filesystem>
 #include <future>
-#include <map>
 #include <memory>
 #include <span>
-#include <string>
 
 #include "worker/job.h"
 #include "worker/mode.h"
@@ -18,6 +16,8 @@ struct StrategyOptions {
   Mode mode = Mode::kAsync;
   UpdateRule rule;
   uint64_t seed = 0;
+  // Of the embeddings.
+  Retention retention;
   // The number of the GPU that computes the gradients, if one does.
   int gpu = -1;
   // The rest are explained with the flags of the same names, in worker/train_options.cc.
@@ -45,8 +45,6 @@ struct StepTotals {
 // tables, on pservers or in this process, so all share the optimizers and the checkpoint format.
 class Strategy {
  public:
-  using Settings = std::map<std::string, std::string>;
-
   // Every trainer calls this with the same layout. `job` must have been joined, and must outlive
   // the result. `initial` has this trainer's dense weights, and may be overwritten.
   static absl::StatusOr<std::unique_ptr<Strategy>> Create(Job& job, const WeightLayout& layout,
@@ -82,9 +80,10 @@ class Strategy {
   // Waits until the job's weights include all of this trainer's steps.
   virtual absl::Status Settle() = 0;
 
-  // As the Client's. Save needs a Settle before it.
-  virtual absl::StatusOr<std::filesystem::path> Save(const std::filesystem::path& folder,
-                                                     const Settings& settings) = 0;
+  // The client that saves the weights, after a Settle, and what it needs as SaveOptions::dense.
+  virtual Client& saving_client() = 0;
+  virtual Client* dense_client() { return nullptr; }
+  // As the Client's.
   virtual absl::Status Restore(const std::filesystem::path& path, Client::Restoring what) = 0;
 };
 

@@ -30,7 +30,8 @@ absl::StatusOr<WeightTables> WeightTables::Open(Client& client, const WeightLayo
                                          .weight_decay = settings.rule.weight_decay,
                                          .schedule = settings.rule.schedule,
                                          .init_range = embedding.init_range,
-                                         .seed = settings.seed}));
+                                         .seed = settings.seed,
+                                         .retention = settings.retention}));
     }
   }
   return tables;

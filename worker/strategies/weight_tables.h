@@ -25,6 +25,7 @@ class WeightTables {
   struct Settings {
     UpdateRule rule;
     uint64_t seed = 0;
+    Retention retention;
     Client::Tables which = Client::Tables::kAll;
   };
 

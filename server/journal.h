@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "common/mutex.h"
+#include "proto/journal.pb.h"
+#include "server/push_log.h"
+
+namespace shardline {
+
+proto::Note NewNote(std::string_view key);
+
+// What a pserver writes down so that a new process can take its place: notes on its members, tables
+// and last checkpoint, and pushes since that checkpoint. Until it is opened it writes nothing.
+//
+// With the push log it has every push, syncs what it writes, and reports a failure to write.
+// Without, it has only first values, and on a failure deletes itself with a warning. Thread-safe.
+class Journal {
+ public:
+  // Of a push that has been recorded.
+  struct Receipt {
+    std::shared_ptr<RecordWriter> file;
+    int64_t size = 0;
+  };
+
+  static bool ExistsIn(const std::filesystem::path& folder);
+  // In the order of their keys.
+  static absl::StatusOr<std::vector<proto::Note>> ReadNotes(const std::filesystem::path& folder);
+
+  // Begins with `notes` and a new segment, in a folder that exists.
+  absl::Status Open(const std::filesystem::path& folder, bool log_pushes,
+                    const std::vector<proto::Note>& notes);
+  // Writes nothing more.
+  void Close();
+  // Empties `folder` so that, if this is cut short, no journal is found there.
+  static void Clear(const std::filesystem::path& folder);
+
+  absl::Status Write(const proto::Note& note);
+  // Never waits for storage.
+  absl::Status WriteLazily(const proto::Note& note);
+
+  // Call before a push is applied, and Sync before it is acknowledged.
+  absl::StatusOr<Receipt> Record(const IncomingPush& push);
+  static absl::Status Sync(const Receipt& receipt);
+
+  // Returns the number of the segment that later pushes go into.
+  absl::StatusOr<int64_t> BeginSegment();
+  void TrimTo(int64_t segment);
+
+ private:
+  absl::Status Append(const proto::Note& note, bool sync) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status RewriteNotes() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status NextSegment() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Returns what the outcome of a write means to the caller.
+  absl::Status Judge(const absl::Status& outcome) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  Mutex mutex_;
+  bool open_ ABSL_GUARDED_BY(mutex_) = false;
+  std::filesystem::path folder_ ABSL_GUARDED_BY(mutex_);
+  bool log_pushes_ ABSL_GUARDED_BY(mutex_) = false;
+  // Those that still hold, serialised, by key.
+  std::map<std::string, std::string> notes_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<RecordWriter> notes_file_ ABSL_GUARDED_BY(mutex_);
+  int64_t rewrite_at_ ABSL_GUARDED_BY(mutex_) = 0;
+  LogSegment segment_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace shardline

@@ -1,0 +1,84 @@
+// How a LocalShard takes up its journal.
+
+#include <algorithm>
+#include <optional>
+
+#include "common/log.h"
+#include "server/local_shard.h"
+
+namespace shardline {
+
+absl::Status LocalShard::RestoreNote(const proto::Note& note) {
+  switch (note.content_case()) {
+    case proto::Note::kMember:
+      RETURN_IF_ERROR(membership_.Reinstate(note.member().caller(), note.member().left()));
+      SetPresent(note.member().caller().rank(), !note.member().left());
+      return absl::OkStatus();
+    case proto::Note::kTable: {
+      ASSIGN_OR_RETURN(const int handle, tables_.Open(note.table().spec()));
+      return handle == note.table().handle() ? absl::OkStatus() : BadInput("a table is missing");
+    }
+    case proto::Note::kGraph:
+      return graph_.Open(note.graph()).status();
+    case proto::Note::kMeeting:
+      rendezvous_.Restore(note.meeting());
+      return absl::OkStatus();
+    case proto::Note::kUnloggedJointUpdates:
+      return StateLost(
+          "a job in lockstep cannot do without the steps since its last checkpoint. It must go "
+          "back there, as `launch --max_restarts` or a new start with --resume auto does; with "
+          "--durability log it could have gone on");
+    default:
+      return absl::OkStatus();
+  }
+}
+
+absl::StatusOr<int64_t> LocalShard::Replay(const std::filesystem::path& folder,
+                                           const proto::Note::Cut& base) {
+  std::vector<int64_t> steps(base.trainer_steps().begin(), base.trainer_steps().end());
+  steps.resize(cluster_.trainers);
+  int64_t count = 0;
+  const auto apply = [&](const proto::PushHeader& header, const Buffer& payload) -> absl::Status {
+    ASSIGN_OR_RETURN(IncomingPush push, IncomingPush::Create(header, tables(), place_));
+    RETURN_IF_ERROR(push.Check(payload, payload.size()));
+    if (push.rank() < 0 || push.rank() >= cluster_.trainers) return BadInput("no such trainer");
+    if (push.step() == 0) return tables_.Apply(push);
+    if (push.previous_step() != steps[push.rank()]) {
+      return BadInput("it lacks the push before step ", push.step(), " of trainer ", push.rank());
+    }
+    steps[push.rank()] = push.step();
+    // The log has the sum of a joint step, which stands for every trainer.
+    if (push.joint()) std::ranges::fill(steps, push.step());
+    ++count;
+    return tables_.Apply(push);
+  };
+  RETURN_IF_ERROR(ReplayPushes(folder, base.segment(), apply));
+  ledger_.Reset(steps);
+  return count;
+}
+
+absl::Status LocalShard::Restore(const std::filesystem::path& folder, bool log_pushes) {
+  ASSIGN_OR_RETURN(const std::vector<proto::Note> notes, Journal::ReadNotes(folder));
+  std::optional<proto::Note::Cut> base;
+  std::optional<proto::Note::Cut> saving;
+  for (const proto::Note& note : notes) {
+    RETURN_IF_ERROR(RestoreNote(note));
+    if (note.has_base()) base = note.base();
+    if (note.has_saving()) saving = note.saving();
+  }
+  RETURN_IF_ERROR(checkpoints_.Restore(base, saving));
+  ASSIGN_OR_RETURN(const int64_t replayed, Replay(folder, base.value_or(proto::Note::Cut())));
+  LogInfo("restored ", base ? base->load().folder() : "the first weights",
+          log_pushes ? absl::StrCat(" and ", replayed, " pushes from the log") : "");
+
+  restored_ = !tables().empty();
+  if (!log_pushes && restored_) ledger_.ExpectGaps(base ? base->lost_pushes() : 0);
+  for (const proto::Note& note : notes) {
+    if (!note.member().left()) continue;
+    const proto::Caller& caller = note.member().caller();
+    SkipTo(caller.rank(), caller.acknowledged_step(), /*next_follows=*/false);
+  }
+  return journal_.Open(folder, log_pushes, notes);
+}
+
+}  // namespace shardline

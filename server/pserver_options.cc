@@ -1,0 +1,37 @@
+#include "server/pserver_options.h"
+
+#include "common/status.h"
+
+namespace shardline {
+
+void PserverOptions::AddTo(Options& options) {
+  options
+      .Add("durability", &durability,
+           "What a restarted pserver gets back: its last checkpoint, or with a log every push.")
+      .OneOf({"checkpoint", "log"});
+  options
+      .Add("memory_limit_mb", &memory_limit_mb,
+           "For a pserver's tables. 0 shares 70% of a machine's memory among its pservers.")
+      .Range(0, 1 << 30);
+  options
+      .Add("when_full", &when_full,
+           "At that limit: end the job, or evict the rows that were updated least recently.")
+      .OneOf({"fail", "evict"});
+  options.Add("push_buffer_mb", &push_buffer_mb, "A pserver's memory for pushes on their way in.")
+      .Range(1, 1 << 20);
+  options
+      .Add("metrics_port", &metrics_port,
+           "Pserver i serves Prometheus metrics on this port plus i. 0 serves none.")
+      .Range(0, 65535);
+}
+
+absl::Status PserverOptions::CheckUnused(const Options& options) {
+  for (const char* name :
+       {"durability", "memory_limit_mb", "when_full", "push_buffer_mb", "metrics_port"}) {
+    if (options.SourceOf(name) != Source::kFlag) continue;
+    return BadInput("--", name, " is a setting of pservers, and this job has none");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace shardline

@@ -1,0 +1,134 @@
+#include "server/recovery.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "common/log.h"
+#include "common/random.h"
+
+namespace shardline {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Jobs may share a folder. One with a name may come back at another address.
+std::string FolderName(const Cluster& cluster) {
+  const std::string& identity = cluster.job.empty() ? cluster.pservers[cluster.index] : cluster.job;
+  const uint64_t key = Key(Fingerprint(identity), cluster.pservers.size(), cluster.trainers);
+  return absl::StrCat(".pserver-", cluster.index, "-", absl::Hex(key, absl::kZeroPad16));
+}
+
+}  // namespace
+
+Recovery::Recovery(LocalShard& shard, const Cluster& cluster, const fs::path& folder,
+                   bool log_pushes)
+    : shard_(shard), named_(!cluster.job.empty()), log_pushes_(log_pushes) {
+  if (!folder.empty()) folder_ = RealPath(folder) / FolderName(cluster);
+}
+
+absl::Status Recovery::Claim() {
+  RETURN_IF_ERROR(CreateFolder(folder_));
+  Descriptor lock(open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  // Any other error is from a file system that has no such locks.
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    return Failure("another process is this pserver of this job: it holds ", folder_.string());
+  }
+  lock_ = std::move(lock);
+  return absl::OkStatus();
+}
+
+absl::Status Recovery::Begin(std::function<void(bool)> set_ready) {
+  MutexLock lock(mutex_);
+  set_ready_ = std::move(set_ready);
+  if (const absl::Status claimed = folder_.empty() ? absl::OkStatus() : Claim(); !claimed.ok()) {
+    if (log_pushes_ || !absl::IsInvalidArgument(claimed)) return claimed;
+    LogWarning(claimed.message(), "; this pserver could not be restarted on its own");
+  }
+  if (!lock_.valid() || !Journal::ExistsIn(folder_)) return StartAfresh();
+  state_ = State::kUndecided;
+  if (named_ || log_pushes_) StartRestoring();
+  return absl::OkStatus();
+}
+
+absl::Status Recovery::StartAfresh() {
+  if (lock_.valid()) {
+    Journal::Clear(folder_);
+    RETURN_IF_ERROR(shard_.journal().Open(folder_, log_pushes_, {}));
+  }
+  state_ = State::kReady;
+  return absl::OkStatus();
+}
+
+void Recovery::StartRestoring() {
+  LogInfo("taking up the job whose journal is in ", folder_.string());
+  state_ = State::kRestoring;
+  set_ready_(false);
+  shard_.membership().Suspend();
+  restored_ = std::async(std::launch::async, &Recovery::Restore, this);
+}
+
+absl::Status Recovery::Restore() {
+  absl::Status status;
+  try {
+    status = shard_.Restore(folder_, log_pushes_);
+  } catch (const std::bad_alloc&) {
+    status = Failure("out of memory");
+  }
+  if (!status.ok()) {
+    const std::string cause = absl::StrCat("cannot go on after a restart: ", status.message());
+    shard_.membership().Fail(
+        log_pushes_ && !absl::IsDataLoss(status)
+            ? absl::Status(status.code(),
+                           absl::StrCat(cause, "; to go back to a checkpoint, delete ",
+                                        folder_.string(), " and the others like it"))
+            : StateLost(cause));
+  }
+  shard_.membership().Resume();
+  MutexLock lock(mutex_);
+  state_ = State::kReady;
+  set_ready_(status.ok());
+  return status;
+}
+
+absl::Status Recovery::Admit(bool joining) {
+  MutexLock lock(mutex_);
+  if (state_ == State::kUndecided && joining) RETURN_IF_ERROR(StartAfresh());
+  if (state_ == State::kUndecided) StartRestoring();
+  if (state_ == State::kReady) return absl::OkStatus();
+  return absl::UnavailableError("it is still reading its rows");
+}
+
+bool Recovery::restoring() {
+  MutexLock lock(mutex_);
+  return state_ == State::kRestoring;
+}
+
+void Recovery::End(const absl::Status& outcome) {
+  std::shared_future<absl::Status> restored;
+  {
+    MutexLock lock(mutex_);
+    restored = restored_;
+    if (state_ == State::kUndecided) state_ = State::kReady;
+  }
+  const bool unread = restored.valid() && !restored.get().ok();
+  shard_.journal().Close();
+  if (!lock_.valid()) return;
+  const proto::ShardStatus status = shard_.Report().value();
+  const bool has_pushes = unread || std::ranges::any_of(status.trainers(), [](const auto& trainer) {
+                            return trainer.step() > 0;
+                          });
+  if (log_pushes_ && has_pushes && !outcome.ok() && !absl::IsDataLoss(outcome)) {
+    LogInfo("keeping ", folder_.string(), ", from which this job goes on if it is started again");
+    return;
+  }
+  Journal::Clear(folder_);
+  std::error_code ignored;
+  fs::remove(folder_, ignored);
+}
+
+}  // namespace shardline

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <future>
+
+#include "common/cluster.h"
+#include "common/descriptor.h"
+#include "server/local_shard.h"
+
+namespace shardline {
+
+// Looks after a pserver's journal from one process to the next: whether to take up one that is
+// there, and whether to leave one behind. Thread-safe.
+class Recovery {
+ public:
+  // The journal goes below `folder`. If that is empty there is none.
+  Recovery(LocalShard& shard, const Cluster& cluster, const std::filesystem::path& folder,
+           bool log_pushes);
+
+  // Call once the pserver has its port. `set_ready` hears when the shard can take calls, or cannot.
+  absl::Status Begin(std::function<void(bool)> set_ready);
+
+  // Returns Unavailable until the shard can take calls.
+  absl::Status Admit(bool joining);
+  bool restoring();
+
+  // Deletes the journal, unless it has pushes that a later start could go on from.
+  void End(const absl::Status& outcome);
+
+ private:
+  enum class State {
+    kStarting,
+    // A job with no name has left a journal. A trainer that calls without joining belongs to that
+    // job, and one that joins begins another.
+    kUndecided,
+    kRestoring,
+    kReady,
+  };
+
+  absl::Status Claim();
+  absl::Status StartAfresh() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void StartRestoring() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Restore();
+
+  LocalShard& shard_;
+  const bool named_;
+  const bool log_pushes_;
+  std::filesystem::path folder_;
+  // Keeps a second process out of the folder.
+  Descriptor lock_;
+  std::function<void(bool)> set_ready_;
+  Mutex mutex_;
+  State state_ ABSL_GUARDED_BY(mutex_) = State::kStarting;
+  // Last, as its destructor waits for Restore.
+  std::shared_future<absl::Status> restored_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace shardline

@@ -1,0 +1,59 @@
+"""`shardline export` writes what a pull returns, for plain PyTorch and NumPy."""
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file
+
+IDS = np.array([*range(0, 900, 3), 2**63, 2**64 - 1], np.uint64)
+
+
+@pytest.fixture
+def expected(lab):
+    """Saves an incremental checkpoint from three pservers."""
+    (trainer,) = lab.job(servers=3).start().trainers
+    random = np.random.default_rng(0)
+    trainer.open_table("user/id", 5, optimizer="adam", init_range=1)
+    trainer.open_table("unused", 2)
+    trainer.open_tensor("fc.weight", random.normal(size=(7, 3, 201)))
+    trainer.open_tensor("fc.bias", [1, 2, 3])
+    for ids in (IDS[:200], IDS[150:]):
+        trainer.push(("user/id", ids, random.normal(size=(len(ids), 5))))
+        trainer.save(lab.folder / "saved", increments=1)
+    return {
+        "user/id.ids": IDS,
+        "user/id.rows": trainer.pull("user/id", IDS),
+        "unused.ids": np.zeros(0, np.uint64),
+        "unused.rows": np.zeros((0, 2), np.float32),
+        "fc.weight": trainer.pull("fc.weight"),
+        "fc.bias": trainer.pull("fc.bias"),
+    }
+
+
+def test_both_formats_hold_each_tensor_in_its_shape_and_each_table_by_id(lab, expected):
+    assert (
+        lab.shardline("export", "saved", "--output", "out/m.safetensors", "--json").result()["step"]
+        == 2
+    )
+    assert lab.shardline("export", "saved", "--output", "arrays/", "--format", "npy").wait() == 0
+    tensors = {k: v.numpy() for k, v in load_file(lab.folder / "out/m.safetensors").items()}
+    arrays = {p.stem.replace("%2F", "/"): np.load(p) for p in (lab.folder / "arrays").iterdir()}
+    for found in (tensors, arrays):
+        assert found.keys() == expected.keys()
+        for name, values in expected.items():
+            np.testing.assert_array_equal(found[name], values, name, strict=True)
+
+
+def test_a_mistake_or_damage_is_named_and_nothing_is_overwritten(lab, expected):
+    (lab.folder / "model.safetensors").write_text("mine")
+    for arguments, message in [
+        (["saved"], "one checkpoint and --output"),
+        (["saved", "--output", "x.npz"], "add --format npy"),
+        (["saved", "--output", "saved", "--format", "npy"], "not empty"),
+        (["saved", "--output", "saved/latest/shard-0-of-3.safetensors"], "inside a checkpoint"),
+    ]:
+        assert message in lab.shardline("export", *arguments).refusal()
+    (lab.folder / "saved/step-1/shard-2-of-3.safetensors").unlink()
+    error = lab.shardline("export", "saved", "--output", "model.safetensors").refusal()
+    assert "step-1/shard-2-of-3.safetensors" in error
+    assert (lab.folder / "model.safetensors").read_text() == "mine"
+    assert not list(lab.folder.glob("*.part"))

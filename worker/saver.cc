@@ -1,0 +1,55 @@
+#include "worker/saver.h"
+
+#include <chrono>
+
+#include "common/log.h"
+
+namespace shardline {
+
+namespace fs = std::filesystem;
+
+SaveOptions Saver::MakeOptions(bool whole) const {
+  return {.settings = record_.AddedTo(settings_),
+          .increments = whole ? 0 : options_.incremental_saves,
+          .dense = strategy_.dense_client()};
+}
+
+absl::Status Saver::Start() {
+  RETURN_IF_ERROR(Complete(/*wait=*/true));
+  RETURN_IF_ERROR(strategy_.Settle());
+  pending_ = strategy_.saving_client().SaveAsync(options_.output, MakeOptions(/*whole=*/false));
+  return absl::OkStatus();
+}
+
+absl::Status Saver::Complete(bool wait) {
+  if (!pending_.valid() ||
+      (!wait && pending_.wait_for(std::chrono::seconds(0)) != std::future_status::ready)) {
+    return absl::OkStatus();
+  }
+  const absl::StatusOr<fs::path> path = pending_.get();
+  if (!absl::IsFailedPrecondition(path.status())) {
+    return path.ok() ? Announce(*path, /*best=*/false) : path.status();
+  }
+  LogWarning("left out a checkpoint: ", path.status().message());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<fs::path> Saver::Save(bool best, bool last) {
+  RETURN_IF_ERROR(Complete(/*wait=*/true));
+  ASSIGN_OR_RETURN(fs::path path,
+                   strategy_.saving_client().Save(options_.output, MakeOptions(best || last)));
+  RETURN_IF_ERROR(Announce(path, best));
+  return path;
+}
+
+absl::Status Saver::Announce(const fs::path& path, bool best) const {
+  if (best) RETURN_IF_ERROR(LinkCheckpoint(path, "best"));
+  LogInfo("saved ", path.string(), best ? ", the best so far" : "");
+  if (options_.keep_checkpoints == 0) return absl::OkStatus();
+  const absl::Status deleted =
+      record_.DeleteOldCheckpoints(options_.output, options_.keep_checkpoints);
+  if (!deleted.ok()) LogWarning(deleted.message());
+  return absl::OkStatus();
+}
+
+}  // namespace shardline
