@@ -35,7 +35,7 @@ def test_cora_reaches_0_75_on_2_pservers_and_2_trainers(lab, graphs, start):
     assert start(lab, "--data", graphs / "cora/planetoid")["test_accuracy"] >= 0.75
 
 
-@pytest.mark.parametrize("start", [by_launch, by_hand])
+@pytest.mark.parametrize("start", [by_launch, pytest.param(by_hand, marks=pytest.mark.slow)])
 def test_facebook_reaches_0_90_with_learned_embeddings(lab, graphs, start):
     folder = graphs / "facebook"
     data = ["--edges", folder / "facebook_edges.csv", "--labels", folder / "facebook_target.csv"]

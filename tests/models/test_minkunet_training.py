@@ -44,6 +44,7 @@ def test_the_demo_is_learned_and_evaluated(lab):
     assert (again["miou"], again["accuracy"]) == (result["miou"], result["accuracy"])
 
 
+@pytest.mark.slow
 def test_34c_trains_on_an_indoor_scan_with_upstreams_flags(lab, points):
     scan = points / "indoor/frag_115.ply"
     job = lab.shardline(*TRAIN, "--file_name", scan, "--batch_size", 4, "--max_ngpu", 2)
