@@ -92,6 +92,7 @@ absl::Status Journal::RewriteNotes() {
   fs::rename(folder_ / kNewNotes, folder_ / kNotes, error);
   if (error) return Failure("cannot write ", (folder_ / kNotes).string(), ": ", error.message());
   notes_file_ = std::move(file);
+  notes_size_ = size;
   rewrite_at_ = 2 * size + kSlackBytes;
   return log_pushes_ ? SyncFolder(folder_) : absl::OkStatus();
 }
@@ -99,11 +100,11 @@ absl::Status Journal::RewriteNotes() {
 absl::Status Journal::Append(const proto::Note& note, bool sync) {
   if (!open_) return absl::OkStatus();
   std::string bytes = note.SerializeAsString();
-  ASSIGN_OR_RETURN(const int64_t size, notes_file_->Append(bytes));
+  ASSIGN_OR_RETURN(notes_size_, notes_file_->Append(bytes));
   notes_.erase(note.key());
   if (!IsErasure(note)) notes_.emplace(note.key(), std::move(bytes));
-  if (size > rewrite_at_) return RewriteNotes();
-  return sync ? notes_file_->Sync(size) : absl::OkStatus();
+  if (notes_size_ > rewrite_at_) return RewriteNotes();
+  return sync ? notes_file_->Sync(notes_size_) : absl::OkStatus();
 }
 
 absl::Status Journal::Write(const proto::Note& note) {
@@ -132,11 +133,12 @@ absl::StatusOr<Journal::Receipt> Journal::Record(const IncomingPush& push) {
   const absl::StatusOr<int64_t> size = segment.Append(push);
   MutexLock lock(mutex_);
   RETURN_IF_ERROR(Judge(size.status()));
-  return log_pushes_ ? Receipt{segment.file, *size} : Receipt();
+  return log_pushes_ ? Receipt{{notes_file_, notes_size_}, {segment.file, *size}} : Receipt();
 }
 
 absl::Status Journal::Sync(const Receipt& receipt) {
-  return receipt.file == nullptr ? absl::OkStatus() : receipt.file->Sync(receipt.size);
+  for (const auto& [file, size] : receipt) RETURN_IF_ERROR(file->Sync(size));
+  return absl::OkStatus();
 }
 
 absl::Status Journal::NextSegment() {

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "common/mutex.h"
@@ -22,11 +23,8 @@ proto::Note NewNote(std::string_view key);
 // Without, it has only first values, and on a failure deletes itself with a warning. Thread-safe.
 class Journal {
  public:
-  // Of a push that has been recorded.
-  struct Receipt {
-    std::shared_ptr<RecordWriter> file;
-    int64_t size = 0;
-  };
+  // For a push that has been recorded: the files to sync, each with the size that it had then.
+  using Receipt = std::vector<std::pair<std::shared_ptr<RecordWriter>, int64_t>>;
 
   static bool ExistsIn(const std::filesystem::path& folder);
   // In the order of their keys.
@@ -41,7 +39,7 @@ class Journal {
   static void Clear(const std::filesystem::path& folder);
 
   absl::Status Write(const proto::Note& note);
-  // Never waits for storage.
+  // Leaves the wait for storage to the next push.
   absl::Status WriteLazily(const proto::Note& note);
 
   // Call before a push is applied, and Sync before it is acknowledged.
@@ -66,6 +64,7 @@ class Journal {
   // Those that still hold, serialised, by key.
   std::map<std::string, std::string> notes_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<RecordWriter> notes_file_ ABSL_GUARDED_BY(mutex_);
+  int64_t notes_size_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t rewrite_at_ ABSL_GUARDED_BY(mutex_) = 0;
   LogSegment segment_ ABSL_GUARDED_BY(mutex_);
 };

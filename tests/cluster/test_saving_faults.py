@@ -117,12 +117,19 @@ def test_a_full_disk_refuses_a_logged_push_and_only_warns_a_pserver_without_the_
     plain.finish()
 
 
-def test_a_push_is_not_acknowledged_before_the_log_is_synced(lab):
+@pytest.mark.parametrize("after_meeting", [False, True])
+def test_a_push_is_not_acknowledged_before_it_and_earlier_meetings_are_synced(lab, after_meeting):
     fault = Fault(lab.folder / "plan")
-    (trainer,) = start(lab, fault, "pserver", *LOG).trainers
-    # A record is two writes, and then comes the sync.
-    fault.arm("full", 3)
-    with pytest.raises(ClientError, match="No space left"):
+    job = lab.job()
+    job.start_pserver(0, *LOG, **fault.variables)
+    trainer = job.start_trainer(0)
+    trainer.reply()
+    trainer.open_table("t", 4)
+    if after_meeting:
+        trainer.start_all_gather("a pause").reply()
+    # A record is two writes, and then come the syncs.
+    fault.arm("full", 3 + after_meeting)
+    with pytest.raises(ClientError, match=r"pushes-0: No space left"):
         count(trainer)
 
 

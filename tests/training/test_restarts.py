@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.cluster.harness import PROGRAMS, Process, children_of, wait_until
+from tests.cluster.harness import PROGRAMS, Process, children_of, is_running, wait_until
 from tests.training import toy
 from tests.training.toy import ToyJob, alone, passes
 
@@ -146,6 +146,19 @@ def test_with_the_log_kills_at_any_moment_leave_each_step_taken_once(lab, data, 
     assert head["updates"] == (400 if mode == "sync" else 800)
     if roles == "PSERVER":
         assert result["weights_sha256"] == lab.launch(2, 2, *command).result()["weights_sha256"]
+
+
+def test_a_named_job_that_was_killed_whole_goes_on_from_its_log(lab, data):
+    command = [*TRAIN, "--mode", "sync", "--batch_size", 4, *RICH, *PACED, *LOG]
+    first = lab.launch(2, 2, *command, SHARDLINE_JOB="name")
+    await_passes(first, 18)
+    pids = [pid for pid, _ in children_of(first).values()]
+    first.kill()
+    wait_until(lambda: not any(map(is_running, pids)), "the job has died")
+    again = lab.launch(2, 2, *command, SHARDLINE_JOB="name")
+    manifest = toy.manifest(lab.folder / again.result()["checkpoint"])
+    assert max(table["updates"] for table in manifest["tables"]) == 60
+    assert int(re.search(r"rejoined the job after step (\d+)", again.log)[1]) >= 17
 
 
 def test_a_restarted_pserver_reads_its_graph_again(lab):
