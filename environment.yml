@@ -15,6 +15,7 @@ dependencies:
   - glog=0.7.1
   - libabseil=20260107.1
   - libcrc32c=1.1.2
+  - libevent=2.1.12
   - libgrpc=1.78.1
   - libhwy=1.4.0
   - liblzf=3.6
@@ -32,7 +33,6 @@ dependencies:
   - gmock=1.17.0
   - gtest=1.17.0
   - numpy=2.5.4
-  # This also brings libevent, whose HTTP server gives out a pserver's metrics.
   - openmpi=5.0.11
   - pillow=12.3.0
   - pyclipper=1.4.0
