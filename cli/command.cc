@@ -34,7 +34,8 @@ bool WantsHelp(Arguments arguments) {
 }
 
 Exit PrintHelp(std::string_view usage, const Options& options) {
-  std::cout << usage << "\nFlags:\n" << options.Help();
+  const std::string flags = options.Help();
+  std::cout << usage << (flags.empty() ? "" : "\nFlags:\n") << flags;
   return 0;
 }
 

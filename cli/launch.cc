@@ -1,88 +1,66 @@
-#include <unistd.h>
+#include "launcher/launch.h"
 
 #include <algorithm>
 #include <iostream>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "absl/strings/str_replace.h"
-#include "absl/time/clock.h"
 #include "cli/command.h"
-#include "common/machine.h"
-#include "common/routing.h"
+#include "cli/launch_control.h"
 #include "common/status.h"
-#include "launcher/local_backend.h"
+#include "data/text_file.h"
+#include "launcher/job_options.h"
 
 namespace shardline::cli {
 namespace {
 
 constexpr std::string_view kUsage = R"(Usage: shardline launch [FLAGS] -- PROGRAM [ARGUMENTS]
+       shardline launch JOB.yaml [FLAGS]
+       shardline launch status|logs|stop JOB
 
-Runs PROGRAM once for each pserver and trainer, with the variables that give each its role. Shows
-trainer 0's output. Ctrl-C, or a failure with no restarts left, stops all of them.
+Runs PROGRAM once for each pserver and trainer, with the variables that give each its role: here, over
+ssh, or through Slurm or Kubernetes. Shows trainer 0's output, and exits with the job's code. Ctrl-C,
+or a failure with no restarts left, stops all of them. A job file's keys are these flags, which beat it.
 
 Example: shardline launch --servers 2 --trainers 2 -- shardline train graphsage --data demo
 )";
 
-std::string ShellQuoted(const std::string& word) {
-  const auto plain = [](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains("_-./:,", c);
-  };
-  if (!word.empty() && std::ranges::all_of(word, plain)) return word;
-  return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", R"('\'')"}}), "'");
-}
-
-void PrintPlan(const JobSpec& job, const LocalPlan& plan, const Environment& inherited) {
-  std::cout << "# The job's token and certificates are left out.\n";
-  for (const LocalPlan::Process& process : plan.processes) {
-    std::cout << "# " << process.name() << "\nenv";
-    for (const auto& [name, value] : process.EnvironmentAfter(0)) {
-      if (Credentials::IsVariable(name)) continue;
-      if (inherited.contains(name) && inherited.at(name) == value) continue;
-      std::cout << ' ' << name << '=' << ShellQuoted(value);
-    }
-    for (const std::string& word : job.command) std::cout << ' ' << ShellQuoted(word);
-    std::cout << '\n';
-  }
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(const Text text, ReadText(path));
+  return std::string(text.view);
 }
 
 }  // namespace
 
 Exit LaunchCommand(Arguments arguments) {
+  if (const auto control = FindLaunchControl(arguments)) return control(arguments.subspan(1));
   Options options;
-  JobSpec job;
-  std::string backend = "local";
-  std::string log_dir;
+  JobOptions job_options;
   bool dry_run = false;
-  options.Add("servers", &job.servers, "How many pservers to start.").Range(0, kBuckets);
-  options.Add("trainers", &job.trainers, "How many trainers to start.").Range(1, 1024);
-  options
-      .Add("max_restarts", &job.max_restarts,
-           "How often to start a lost process again, or if need be the whole job.")
-      .Range(0);
-  options.Add("tls", &job.tls,
-              "Encrypt the calls to pservers, with a certificate made for the job.");
-  options.Add("backend", &backend, "Where to run them.").OneOf({"local"});
-  options.Add("log_dir", &log_dir, "The folder for their logs. By default a new one in logs/.");
-  options.Add("dry_run", &dry_run, "Print the commands instead of running them.");
+  bool show_secrets = false;
+  job_options.AddTo(options);
+  options.Add("dry_run", &dry_run, "Print what would be run or submitted, and do nothing.");
+  options.Add("show_secrets", &show_secrets,
+              "Put the token and keys into that, so that it can be used.");
   if (WantsHelp(arguments)) return PrintHelp(kUsage, options);
 
   const auto dashes = std::ranges::find(arguments, "--");
-  if (dashes == arguments.end() || dashes + 1 == arguments.end()) {
-    return BadInput("put the program to run after --, as in: launch --servers 2 -- PROGRAM");
+  const std::vector<std::string> command(dashes + (dashes != arguments.end()), arguments.end());
+  ASSIGN_OR_RETURN(const std::vector<std::string> files,
+                   options.ParseFlags({arguments.begin(), dashes}));
+  if (files.size() > 1) {
+    return BadInput("unexpected argument '", files[1], "'; put the program to run after --");
   }
-  RETURN_IF_ERROR(ParseOnlyFlags(options, {arguments.begin(), dashes}));
-  job.command.assign(dashes + 1, arguments.end());
-  job.log_dir = log_dir;
-  if (log_dir.empty()) {
-    job.log_dir = absl::StrCat(
-        absl::FormatTime("logs/%Y%m%d-%H%M%S-", absl::Now(), absl::LocalTimeZone()), getpid());
+  if (!files.empty()) {
+    ASSIGN_OR_RETURN(const std::string text, WithContext(ReadFile(files[0]), "the job file"));
+    RETURN_IF_ERROR(options.ParseYaml(text, files[0]));
   }
-
-  const Environment inherited = CurrentEnvironment();
-  ASSIGN_OR_RETURN(const LocalPlan plan, LocalPlan::Create(job, inherited, AvailableCores()));
-  if (!dry_run) return RunLocally(job, plan);
-  PrintPlan(job, plan, inherited);
+  ASSIGN_OR_RETURN(
+      const JobSpec job,
+      files.empty()
+          ? job_options.Finish(command, CurrentEnvironment(), ReadFile)
+          : WithContext(job_options.Finish(command, CurrentEnvironment(), ReadFile), files[0]));
+  if (!dry_run) return Launch(job);
+  ASSIGN_OR_RETURN(const std::string text, DryRun(job, show_secrets));
+  std::cout << text;
   return 0;
 }
 

@@ -21,7 +21,7 @@ constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"eval", "evaluate a checkpoint", EvalCommand},
     {"predict", "write a checkpoint's predictions", PredictCommand},
     {"score", "score result files against the ground truth", ScoreCommand},
-    {"launch", "start the pservers and trainers of a job", LaunchCommand},
+    {"launch", "start a job here, over ssh, or through Slurm or Kubernetes", LaunchCommand},
     {"pserver", "serve one shard of a job's parameters", PserverCommand},
     {"status", "show how a running job's pservers and trainers are doing", StatusCommand},
     {"export", "write a checkpoint's weights for PyTorch or NumPy", ExportCommand},

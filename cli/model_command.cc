@@ -1,5 +1,6 @@
 #include "cli/model_command.h"
 
+#include <cstdlib>
 #include <filesystem>
 
 #include "absl/strings/substitute.h"
@@ -29,6 +30,9 @@ absl::Status ModelCommand::Select(Arguments arguments) {
       return BadInput(name_, " does not write predictions; `shardline eval` scores it");
     }
     recipe_->SetDefaults(loop);
+    if (const char* output = std::getenv("SHARDLINE_OUTPUT"); output != nullptr && *output != 0) {
+      loop.output = output;
+    }
   } else if (!WantsHelp(arguments)) {
     return BadInput("name a model first; the models are: ", ModelNames());
   }

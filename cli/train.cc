@@ -20,6 +20,9 @@ of several trainers; with none it trains alone. `shardline train MODEL --help` a
 Example: shardline train $0 --data demo --epochs 3
 )";
 
+// For a scheduler that starts a process again only if it fails.
+constexpr std::string_view kStopFails = "SHARDLINE_STOP_FAILS";
+
 Exit StartTrainers(const ModelCommand& command, Arguments arguments) {
   std::vector<std::string> launch = {"--trainers",
                                      absl::StrCat(command.LocalTrainers()),
@@ -79,6 +82,9 @@ absl::Status PrepareResume(ModelCommand& command) {
 absl::StatusOr<Report> TrainAndReport(const ModelCommand& command, Model& model, Job& job) {
   ASSIGN_OR_RETURN(const TrainResult result,
                    Train(model, job, command.loop, command.SettingsToSave()));
+  if (result.stopped && Variables(CurrentEnvironment()).Peek({kStopFails}).value == "1") {
+    return Failure("stopped before the end, which ", kStopFails, " makes a failure");
+  }
   Report report = {{"mode", command.loop.mode},
                    {"steps", result.steps},
                    {"skipped_steps", result.skipped_steps},

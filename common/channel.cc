@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/endpoint.h"
 #include "common/limits.h"
 #include "common/loopback.h"
 #include "grpcpp/create_channel.h"

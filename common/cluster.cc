@@ -53,6 +53,7 @@ absl::StatusOr<Cluster> Cluster::FromEnvironment(const Environment& environment)
   ASSIGN_OR_RETURN(cluster.timeouts, Timeouts::FromEnvironment(environment));
   RETURN_IF_ERROR(ReadRoleVariables(variables, cluster));
   cluster.job = std::string(variables.Peek({kJob}).Or(cluster.job).value);
+  cluster.listen_host = variables.Peek({"SHARDLINE_LISTEN_HOST"}).value;
   const Variable restarts = variables.Peek({kRestarts}).Or("0");
   ASSIGN_OR_RETURN(cluster.restarts, restarts.Integer(restarts.value, "a count", 0, 1 << 30));
   ASSIGN_OR_RETURN(cluster.credentials, Credentials::FromEnvironment(environment));

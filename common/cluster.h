@@ -52,6 +52,8 @@ struct Cluster {
   std::string meeting;
   // `meeting` is taken by torchrun's store, where trainer 0 must leave the address that it chose.
   bool meeting_is_store = false;
+  // If set, the address on which this process listens, instead of the host that the others call.
+  std::string listen_host;
   // Keeps the processes of different jobs apart.
   std::string job;
   // How often the launcher has started this process again.

@@ -263,6 +263,16 @@ absl::Status ReadMindSpore(Variables& variables, Cluster& cluster) {
   return ReadMeeting(variables, {"RANK_ID", kLoopback}, kDefaultMasterPort, cluster);
 }
 
+// Empty unless there are several endpoints, all with the same port.
+std::string HostsAtOnePort(const std::vector<std::string>& endpoints) {
+  std::vector<std::string> hosts;
+  for (const std::string& endpoint : endpoints) {
+    if (PortOf(endpoint) != PortOf(endpoints[0])) return "";
+    hosts.push_back(endpoint.substr(0, endpoint.rfind(':')));
+  }
+  return hosts.size() > 1 ? absl::StrJoin(hosts, ",") : "";
+}
+
 }  // namespace
 
 // Launchers nest, as torchrun within srun does, and the inner one's variables are the ones meant.
@@ -303,7 +313,14 @@ void WriteRoleVariables(const Cluster& cluster, Environment& environment) {
     set(kRole, cluster.role == Role::kPserver ? "PSERVER" : "TRAINER");
     set(kEndpoints, absl::StrJoin(cluster.pservers, ","));
   }
-  if (cluster.role == Role::kTrainer) return set(kIndex, cluster.index);
+  // PGL's convention too, where it can describe the job.
+  const std::string hosts = HostsAtOnePort(cluster.pservers);
+  if (!hosts.empty()) {
+    set(kHosts, hosts);
+    set(kPorts, PortOf(cluster.pservers[0]));
+  }
+  if (cluster.role == Role::kTrainer || !hosts.empty()) set(kIndex, cluster.index);
+  if (cluster.role == Role::kTrainer) return;
   set(kOwnHost, HostOf(cluster.pservers[cluster.index]));
   set(kPorts, PortOf(cluster.pservers[cluster.index]));
 }

@@ -4,6 +4,8 @@
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
+#include <string_view>
+
 #include "grpc/support/sync.h"
 
 // gRPC's public API takes a socket mutator, but it installs no header that declares one. These
@@ -24,11 +26,6 @@ struct grpc_socket_mutator {
 void grpc_socket_mutator_init(grpc_socket_mutator*, const grpc_socket_mutator_vtable*);
 
 namespace shardline {
-
-bool IsLoopback(std::string_view endpoint) {
-  return endpoint.starts_with("127.") || endpoint.starts_with("localhost:") ||
-         endpoint.starts_with("[::1]:");
-}
 
 grpc_socket_mutator* NewUnpacedSocketMutator() {
   // gRPC calls mutate_fd for outgoing and listening sockets; accepted ones inherit the setting.

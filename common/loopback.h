@@ -1,13 +1,8 @@
 #pragma once
 
-#include <string_view>
-
 struct grpc_socket_mutator;
 
 namespace shardline {
-
-// Whether "host:port" is this machine's loopback interface, going by its text.
-bool IsLoopback(std::string_view endpoint);
 
 // Makes gRPC's sockets use Reno congestion control, which any user may choose. Where a machine's
 // default is BBR, its pacing timers nearly double the CPU time of a transfer over loopback, which

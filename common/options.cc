@@ -25,8 +25,11 @@ constexpr bool kIsList =
     std::is_same_v<T, std::vector<int>> || std::is_same_v<T, std::vector<double>>;
 
 template <typename T>
+constexpr bool kIsStrings = std::is_same_v<T, Option::Strings>;
+
+template <typename T>
 std::string ToText(const T& value) {
-  if constexpr (kIsList<T>) {
+  if constexpr (kIsList<T> || kIsStrings<T>) {
     return absl::StrJoin(value, ",", [](std::string* out, auto item) { *out += ToText(item); });
   } else if constexpr (std::is_same_v<T, double>) {
     // With as many digits as it takes to read back the same number.
@@ -76,6 +79,24 @@ absl::StatusOr<std::string> ValueText(const YAML::Node& node) {
   return absl::StrCat("[", absl::StrJoin(items, ","), "]");
 }
 
+absl::Status PrependItems(const YAML::Node& node, Option::Strings& target) {
+  Option::Strings items;
+  if (node.IsScalar()) items.push_back(node.Scalar());
+  for (const auto& item : node) {
+    if (node.IsMap() && item.first.IsScalar() && item.second.IsNull()) {
+      items.push_back(item.first.Scalar());
+    } else if (node.IsMap() && item.first.IsScalar() && item.second.IsScalar()) {
+      items.push_back(absl::StrCat(item.first.Scalar(), "=", item.second.Scalar()));
+    } else if (node.IsSequence() && item.IsScalar()) {
+      items.push_back(item.Scalar());
+    } else {
+      return BadInput("item ", items.size() + 1, " is not text; put it in quotes");
+    }
+  }
+  target.insert(target.begin(), items.begin(), items.end());
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 Option::Option(std::string name, Target target, std::string help)
@@ -114,6 +135,10 @@ absl::StatusOr<T> Option::Parse(std::string_view text) const {
   if constexpr (std::is_same_v<T, std::string>) {
     if (choices_.empty() || std::ranges::count(choices_, text) > 0) return T(text);
     expected = absl::StrCat("one of ", absl::StrJoin(choices_, ", "));
+  } else if constexpr (kIsStrings<T>) {
+    value = *std::get<T*>(target_);
+    value.emplace_back(text);
+    return value;
   } else if constexpr (std::is_same_v<T, bool>) {
     if (absl::SimpleAtob(text, &value)) return value;
     expected = "true or false";
@@ -232,6 +257,9 @@ absl::Status Options::ParseYaml(std::string_view text, const std::filesystem::pa
     Option* option = Find(key);
     if (option == nullptr) return BadInput(where, ": unknown key '", key, "'", Suggest(key, ""));
     if (!seen.insert(option).second) return BadInput(where, ": ", key, " is set twice");
+    if (Option::Strings** strings = std::get_if<Option::Strings*>(&option->target_)) {
+      return WithContext(PrependItems(node, **strings), absl::StrCat(where, ": ", key));
+    }
     const absl::StatusOr<std::string> value = ValueText(node);
     if (node.IsNull() || (value.ok() && MeansUnset(key, *value))) return absl::OkStatus();
     return WithContext(value.ok() ? option->Set(*value, Source::kFile) : value.status(),

@@ -24,8 +24,11 @@ enum class Source { kDefault, kCheckpoint, kFile, kFlag };
 
 class Option {
  public:
+  // A list of strings collects: first the items of a file, then one for each use of the flag. A
+  // file may give it as a mapping, for items KEY=VALUE, or KEY where there is no value.
+  using Strings = std::vector<std::string>;
   using Target = std::variant<bool*, int*, int64_t*, double*, std::string*, std::vector<int>*,
-                              std::vector<double>*>;
+                              std::vector<double>*, Strings*>;
 
   Option(std::string name, Target target, std::string help);
 

@@ -25,21 +25,33 @@ absl::StatusOr<Addresses> Resolve(const std::string& host, int port, int type) {
   return Addresses(found, freeaddrinfo);
 }
 
+absl::StatusOr<std::string> EndpointText(const sockaddr* address, socklen_t size) {
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  const int error = getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
+                                NI_NUMERICHOST | NI_NUMERICSERV);
+  if (error != 0) return Failure("cannot write an address: ", gai_strerror(error));
+  return EndpointOf(host.data(), std::stoi(port.data()));
+}
+
 absl::StatusOr<std::string> OwnEndpoint(int descriptor) {
   sockaddr_storage storage{};
   socklen_t size = sizeof(storage);
   auto* address = reinterpret_cast<sockaddr*>(&storage);
-  std::array<char, NI_MAXHOST> host{};
-  std::array<char, NI_MAXSERV> port{};
-  if (getsockname(descriptor, address, &size) != 0 ||
-      getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
-                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
-    return Failure("cannot learn a socket's address: ", ErrnoText());
-  }
-  return EndpointOf(host.data(), std::stoi(port.data()));
+  if (getsockname(descriptor, address, &size) == 0) return EndpointText(address, size);
+  return Failure("cannot learn a socket's address: ", ErrnoText());
 }
 
 }  // namespace
+
+absl::StatusOr<std::string> AddressOf(const std::string& host) {
+  ASSIGN_OR_RETURN(const Addresses all, Resolve(host, 0, SOCK_STREAM));
+  const addrinfo* chosen = all.get();
+  while (chosen != nullptr && chosen->ai_family != AF_INET) chosen = chosen->ai_next;
+  if (chosen == nullptr) chosen = all.get();
+  ASSIGN_OR_RETURN(const std::string endpoint, EndpointText(chosen->ai_addr, chosen->ai_addrlen));
+  return HostOf(endpoint);
+}
 
 absl::StatusOr<std::string> AddressToward(const std::string& endpoint) {
   ASSIGN_OR_RETURN(const Addresses peers, Resolve(HostOf(endpoint), PortOf(endpoint), SOCK_DGRAM));

@@ -7,6 +7,9 @@
 
 namespace shardline {
 
+// The numeric address of `host`: an IPv4 one, if it has any.
+absl::StatusOr<std::string> AddressOf(const std::string& host);
+
 // The address that this machine sends from to reach "host:port". Sends nothing.
 absl::StatusOr<std::string> AddressToward(const std::string& endpoint);
 

@@ -10,9 +10,9 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
-#include <sstream>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "common/descriptor.h"
 #include "common/file.h"
@@ -32,29 +32,46 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings) {
   return pointers;
 }
 
+// The fields of /proc/PID/stat from the state on, or none if there is no such process.
+std::vector<std::string> StatOf(pid_t pid) {
+  std::string stat;
+  if (!std::getline(std::ifstream(absl::StrCat("/proc/", pid, "/stat")), stat, '\0')) return {};
+  // "pid (name) state parent ...", where the name may hold anything.
+  return absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ', absl::SkipEmpty());
+}
+
 std::set<pid_t> Children() {
   std::set<pid_t> children;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", ignored)) {
     pid_t pid = 0;
-    std::string stat;
-    if (!absl::SimpleAtoi(entry.path().filename().string(), &pid) ||
-        !std::getline(std::ifstream(entry.path() / "stat"), stat, '\0')) {
-      continue;
-    }
-    // "pid (name) state parent ...", where the name may hold anything.
-    char state = 0;
-    pid_t parent = 0;
-    std::istringstream(stat.substr(stat.rfind(')') + 1)) >> state >> parent;
-    if (parent == getpid()) children.insert(pid);
+    if (!absl::SimpleAtoi(entry.path().filename().string(), &pid)) continue;
+    const std::vector<std::string> stat = StatOf(pid);
+    if (stat.size() > 1 && stat[1] == absl::StrCat(getpid())) children.insert(pid);
   }
   return children;
 }
 
 }  // namespace
 
+absl::StatusOr<std::filesystem::path> OwnProgram() {
+  std::error_code error;
+  std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);
+  if (error) return Failure("cannot find this program's file: ", error.message());
+  return program;
+}
+
+std::string BirthOf(pid_t pid) {
+  constexpr size_t kTicksSinceBoot = 19;
+  const std::vector<std::string> stat = StatOf(pid);
+  if (stat.size() <= kTicksSinceBoot || stat[0] == "Z") return "";
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  return absl::StrCat(boot, "+", stat[kTicksSinceBoot]);
+}
+
 absl::StatusOr<pid_t> Spawn(const std::vector<std::string>& command, const Environment& environment,
-                            int stdout_fd, int stderr_fd) {
+                            const std::string& folder, Streams streams) {
   std::vector<std::string> settings;
   for (const auto& [name, value] : environment) settings.push_back(absl::StrCat(name, "=", value));
   const std::vector<char*> argv = Pointers(command);
@@ -77,11 +94,12 @@ absl::StatusOr<pid_t> Spawn(const std::vector<std::string>& command, const Envir
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, nullptr);
     std::signal(SIGPIPE, SIG_DFL);
-    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    dup2(stdout_fd, STDOUT_FILENO);
-    dup2(stderr_fd, STDERR_FILENO);
+    dup2(streams.input >= 0 ? streams.input : open("/dev/null", O_RDONLY | O_CLOEXEC),
+         STDIN_FILENO);
+    dup2(streams.output, STDOUT_FILENO);
+    dup2(streams.errors, STDERR_FILENO);
     environ = envp.data();
-    execvp(argv[0], argv.data());
+    if (folder.empty() || chdir(folder.c_str()) == 0) execvp(argv[0], argv.data());
     const int error = errno;
     _exit(write(reporter.get(), &error, sizeof(error)) < 0 ? 1 : 127);
   }

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <filesystem>
 #include <set>
 #include <string>
 #include <vector>
@@ -12,10 +13,22 @@
 
 namespace shardline {
 
-// Runs `command`, found on `environment`'s PATH, with no input and in a process group of its own.
-// The kernel kills it if this process dies.
+struct Streams {
+  // Negative for none.
+  int input = -1;
+  int output = -1;
+  int errors = -1;
+};
+
+// Runs `command`, found on `environment`'s PATH, in `folder` unless that is empty, and in a process
+// group of its own. The kernel kills it if this process dies.
 absl::StatusOr<pid_t> Spawn(const std::vector<std::string>& command, const Environment& environment,
-                            int stdout_fd, int stderr_fd);
+                            const std::string& folder, Streams streams);
+
+absl::StatusOr<std::filesystem::path> OwnProgram();
+
+// Tells a process from any that had or will have its id. Empty if it is not running.
+std::string BirthOf(pid_t pid);
 
 // While one exists, orphaned descendants become this process's children. Its destructor kills and
 // reaps every child that is new since it was made.

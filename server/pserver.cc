@@ -10,7 +10,6 @@
 #include "common/channel.h"
 #include "common/endpoint.h"
 #include "common/log.h"
-#include "common/loopback.h"
 #include "common/machine.h"
 #include "common/stop_signal.h"
 #include "grpcpp/health_check_service_interface.h"
@@ -63,9 +62,11 @@ struct Pserver::Parts {
 };
 
 absl::StatusOr<std::unique_ptr<Pserver>> Pserver::Start(const Cluster& cluster,
-                                                        const std::string& endpoint,
+                                                        const std::string& called_at,
                                                         const PserverOptions& options) {
   RETURN_IF_ERROR(cluster.credentials.CheckForServing());
+  const std::string endpoint =
+      cluster.listen_host.empty() ? called_at : EndpointOf(cluster.listen_host, PortOf(called_at));
   auto parts = std::make_unique<Parts>(cluster, options);
   grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder builder;

@@ -13,9 +13,10 @@ namespace shardline {
 // for the trainers to meet.
 class Pserver {
  public:
-  // With port 0, any free port is taken.
+  // Listens at `called_at`, or on that port of the cluster's `listen_host`. With port 0, any free
+  // port is taken.
   static absl::StatusOr<std::unique_ptr<Pserver>> Start(const Cluster& cluster,
-                                                        const std::string& endpoint,
+                                                        const std::string& called_at,
                                                         const PserverOptions& options = {});
   // Waits until every trainer has left or the job has failed.
   ~Pserver();

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("tests.cluster.harness", "tests.training.toy")
+pytest.register_assert_rewrite("tests.cluster.harness", "tests.launcher", "tests.training.toy")
 
 from tests.cluster.harness import ROOT, Lab  # noqa: E402
 

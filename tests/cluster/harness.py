@@ -242,6 +242,7 @@ class Lab(ExitStack):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(ROLE_PREFIXES)}
         # Results are compared bit for bit with the CPU's, unless a test asks for a GPU.
         inherited["CUDA_VISIBLE_DEVICES"] = ""
+        inherited["XDG_STATE_HOME"] = str(self.folder / ".state")
         return inherited | {name: str(value) for name, value in variables.items()}
 
     def reserve_port(self):

@@ -39,6 +39,19 @@ TEST_F(OptionsTest, ReadsEachFormOfFlag) {
   EXPECT_FALSE(json);
 }
 
+TEST_F(OptionsTest, AListOfStringsCollectsTheFilesItemsAndThenTheFlags) {
+  Option::Strings words;
+  Option::Strings pairs;
+  options.Add("words", &words, "");
+  options.Add("pairs", &pairs, "");
+  ASSERT_OK(Flags({"--words", "c,d", "--words=--e", "--pairs", "A=2"}));
+  ASSERT_OK(Yaml("words: ['a, b', 010, '']\npairs:\n  A: 1\n  B:\n"));
+  EXPECT_THAT(words, ElementsAre("a, b", "010", "", "c,d", "--e"));
+  EXPECT_THAT(pairs, ElementsAre("A=1", "B", "A=2"));
+  EXPECT_BAD_INPUT(Yaml("words: [a, null]"), "c.yaml:1: words: item 2 is not text");
+  EXPECT_BAD_INPUT(Yaml("pairs: {A: [1]}"), "item 1 is not text");
+}
+
 TEST_F(OptionsTest, AFlagBeatsTheFileWhichBeatsTheCheckpoint) {
   ASSERT_OK(Flags({"--batch_size", "1"}));
   ASSERT_OK(Yaml("batch_size: 2\nlr: 2\noptimizer: null\n"));

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.harness import DEADLINE, PROGRAMS, children_of, is_running, wait_until
+from tests.launcher.jobs import TRAIN
 
 pytestmark = pytest.mark.exclusive
 
@@ -23,7 +24,6 @@ SPREAD = """
 sleep 170 & child=$!
 setsid sleep 170 & echo $$ $child $! >"$$.tmp" && mv "$$.tmp" "$$.pids"
 """
-TRAIN = ["shardline", "train", "graphsage", "--data", "demo"]
 
 
 def await_pids(lab, processes):
@@ -35,7 +35,7 @@ def test_each_process_gets_its_role_port_threads_and_log(lab):
     cores = len(os.sched_getaffinity(0))
     job = lab.launch(2, 2, "env", PADDLE_PSERVERS="left-over", PADDLE_TRAINER_ID=9, KEPT="a b")
     assert job.wait() == 0
-    logs = {path.stem: path.read_text() for path in (lab.folder / "logs").iterdir()}
+    logs = {path.stem: path.read_text() for path in lab.folder.glob("logs/*.log")}
     assert job.output == logs["trainer.0"]
     seen = {name: dict(re.findall(r"^(\w+)=(.*)$", log, re.M)) for name, log in logs.items()}
     assert sorted(seen) == ["pserver.0", "pserver.1", "trainer.0", "trainer.1"]
