@@ -10,7 +10,7 @@ source "$(dirname "$(readlink -f "$0")")/../tools/setup.sh"
 
 install_programs "$cache/programs" "" //cli:shardline //cli:shardline-pserver || die "the build failed"
 bazel shutdown
-chmod -R u+w "$cache"
+chmod -R u+w "$cache/bazel"
 find "$cache" -mindepth 1 -maxdepth 1 ! -path "$prefix" ! -name programs -exec rm -rf {} +
 mv "$cache/programs" "$cache/bin"
 rm -rf "${prefix:?}"/{bin,include,libexec,share,x86_64-conda-linux-gnu,lib/gcc,lib/jvm}

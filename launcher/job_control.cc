@@ -117,10 +117,13 @@ absl::StatusOr<bool> PollUntil(absl::Duration timeout,
 }
 
 absl::Status FollowLog(JobControl& control, const std::string& process) {
+  bool found = false;
   for (StateWatch watch(control);; absl::SleepFor(watch.interval())) {
     RETURN_IF_ERROR(watch.Update());
     absl::Status shown = control.ShowLog(process);
-    if (watch.state().ended()) return shown;
+    found |= shown.ok();
+    // A log may go with its job.
+    if (watch.state().ended()) return found && absl::IsNotFound(shown) ? absl::OkStatus() : shown;
   }
 }
 

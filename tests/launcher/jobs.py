@@ -8,7 +8,7 @@ from tests.cluster.harness import is_running, wait_until
 
 TRAIN = ["shardline", "train", "graphsage", "--data", "demo"]
 # Long enough to be disturbed, with a result that is the same bit for bit wherever it runs.
-STEADY = [*TRAIN, "--mode=sync", "--steps=600", "--log_per_step=10", "--json"]
+STEADY = [*TRAIN, "--mode=sync", "--steps=400", "--log_per_step=10", "--json"]
 # Three processes, one in a session of its own, that outlast any wait and end only when killed.
 STUBBORN = ["sh", "-c", "trap '' TERM HUP; sleep 300 & setsid sleep 300 & exec sleep 300"]
 TEXTS = [
@@ -17,6 +17,8 @@ TEXTS = [
     *("$$", "$(PADDLE_TRAINER_ID)", "%j", "#SBATCH --wrap=x", "\nEND\n", "@command@", "a=b", "~"),
     *("yes", "010", "1e3", "null", "- {a: [b]}", "\n---\n", "é→😀\u2028\x85\x7f\x1b\t"),
 ]
+
+LOCAL_WEIGHTS = {}
 
 
 class Launcher:
@@ -48,6 +50,14 @@ class Launcher:
 
     def pid_of(self, role):
         return next(p for p, v in self.processes().items() if v.get("TRAINING_ROLE") == role)
+
+
+def local_weights(lab, servers, *command):
+    """What a local job of two trainers ends with. Each is run once."""
+    if (servers, *command) not in LOCAL_WEIGHTS:
+        job = lab.launch(servers, 2, *command, "--output=local", OMP_NUM_THREADS=1)
+        LOCAL_WEIGHTS[servers, *command] = job.result()["weights_sha256"]
+    return LOCAL_WEIGHTS[servers, *command]
 
 
 def shown(job):

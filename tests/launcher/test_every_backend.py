@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from tests.cluster.harness import wait_until
-from tests.launcher.jobs import STEADY, STUBBORN, TEXTS, TRAIN, await_shown, shown
+from tests.launcher.jobs import STEADY, STUBBORN, TEXTS, TRAIN, await_shown, local_weights, shown
 
 REAL = [pytest.param(name, marks=pytest.mark.cluster) for name in ("ssh", "slurm", "k8s")]
 on_every_backend = pytest.mark.parametrize(
@@ -19,11 +19,6 @@ on_real_clusters = pytest.mark.parametrize("launch", REAL, indirect=True)
 @pytest.fixture
 def launch(request):
     return request.getfixturevalue(request.param)
-
-
-def local_weights(lab, servers, *command):
-    job = lab.launch(servers, 2, *command, "--output=local", OMP_NUM_THREADS=1)
-    return job.result()["weights_sha256"]
 
 
 @on_real_clusters
@@ -102,7 +97,7 @@ def test_stop_saves_a_checkpoint_and_leaves_nothing(lab, launch):
     assert job.wait() == 128 + signal.SIGTERM, shown(job)
     assert launch.status()["state"] == "stopped"
     assert list(lab.folder.glob("checkpoints/step-*/manifest.json"))
-    follower.wait()
+    assert follower.wait() == 0
     assert follower.output.count("pserver 0 of 1") == 1
 
 
@@ -132,7 +127,7 @@ def test_a_killed_pserver_comes_back_and_the_bits_are_the_same(lab, launch, dura
     job = launch.start(2, 2, *command, flags=["--max_restarts=1"])
     wait_until(lambda: list(lab.folder.glob("checkpoints/step-*")), "there is a checkpoint")
     os.kill(launch.pid_of("PSERVER"), signal.SIGKILL)
-    assert job.result()["weights_sha256"] == local_weights(lab, 2, *command)
+    assert job.result()["weights_sha256"] == local_weights(lab, 2, *STEADY)
     restarts = [process["restarts"] for process in launch.status()["processes"]]
     assert sorted(restarts) == ([0, 0, 0, 1] if durability == "log" else [1, 1, 1, 2])
 

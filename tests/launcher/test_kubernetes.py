@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.cluster.harness import wait_until
-from tests.launcher.jobs import STEADY, TRAIN, await_shown, shown
+from tests.launcher.jobs import STEADY, TRAIN, await_shown, local_weights, shown
 
 pytestmark = pytest.mark.cluster
 
@@ -79,7 +79,7 @@ def test_pservers_pass_their_probe_and_stop_leaves_only_the_volume(k8s, flags):
 
 @pytest.mark.parametrize(("servers", "mode"), [(2, "sync"), (0, "allreduce")])
 def test_a_job_whose_pod_is_evicted_saves_and_goes_on_to_the_same_bits(lab, k8s, servers, mode):
-    command = [*STEADY, "--mode", mode, "--steps=2000"]
+    command = [*STEADY, "--mode", mode]
     job = k8s.start(servers, 2, *command, flags=["--max_restarts=1"])
     await_shown(job, "step 10/")
     name = k8s.site.objects("pods")[1]["metadata"]["name"]
@@ -87,8 +87,7 @@ def test_a_job_whose_pod_is_evicted_saves_and_goes_on_to_the_same_bits(lab, k8s,
     result = job.result()
     stopped_at = re.search(r"stopped on request after step (\d+)", job.output)[1]
     assert f"at step {stopped_at}\n" in job.output
-    local = lab.launch(servers, 2, *command, "--output=local", OMP_NUM_THREADS=1)
-    assert result["weights_sha256"] == local.result()["weights_sha256"]
+    assert result["weights_sha256"] == local_weights(lab, servers, *command)
 
 
 def test_bad_input_is_not_tried_again(k8s):

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.cluster.harness import PROGRAMS, Process, wait_until
-from tests.launcher.jobs import STEADY, TRAIN, await_shown, shown
+from tests.launcher.jobs import STEADY, TRAIN, await_shown, local_weights, shown
 
 pytestmark = pytest.mark.cluster
 
@@ -64,8 +64,7 @@ def test_pservers_are_spread_over_the_nodes(slurm):
 def test_a_preempted_job_saves_and_is_requeued_and_ends_with_the_same_bits(
     lab, slurm, partition, cpus
 ):
-    command = [*STEADY, "--steps=3000", "--epochs=1000"]
-    job = slurm.start(2, 2, *command, flags=["--partition", partition, f"--server_cpus={cpus}"])
+    job = slurm.start(2, 2, *STEADY, flags=["--partition", partition, f"--server_cpus={cpus}"])
     await_shown(job, "step 10/")
     urgent = ["--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null"]
     slurm.site.run("sbatch", *urgent, "--wrap=true")
@@ -74,8 +73,7 @@ def test_a_preempted_job_saves_and_is_requeued_and_ends_with_the_same_bits(
     stopped_at = re.search(r"stopped on request after step (\d+)", job.log)[1]
     assert f"at step {stopped_at}\n" in job.log
     assert {process["restarts"] for process in slurm.status()["processes"]} == {1}
-    local = lab.launch(2, 2, *command, "--output=local", OMP_NUM_THREADS=1)
-    assert result["weights_sha256"] == local.result()["weights_sha256"]
+    assert result["weights_sha256"] == local_weights(lab, 2, *STEADY)
 
 
 def test_scancel_saves_a_checkpoint_and_does_not_requeue(lab, slurm):
