@@ -42,19 +42,25 @@ struct Fate {
   int code = 0;
   // Such as "exited with code 1".
   std::string words;
+  // The same with who and where.
+  std::string sentence;
 };
 
 Fate FateOf(Child& child, int wait_status) {
   const std::string& host = child.process().place.host;
-  if (!child.Reached()) return {1, absl::StrCat("could not reach ", host)};
-  const std::string where = host.empty() ? "" : " on " + host;
+  const auto fate = [&](int code, const std::string& words, std::string_view before_host) {
+    const std::string where = host.empty() ? "" : absl::StrCat(before_host, host);
+    return Fate{code, words, absl::StrCat(child.process().name(), " ", words, where)};
+  };
+  if (!child.Reached()) return fate(1, "did not start", ": cannot reach ");
   if (WIFSIGNALED(wait_status)) {
-    return {kExitBySignal + WTERMSIG(wait_status),
-            absl::StrCat("died of a signal (", strsignal(WTERMSIG(wait_status)), ")", where)};
+    const int signal = WTERMSIG(wait_status);
+    return fate(kExitBySignal + signal, absl::StrCat("died of a signal (", strsignal(signal), ")"),
+                " on ");
   }
   const int code = WEXITSTATUS(wait_status);
-  const bool lost = !host.empty() && code == kCarrierFailure;
-  return {code, absl::StrCat("exited with code ", code, where, lost ? ", or was cut off" : "")};
+  return fate(code, absl::StrCat("exited with code ", code),
+              code == kCarrierFailure ? " or lost its connection to " : " on ");
 }
 
 class Supervisor {
@@ -172,8 +178,7 @@ class Supervisor {
     if (process.cluster.role == Role::kTrainer && CountRunning(Role::kPserver) < job_.servers)
       return false;
     old.Kill();
-    LogWarning(process.name(), " ", fate.words, "; starting it again",
-               restarts_.Spend(Restart::kAlone));
+    LogWarning(fate.sentence, "; starting it again", restarts_.Spend(Restart::kAlone));
     const absl::Status started = Start(process);
     if (!started.ok()) LogWarning(started.message());
     return started.ok();
@@ -225,8 +230,7 @@ class Supervisor {
       // A shell passes on the death of its child as such a code.
       if (fate.code > kExitBySignal && RestartAlone(ended.mapped(), fate)) continue;
       failed_ = &process;
-      state_.End(fate.code, absl::StrCat(process.name(), " ", fate.words, "; its log is ",
-                                         process.log.string()));
+      state_.End(fate.code, absl::StrCat(fate.sentence, "; its log is ", process.log.string()));
     }
   }
 

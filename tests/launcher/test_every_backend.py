@@ -27,7 +27,8 @@ def test_a_job_file_trains_to_the_bits_of_a_local_job(lab, launch, servers, mode
     command = [*TRAIN, "--mode", mode, "--json"]
     (lab.folder / "job.yaml").write_text(
         f"servers: {servers}\ntrainers: 2\nserver_cpus: 1\ntrainer_cpus: 1\noutput: my run\n"
-        f"tls: {mode != 'hybrid'}\ncommand: {json.dumps(command)}\nenv:\n  {launch.mark.replace('=', ': ')}\n"
+        f"tls: {mode != 'hybrid'}\ncommand: {json.dumps(command)}\n"
+        f"env:\n  {launch.mark.replace('=', ': ')}\n"
     )
     result = launch("job.yaml", *launch.site.flags).result()
     assert result["test_accuracy"] > 0.9

@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 
 import pytest
 
@@ -69,6 +70,16 @@ def test_a_preempted_job_saves_and_is_requeued_and_ends_with_the_same_bits(
     urgent = ["--partition=urgent", "--nodes=2", "--exclusive", "--output=/dev/null"]
     slurm.site.run("sbatch", *urgent, "--wrap=true")
     await_shown(job, "stopped on request")
+
+    # Only backfill starts a heterogeneous job, and it does not run while the cluster is quiet.
+    def has_resumed():
+        slurm.site.run(
+            "sbatch", "--partition=urgent", "--output=/dev/null", "--hold", "--wrap=true"
+        )
+        time.sleep(1)
+        return "resumed from" in job.log
+
+    wait_until(has_resumed, "the job has resumed")
     result = job.result()
     stopped_at = re.search(r"stopped on request after step (\d+)", job.log)[1]
     assert f"at step {stopped_at}\n" in job.log

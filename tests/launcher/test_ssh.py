@@ -36,7 +36,7 @@ def test_a_host_that_is_cut_off_ends_the_job_and_its_own_processes(lab, ssh):
     lab.callback(ssh.site.hosts["beta"].set_link, "up")
     ssh.site.hosts["beta"].set_link("down")
     assert job.wait() == 255
-    assert "trainer 1 exited with code 255 on beta, or was cut off" in job.log
+    assert "trainer 1 exited with code 255 or lost its connection to beta" in job.log
     wait_until(lambda: not ssh.processes(), "all have ended")
 
 
@@ -60,7 +60,7 @@ def test_a_host_that_cannot_be_reached_is_named(lab, ssh, host, cause):
     (lab.folder / "hosts").write_text(f"alpha\n{host}\n")
     job = ssh.start(0, 2, "sleep", 100, flags=["--hosts=hosts"])
     assert job.wait() == 1
-    assert f"trainer 1 could not reach {host.split()[0]}" in job.log
+    assert f"trainer 1 did not start: cannot reach {host.split()[0]}" in job.log
     assert cause in job.log
     assert not ssh.processes()
 

@@ -1,7 +1,7 @@
 """A stand-in for the scheduler, the kubelet and the cluster's DNS.
 
-It runs each pod's command as a local process, with the pod's variables, user and volume, on a host
-of its own. It knows only the fields that Shardline's manifests use, and nothing of images or limits.
+It runs each pod's command as a local process, with the pod's variables, user and volume, on a
+host of its own. It knows only the fields that Shardline's manifests use, and no images or limits.
 """
 
 import base64
