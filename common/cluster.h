@@ -64,6 +64,9 @@ struct Cluster {
   std::vector<std::string> variables;
 };
 
+// The rank of `cluster`'s process within its machine, or its index if `environment` does not say.
+absl::StatusOr<int> LocalRank(const Cluster& cluster, const Environment& environment);
+
 // Replaces the variables of `environment` with those that describe `cluster`.
 void ExportCluster(const Cluster& cluster, Environment& environment);
 

@@ -1,7 +1,10 @@
 #include "common/conventions.h"
 
 #include <algorithm>
+#include <array>
+#include <limits>
 #include <set>
+#include <utility>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
@@ -296,6 +299,25 @@ absl::Status ReadRoleVariables(Variables& variables, Cluster& cluster) {
   if (IsSlurmTask(variables)) return ReadSlurm(variables, cluster);
   if (any({{"PMI_RANK"}})) return ReadMpi(variables, {"PMI_RANK"}, {"PMI_SIZE"}, cluster);
   return absl::OkStatus();
+}
+
+// A local rank counts only beside the rank that the role came from. Any other may be left over from
+// whatever started the launcher.
+absl::StatusOr<int> LocalRank(const Cluster& cluster, const Environment& environment) {
+  constexpr auto kLocalNames = std::to_array<std::pair<std::string_view, Name>>({
+      {kIndex.usual, {"PADDLE_LOCAL_RANK", "PADDLE_RANK_IN_NODE"}},
+      {"RANK", {"LOCAL_RANK"}},
+      {"OMPI_COMM_WORLD_RANK", {"OMPI_COMM_WORLD_LOCAL_RANK"}},
+      {"SLURM_PROCID", {"SLURM_LOCALID"}},
+      {"RANK_ID", {"DEVICE_ID"}},
+  });
+  for (const auto& [global, name] : kLocalNames) {
+    const Variable local = Variables(environment).Peek(name);
+    if (local.set() && std::ranges::count(cluster.variables, global) > 0) {
+      return local.Integer(local.value, "the local rank", 0, std::numeric_limits<int>::max());
+    }
+  }
+  return cluster.index;
 }
 
 void WriteRoleVariables(const Cluster& cluster, Environment& environment) {

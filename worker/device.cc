@@ -3,41 +3,12 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/nn/module.h>
 
-#include <algorithm>
-#include <array>
-#include <limits>
-
 #include "common/log.h"
 #include "ops/torch/kernels.h"
 #include "worker/catching.h"
 
 namespace shardline {
 namespace {
-
-// A rank within the machine counts only beside the rank that the role came from. Any other may be
-// left over from whatever started the launcher.
-struct RankVariables {
-  std::string_view global;
-  VariableName local;
-};
-constexpr auto kRankVariables = std::to_array<RankVariables>({
-    {"PADDLE_TRAINER_ID", {"PADDLE_LOCAL_RANK", "PADDLE_RANK_IN_NODE"}},
-    {"RANK", {"LOCAL_RANK"}},
-    {"OMPI_COMM_WORLD_RANK", {"OMPI_COMM_WORLD_LOCAL_RANK"}},
-    {"SLURM_PROCID", {"SLURM_LOCALID"}},
-    {"RANK_ID", {"DEVICE_ID"}},
-});
-
-absl::StatusOr<int> LocalRank(const Cluster& cluster) {
-  const Environment environment = CurrentEnvironment();
-  for (const auto& [global, name] : kRankVariables) {
-    const Variable local = Variables(environment).Peek(name);
-    if (local.set() && std::ranges::count(cluster.variables, global) > 0) {
-      return local.Integer(local.value, "the local rank", 0, std::numeric_limits<int>::max());
-    }
-  }
-  return cluster.index;
-}
 
 // Fails if there is none.
 absl::StatusOr<int> CountGpus() {
@@ -62,7 +33,7 @@ absl::StatusOr<c10::Device> TakeDevice(std::string_view flag, const Cluster& clu
     return c10::Device(c10::kCPU);
   }
   // A scheduler may show each process only its own GPU, and trainers may share one.
-  ASSIGN_OR_RETURN(const int rank, LocalRank(cluster));
+  ASSIGN_OR_RETURN(const int rank, LocalRank(cluster, CurrentEnvironment()));
   const at::Device device(*ops::GpuType(), static_cast<c10::DeviceIndex>(rank % *gpus));
   LogInfo("computing on ", device.str());
   return Catching([&]() -> absl::StatusOr<c10::Device> {

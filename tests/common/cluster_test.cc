@@ -179,6 +179,19 @@ TEST(Cluster, EachMistakeNamesItsVariable) {
   EXPECT_BAD_INPUT(read({}, "SHARDLINE_HEARTBEAT_TIMEOUT", "inf"), "a positive number of seconds");
 }
 
+TEST(Cluster, ALocalRankCountsOnlyBesideTheRankThatGaveTheRole) {
+  const auto local_rank = [](const Environment& environment) {
+    return LocalRank(Cluster::FromEnvironment(environment).value(), environment);
+  };
+  const Environment torchrun = {
+      {"RANK", "5"}, {"WORLD_SIZE", "8"}, {"SLURM_PROCID", "1"}, {"SLURM_LOCALID", "0"}};
+  EXPECT_EQ(local_rank(torchrun).value(), 5);
+  EXPECT_EQ(local_rank(With(torchrun, {{"LOCAL_RANK", "2"}})).value(), 2);
+  EXPECT_EQ(local_rank(With(kPgl, {{"LOCAL_RANK", "2"}, {"PADDLE_RANK_IN_NODE", "3"}})).value(), 3);
+  EXPECT_THAT(local_rank(With(torchrun, {{"LOCAL_RANK", "-1"}})).status().message(),
+              HasSubstr("LOCAL_RANK"));
+}
+
 TEST(Cluster, WhatIsExportedReadsBackWhateverWasThereBefore) {
   for (Role role : {Role::kPserver, Role::kTrainer}) {
     const Cluster sent{
