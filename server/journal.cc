@@ -29,6 +29,10 @@ proto::Note NewNote(std::string_view key) {
   return note;
 }
 
+void WarnOfNoJournal(const absl::Status& cause) {
+  LogWarning(cause.message(), "; this pserver could not be restarted on its own");
+}
+
 bool Journal::ExistsIn(const fs::path& folder) { return IsFile(folder / kNotes); }
 
 absl::StatusOr<std::vector<proto::Note>> Journal::ReadNotes(const fs::path& folder) {
@@ -75,7 +79,7 @@ void Journal::Clear(const fs::path& folder) {
 absl::Status Journal::Judge(const absl::Status& outcome) {
   if (outcome.ok() || log_pushes_) return outcome;
   if (std::exchange(open_, false)) {
-    LogWarning(outcome.message(), "; this pserver could not be restarted on its own");
+    WarnOfNoJournal(outcome);
     Clear(folder_);
   }
   return absl::OkStatus();

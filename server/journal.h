@@ -16,6 +16,9 @@ namespace shardline {
 
 proto::Note NewNote(std::string_view key);
 
+// Tells the user what a pserver gives up by going on without a journal.
+void WarnOfNoJournal(const absl::Status& cause);
+
 // What a pserver writes down so that a new process can take its place: notes on its members, tables
 // and last checkpoint, and pushes since that checkpoint. Until it is opened it writes nothing.
 //

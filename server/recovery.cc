@@ -47,7 +47,7 @@ absl::Status Recovery::Begin(std::function<void(bool)> set_ready) {
   set_ready_ = std::move(set_ready);
   if (const absl::Status claimed = folder_.empty() ? absl::OkStatus() : Claim(); !claimed.ok()) {
     if (log_pushes_ || !absl::IsInvalidArgument(claimed)) return claimed;
-    LogWarning(claimed.message(), "; this pserver could not be restarted on its own");
+    WarnOfNoJournal(claimed);
   }
   if (!lock_.valid() || !Journal::ExistsIn(folder_)) return StartAfresh();
   state_ = State::kUndecided;

@@ -1,6 +1,5 @@
 #include "server/shard_checkpoints.h"
 
-#include <future>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -22,14 +21,6 @@ absl::Status CheckVisible(const fs::path& folder) {
                  "; checkpoints need a folder that all processes share under one path");
 }
 
-absl::Status AwaitFile(const ShardTables::Saving& saving, absl::Duration timeout) {
-  if (!saving.outcome.valid() ||
-      saving.outcome.wait_until(After(timeout)) == std::future_status::ready) {
-    return absl::OkStatus();
-  }
-  return Failure("waited ", timeout, " for a checkpoint's file (SHARDLINE_PROGRESS_TIMEOUT)");
-}
-
 }  // namespace
 
 ShardCheckpoints::ShardCheckpoints(const Cluster& cluster, ShardPlace place, ShardTables& tables,
@@ -40,7 +31,7 @@ absl::StatusOr<proto::HoldResponse> ShardCheckpoints::Hold(const proto::HoldRequ
   MutexLock lock(mutex_);
   // A repeat that was delayed past its Save must not stop the pushes again.
   if (!holds_.insert(request.token()).second && held_ != request.token()) return Interrupted();
-  RETURN_IF_ERROR(AwaitFile(writing_, cluster_.timeouts.progress));
+  RETURN_IF_ERROR(tables_.AwaitFile(writing_));
   held_ = request.token();
   const std::vector<int64_t> steps = ledger_.Hold();
   proto::HoldResponse response;
@@ -94,7 +85,7 @@ absl::StatusOr<proto::SaveResponse> ShardCheckpoints::AwaitSave(
     RETURN_IF_ERROR(started_);
     saving = writing_;
   }
-  RETURN_IF_ERROR(AwaitFile(saving, cluster_.timeouts.progress));
+  RETURN_IF_ERROR(tables_.AwaitFile(saving));
   return saving.outcome.get();
 }
 

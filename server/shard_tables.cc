@@ -32,6 +32,10 @@ absl::Status CheckSame(const proto::TableSpec& open, const proto::TableSpec& spe
   return BadInput("table ", spec.name(), " is already open with other settings: ", changes);
 }
 
+absl::Status FileIsLate(absl::Duration waited) {
+  return Failure("waited ", waited, " for a checkpoint's file (SHARDLINE_PROGRESS_TIMEOUT)");
+}
+
 // Every trainer sends a tensor's first values, and only one's need journaling.
 bool ChangesNothing(const IncomingPush& push) {
   return push.header().kind() == proto::PushHeader::FIRST_VALUES &&
@@ -131,8 +135,7 @@ absl::Status ShardTables::AwaitSnapshot(const TableList& tables, int64_t bytes) 
   };
   MutexLock lock(snapshot_mutex_);
   while (frozen_ && !fits()) {
-    if (snapshot_mutex_.WaitUntil(deadline)) continue;
-    return Failure("waited ", timeout_, " for a checkpoint's file (SHARDLINE_PROGRESS_TIMEOUT)");
+    if (!snapshot_mutex_.WaitUntil(deadline)) return FileIsLate(timeout_);
   }
   return absl::OkStatus();
 }
@@ -155,6 +158,12 @@ absl::StatusOr<ShardTables::Saving> ShardTables::StartSaving(const std::filesyst
     return snapshot->Write(path, [&](bool done) { set_frozen(!done); });
   });
   return saving;
+}
+
+absl::Status ShardTables::AwaitFile(const Saving& saving) const {
+  const bool late = saving.outcome.valid() &&
+                    saving.outcome.wait_until(After(timeout_)) != std::future_status::ready;
+  return late ? FileIsLate(timeout_) : absl::OkStatus();
 }
 
 absl::StatusOr<int64_t> ShardTables::Replace(const TableList& tables) {

@@ -38,6 +38,8 @@ class ShardTables {
 
   // Takes a snapshot, and writes it on a thread of its own. The one before must have been written.
   absl::StatusOr<Saving> StartSaving(const std::filesystem::path& path, bool incremental);
+  // Waits until `saving` has its outcome, if it was ever started.
+  absl::Status AwaitFile(const Saving& saving) const;
 
   // Puts `tables` in place of the first that were opened. Returns the segment that begins then.
   absl::StatusOr<int64_t> Replace(const TableList& tables);
