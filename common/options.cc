@@ -30,7 +30,8 @@ constexpr bool kIsStrings = std::is_same_v<T, Option::Strings>;
 template <typename T>
 std::string ToText(const T& value) {
   if constexpr (kIsList<T> || kIsStrings<T>) {
-    return absl::StrJoin(value, ",", [](std::string* out, auto item) { *out += ToText(item); });
+    return absl::StrJoin(value, ",",
+                         [](std::string* out, const auto& item) { *out += ToText(item); });
   } else if constexpr (std::is_same_v<T, double>) {
     // With as many digits as it takes to read back the same number.
     for (int digits = 15;; ++digits) {
