@@ -26,6 +26,11 @@ constexpr size_t kMaxErrorBytes = 2000;
 constexpr int kPullWindowBytes = 8 << 20;
 constexpr int kPushWindowBytes = 2 << 20;
 
+// gRPC's threads outlive main, and one that has spoken TLS takes OpenSSL's locks as it ends, so
+// OpenSSL must not free them at exit. Only its first use can say so, hence before main.
+[[maybe_unused]] const int kOpenSslOutlivesMain =
+    OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+
 // What both ends set.
 std::vector<std::pair<const char*, int>> TransportSettings(int window_bytes,
                                                            absl::Duration silence) {

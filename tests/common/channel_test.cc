@@ -6,9 +6,11 @@
 
 #include <array>
 #include <chrono>
+#include <cstdlib>
 
 #include "grpcpp/generic/callback_generic_service.h"
 #include "grpcpp/security/server_credentials.h"
+#include "openssl/crypto.h"
 #include "tests/matchers.h"
 
 namespace shardline {
@@ -43,6 +45,20 @@ TEST(Channel, BothEndsOfALoopbackConnectionAreUnpaced) {
   ASSERT_TRUE(
       channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::minutes(1)));
   EXPECT_THAT(CongestionControls(), testing::ElementsAre("reno", "reno"));
+}
+
+// Handlers run newest first, so this one follows any that OpenSSL adds when it is first used.
+[[noreturn]] void UseOpenSslAgainDuringExit() {
+  static constexpr auto kUse = [] {
+    return OPENSSL_init_crypto(OPENSSL_INIT_ADD_ALL_DIGESTS, nullptr);
+  };
+  if (std::atexit([] { std::_Exit(kUse() == 1 ? 0 : 1); }) == 0) kUse();
+  std::exit(2);
+}
+
+TEST(ChannelDeathTest, OpenSslStaysUsableForThreadsThatOutliveMain) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(UseOpenSslAgainDuringExit(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace
