@@ -79,13 +79,16 @@ absl::Status ShardCheckpoints::StartSaving(const proto::SaveRequest& request) {
 absl::StatusOr<proto::SaveResponse> ShardCheckpoints::AwaitSave(
     const proto::AwaitSaveRequest& request) {
   ShardTables::Saving saving;
+  absl::Status started;
   {
     MutexLock lock(mutex_);
     if (saved_ != request.token()) return Interrupted();
-    RETURN_IF_ERROR(started_);
     saving = writing_;
+    started = started_;
   }
+  // A Save that failed may have started its writer, and the caller is about to delete the folder.
   RETURN_IF_ERROR(tables_.AwaitFile(saving));
+  RETURN_IF_ERROR(started);
   return saving.outcome.get();
 }
 

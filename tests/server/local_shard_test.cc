@@ -2,10 +2,17 @@
 
 #include "server/local_shard.h"
 
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <chrono>
 #include <cmath>
+#include <csignal>
 #include <cstring>
 #include <future>
 
+#include "common/descriptor.h"
 #include "server/byte_budget.h"
 #include "tests/matchers.h"
 
@@ -162,6 +169,33 @@ TEST_F(LocalShardTest, JointPushesAreOneUpdateSummedInRankOrderHoweverTheyArrive
   const IncomingPush lone = shard.AdmitPush(Header(1, 0)).value();
   EXPECT_FAILURE(JointStep(3, absl::Milliseconds(20)).Join(lone, apply),
                  "for trainers 1, 2 to push step 1");
+}
+
+// The trainer deletes the folder as soon as it has the answer.
+TEST_F(LocalShardTest, AFailedSaveIsReportedOnlyWhenItsWriterHasEnded) {
+  // Opening a pipe holds the writer up until there is a reader.
+  const std::filesystem::path file = TestPath("shard-0-of-2.safetensors");
+  ASSERT_EQ(mkfifo(file.c_str(), 0600), 0);
+  ASSERT_OK(shard.journal().Open(file.parent_path(), /*log_pushes=*/true, {}));
+  ASSERT_OK(shard.Hold({}));
+  proto::SaveRequest save;
+  save.set_folder(file.parent_path().string());
+  save.add_trainer_steps(0);
+
+  // The journal has no room for its note of the save.
+  rlimit usual{};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit full{std::filesystem::file_size(TestPath("notes")), usual.rlim_max};
+  std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &full);
+  const absl::Status started = shard.Save(save);
+  setrlimit(RLIMIT_FSIZE, &usual);
+  EXPECT_FAILURE(started, "File too large");
+
+  auto answer = std::async(std::launch::async, [&] { return shard.AwaitSave({}); });
+  EXPECT_EQ(answer.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
+  const Descriptor reader(open(file.c_str(), O_RDONLY | O_NONBLOCK));
+  EXPECT_EQ(answer.get().status(), started);
 }
 
 TEST(PushLedger, ACheckpointLetsInThePushesOfItsCutAndNoOthers) {

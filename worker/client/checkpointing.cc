@@ -98,8 +98,10 @@ absl::StatusOr<proto::Manifest> WriteDenseFile(Session& dense, const fs::path& d
   proto::SaveRequest request = NewSave(dense, draft);
   request.set_dense_file(true);
   RETURN_IF_ERROR(HoldPushes(dense, request).status());
-  RETURN_IF_ERROR(TakeSnapshots(dense, request));
-  return AwaitFiles(dense, request);
+  const absl::Status taken = TakeSnapshots(dense, request);
+  absl::StatusOr<proto::Manifest> file = AwaitFiles(dense, request);
+  RETURN_IF_ERROR(taken);
+  return file;
 }
 
 absl::Status AddDenseFile(const proto::Manifest& dense, proto::Manifest& manifest) {
