@@ -33,15 +33,9 @@ bool WantsHelp(Arguments arguments) {
   return false;
 }
 
-Exit PrintHelp(std::string_view usage, const Options& options) {
-  const std::string flags = options.Help();
+Exit PrintHelp(std::string_view usage, std::string_view flags) {
   std::cout << usage << (flags.empty() ? "" : "\nFlags:\n") << flags;
   return 0;
-}
-
-absl::Status ParseOnlyFlags(Options& options, Arguments arguments) {
-  ASSIGN_OR_RETURN(const std::vector<std::string> rest, options.ParseFlags(arguments));
-  return rest.empty() ? absl::OkStatus() : BadInput("unexpected argument '", rest[0], "'");
 }
 
 }  // namespace shardline::cli

@@ -33,9 +33,6 @@ int Main(int argc, char** argv, absl::FunctionRef<Exit(Arguments)> command);
 // Whether --help or -h comes before any `--`.
 bool WantsHelp(Arguments arguments);
 
-Exit PrintHelp(std::string_view usage, const Options& options);
-
-// Reads flags, and refuses any other argument.
-absl::Status ParseOnlyFlags(Options& options, Arguments arguments);
+Exit PrintHelp(std::string_view usage, std::string_view flags);
 
 }  // namespace shardline::cli

@@ -127,7 +127,7 @@ Exit ExportCommand(Arguments arguments) {
   options.Add("format", &format, "One safetensors file, or an npy file for each tensor.")
       .OneOf({"safetensors", "npy"});
   options.Add("json", &json, "Print the result as one line of JSON.");
-  if (WantsHelp(arguments)) return PrintHelp(kUsage, options);
+  if (WantsHelp(arguments)) return PrintHelp(kUsage, options.Help());
   ASSIGN_OR_RETURN(const std::vector<std::string> paths, options.ParseFlags(arguments));
   if (paths.size() != 1 || output.empty())
     return BadInput("export takes one checkpoint and --output");

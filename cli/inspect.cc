@@ -111,7 +111,7 @@ Exit InspectCommand(Arguments arguments) {
   GraphSource source;
   options.Add("json", &json, "Print the result as one line of JSON.");
   source.AddTo(options);
-  if (WantsHelp(arguments)) return PrintHelp(kUsage, options);
+  if (WantsHelp(arguments)) return PrintHelp(kUsage, options.Help());
   ASSIGN_OR_RETURN(const std::vector<std::string> paths, options.ParseFlags(arguments));
   if (paths.size() > 1 || (paths.empty() && source.edges.empty())) {
     return BadInput("inspect takes one path: a graph, a point cloud or a checkpoint");

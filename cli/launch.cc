@@ -40,7 +40,7 @@ Exit LaunchCommand(Arguments arguments) {
   options.Add("dry_run", &dry_run, "Print what would be run or submitted, and do nothing.");
   options.Add("show_secrets", &show_secrets,
               "Put the token and keys into that, so that it can be used.");
-  if (WantsHelp(arguments)) return PrintHelp(kUsage, options);
+  if (WantsHelp(arguments)) return PrintHelp(kUsage, options.Help());
 
   const auto dashes = std::ranges::find(arguments, "--");
   const std::vector<std::string> command(dashes + (dashes != arguments.end()), arguments.end());

@@ -69,7 +69,7 @@ Exit Status(Arguments arguments) {
   Options options;
   bool json = false;
   options.Add("json", &json, "Print the result as one line of JSON.");
-  if (WantsHelp(arguments)) return PrintHelp(kStatusUsage, options);
+  if (WantsHelp(arguments)) return PrintHelp(kStatusUsage, options.Help());
   ASSIGN_OR_RETURN(const std::vector<std::string> jobs, options.ParseFlags(arguments));
   if (jobs.empty()) return ListJobs(json);
   ASSIGN_OR_RETURN(const std::unique_ptr<JobControl> control, AttachTo(jobs));
@@ -107,7 +107,7 @@ Exit Logs(Arguments arguments) {
   bool follow = false;
   options.Add("process", &process, "Whose log, such as pserver.1.");
   options.Add("follow", &follow, "Go on printing until the job has ended.").Alias("f");
-  if (WantsHelp(arguments)) return PrintHelp(kLogsUsage, options);
+  if (WantsHelp(arguments)) return PrintHelp(kLogsUsage, options.Help());
   ASSIGN_OR_RETURN(const std::vector<std::string> jobs, options.ParseFlags(arguments));
   ASSIGN_OR_RETURN(const std::unique_ptr<JobControl> control, AttachTo(jobs));
   const JobRecord& record = control->record();
@@ -121,7 +121,7 @@ Exit Logs(Arguments arguments) {
 
 Exit Stop(Arguments arguments) {
   Options options;
-  if (WantsHelp(arguments)) return PrintHelp(kStopUsage, options);
+  if (WantsHelp(arguments)) return PrintHelp(kStopUsage, options.Help());
   ASSIGN_OR_RETURN(const std::vector<std::string> jobs, options.ParseFlags(arguments));
   ASSIGN_OR_RETURN(const std::unique_ptr<JobControl> control, AttachTo(jobs));
   RETURN_IF_ERROR(control->Stop());

@@ -4,11 +4,10 @@
 #include "absl/strings/str_format.h"
 #include "cli/command.h"
 #include "common/status.h"
+#include "common/version.h"
 
 namespace shardline::cli {
 namespace {
-
-constexpr std::string_view kVersion = "0.1.0";
 
 struct Subcommand {
   std::string_view name;

@@ -53,7 +53,7 @@ absl::Status ModelCommand::Select(Arguments arguments) {
 }
 
 Exit ModelCommand::Help(std::string_view usage) const {
-  return PrintHelp(absl::Substitute(usage, name_.empty() ? kExampleModel : name_), options);
+  return PrintHelp(absl::Substitute(usage, name_.empty() ? kExampleModel : name_), options.Help());
 }
 
 absl::Status ModelCommand::Parse(Arguments arguments) {
@@ -62,7 +62,7 @@ absl::Status ModelCommand::Parse(Arguments arguments) {
     loop.AddTrainingTo(options);
     pserver_.AddTo(options);
   }
-  RETURN_IF_ERROR(ParseOnlyFlags(options, arguments.subspan(1)));
+  RETURN_IF_ERROR(options.ParseOnlyFlags(arguments.subspan(1)));
   if (!config_.empty()) {
     ASSIGN_OR_RETURN(const Text text, ReadText(config_));
     RETURN_IF_ERROR(options.ParseYaml(text.view, config_));

@@ -1,6 +1,5 @@
 #include "server/pserver.h"
 
-#include "absl/strings/str_split.h"
 #include "cli/command.h"
 #include "common/status.h"
 
@@ -18,22 +17,8 @@ Example: PADDLE_PSERVERS=127.0.0.1 PADDLE_PORT=6184 PADDLE_TRAINERS_NUM=2 shardl
 }  // namespace
 
 Exit PserverCommand(Arguments arguments) {
-  Options options;
-  PserverOptions settings;
-  std::string folder = ".";
-  std::string read_from;
-  options.Add("folder", &folder,
-              "Checkpoints must be below this folder. The journal goes there too.");
-  options.Add("read_from", &read_from,
-              "Other places to read checkpoints and graphs from, with colons between them.");
-  settings.AddTo(options);
-  if (WantsHelp(arguments)) return PrintHelp(kUsage, options);
-  RETURN_IF_ERROR(ParseOnlyFlags(options, arguments));
-  if (folder.empty()) return BadInput("--folder must name a folder");
-  settings.folder = folder;
-  for (std::string_view path : absl::StrSplit(read_from, ':', absl::SkipEmpty())) {
-    settings.inputs.emplace_back(path);
-  }
+  if (WantsHelp(arguments)) return PrintHelp(kUsage, PserverOptions::FlagsHelp());
+  ASSIGN_OR_RETURN(const PserverOptions settings, PserverOptions::FromFlags(arguments));
 
   Environment environment = CurrentEnvironment();
   if (!Variables(environment).Peek({"TRAINING_ROLE", "TF_CONFIG"}).set()) {

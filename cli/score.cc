@@ -91,11 +91,11 @@ Exit ScoreCommand(Arguments arguments) {
   options.Add("result", &paths.result, "The results, in the same ways.");
   options.Add("subset", &subset, "activitynet: score the videos whose subset contains this.");
   options.Add("json", &json, "Print the result as one line of JSON.");
-  if (WantsHelp(arguments)) return PrintHelp(kUsage, options);
+  if (WantsHelp(arguments)) return PrintHelp(kUsage, options.Help());
   if (arguments.empty() || (arguments[0] != "icdar" && arguments[0] != "activitynet")) {
     return BadInput("name a benchmark first: icdar or activitynet");
   }
-  RETURN_IF_ERROR(ParseOnlyFlags(options, arguments.subspan(1)));
+  RETURN_IF_ERROR(options.ParseOnlyFlags(arguments.subspan(1)));
   if (paths.truth.empty() || paths.result.empty())
     return BadInput("name both --truth and --result");
   ASSIGN_OR_RETURN(const Report report,

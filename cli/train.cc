@@ -1,12 +1,9 @@
-#include <algorithm>
 #include <filesystem>
-#include <limits>
 #include <optional>
 
 #include "cli/model_command.h"
 #include "cli/report.h"
-#include "common/log.h"
-#include "worker/run_record.h"
+#include "worker/resume.h"
 #include "worker/training.h"
 
 namespace shardline::cli {
@@ -32,51 +29,6 @@ Exit StartTrainers(const ModelCommand& command, Arguments arguments) {
                                      "train"};
   launch.insert(launch.end(), arguments.begin(), arguments.end());
   return LaunchCommand(launch);
-}
-
-// Whether the launcher has started this process again since its job saved a checkpoint.
-bool HasOwnCheckpoint(const ModelCommand& command) {
-  return command.cluster.restarts > 0 &&
-         std::ranges::any_of(ListCheckpoints(command.loop.output), [&](const auto& path) {
-           const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(path);
-           return checkpoint.ok() && RunRecord::JobOf(*checkpoint) == command.cluster.job;
-         });
-}
-
-// Takes the newest checkpoint whose manifest is whole, with the older ones of its run in reserve.
-absl::Status ResumeFromOutput(ModelCommand& command) {
-  TrainOptions& loop = command.loop;
-  loop.resume.clear();
-  std::optional<Checkpoint> newest;
-  absl::Status damage;
-  for (const std::filesystem::path& path : ListCheckpoints(loop.output)) {
-    const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(path);
-    if (newest) {
-      const bool same_run =
-          checkpoint.ok() && RunRecord::IdOf(*checkpoint) == RunRecord::IdOf(*newest);
-      if (same_run) loop.resume_fallbacks.push_back(checkpoint->folder());
-    } else if (checkpoint.ok()) {
-      newest = *checkpoint;
-    } else {
-      LogWarning(checkpoint.status().message(), "; falling back to the checkpoint before");
-      damage.Update(checkpoint.status());
-    }
-  }
-  if (!newest) {
-    if (damage.ok()) LogInfo("no checkpoint in ", loop.output, " yet; starting afresh");
-    return WithContext(damage, absl::StrCat("no checkpoint in ", loop.output, " is whole"));
-  }
-  loop.resume = newest->folder();
-  return command.Adopt(*newest);
-}
-
-absl::Status PrepareResume(ModelCommand& command) {
-  std::string& resume = command.loop.resume;
-  if (resume == "auto" || HasOwnCheckpoint(command)) return ResumeFromOutput(command);
-  if (resume.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(resume));
-  resume = checkpoint.folder();
-  return command.Adopt(checkpoint);
 }
 
 absl::StatusOr<Report> TrainAndReport(const ModelCommand& command, Model& model, Job& job) {
@@ -106,13 +58,10 @@ Exit TrainCommand(Arguments arguments) {
   if (WantsHelp(arguments)) return command.Help(kUsage);
   RETURN_IF_ERROR(command.Parse(arguments));
   if (command.LocalTrainers() > 1) return StartTrainers(command, arguments);
-  // Asking for steps overrides a number of epochs that was not asked for in the same way.
-  if (command.loop.steps > 0 &&
-      command.options.SourceOf("steps") > command.options.SourceOf("epochs")) {
-    command.loop.epochs = std::numeric_limits<int>::max();
-  }
-  const auto prepare = [&] {
-    RETURN_IF_ERROR(PrepareResume(command));
+  const auto prepare = [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const std::optional<Checkpoint> resumed,
+                     ResolveResume(command.loop, command.cluster));
+    if (resumed) RETURN_IF_ERROR(command.Adopt(*resumed));
     return command.loop.Resolve(command.cluster, command.options);
   };
   return command.Run(prepare,

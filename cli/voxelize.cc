@@ -198,7 +198,7 @@ Exit VoxelizeCommand(Arguments arguments) {
   Options options;
   Settings settings;
   settings.AddTo(options);
-  if (WantsHelp(arguments)) return PrintHelp(kUsage, options);
+  if (WantsHelp(arguments)) return PrintHelp(kUsage, options.Help());
   ASSIGN_OR_RETURN(const std::vector<std::string> paths, options.ParseFlags(arguments));
   if (paths.size() != 1) return BadInput("voxelize takes one point cloud");
   RETURN_IF_ERROR(settings.Check(options));

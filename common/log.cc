@@ -16,6 +16,7 @@
 namespace shardline {
 namespace {
 
+std::atomic<LogSink> current_sink = nullptr;
 std::atomic<bool> transient_line_shown = false;
 
 void EraseTransientLine() {
@@ -25,6 +26,11 @@ void EraseTransientLine() {
 std::string Prefix(google::LogSeverity severity, const google::LogMessageTime& time) {
   return absl::StrFormat("%02d:%02d:%02d%s", time.hour(), time.min(), time.sec(),
                          severity == google::GLOG_WARNING ? " warning:" : "");
+}
+
+void LogThroughGlog(Severity severity, std::string_view message) {
+  EraseTransientLine();
+  LOG_AT_LEVEL(severity == Severity::kInfo ? google::GLOG_INFO : google::GLOG_WARNING) << message;
 }
 
 class FileSink : public google::LogSink {
@@ -50,7 +56,8 @@ void InitLogging() {
     absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
   }
   FLAGS_logtostderr = true;
-  google::InitGoogleLogging("shardline");
+  if (!google::IsGoogleLoggingInitialized()) google::InitGoogleLogging("shardline");
+  SendLogsTo(LogThroughGlog);
   google::InstallPrefixFormatter([](std::ostream& out, const google::LogMessage& message, void*) {
     out << Prefix(message.severity(), message.time());
   });
@@ -64,12 +71,14 @@ absl::Status AlsoLogTo(const std::filesystem::path& path) {
   return absl::OkStatus();
 }
 
+void SendLogsTo(LogSink sink) { current_sink = sink; }
+
 void Log(Severity severity, std::string_view message) {
-  EraseTransientLine();
-  LOG_AT_LEVEL(severity == Severity::kInfo ? google::GLOG_INFO : google::GLOG_WARNING) << message;
+  if (const LogSink sink = current_sink) sink(severity, message);
 }
 
 void ShowTransientLine(std::string_view text) {
+  if (current_sink != LogThroughGlog) return;
   std::cerr << absl::StrCat(kEraseLine, text);
   transient_line_shown = !text.empty();
 }

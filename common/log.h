@@ -1,21 +1,21 @@
-// Messages for the person who runs a program, on standard error. glog writes them, and stays out of
-// this header because LibTorch defines macros of the same names. The client library never logs.
+// Messages for the person who runs a program. glog stays out of this header because LibTorch
+// defines macros of the same names.
 #pragma once
 
 #include <filesystem>
 #include <string_view>
 
 #include "common/status.h"
+#include "shardline/log.h"
 
 namespace shardline {
 
-// Call once, first thing in `main`.
+// Has glog write the messages to standard error. Only for a process that is all ours.
 void InitLogging();
 
 // Appends all later messages to `path` as well, creating its folder.
 absl::Status AlsoLogTo(const std::filesystem::path& path);
 
-enum class Severity { kInfo, kWarning };
 void Log(Severity severity, std::string_view message);
 
 template <typename... Pieces>

@@ -232,6 +232,11 @@ absl::StatusOr<std::vector<std::string>> Options::ParseFlags(
   return rest;
 }
 
+absl::Status Options::ParseOnlyFlags(std::span<const std::string> arguments) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> rest, ParseFlags(arguments));
+  return rest.empty() ? absl::OkStatus() : BadInput("unexpected argument '", rest[0], "'");
+}
+
 absl::Status Options::ParseYaml(std::string_view text, const std::filesystem::path& path) {
   const auto place = [&](const YAML::Mark& mark) {
     return absl::StrCat(path.string(), ":", mark.line + 1);

@@ -77,6 +77,8 @@ class Options {
   // Reads `--name value`, `--name=value` and a boolean's bare `--name`. Returns the other
   // arguments, with all that follow `--`.
   absl::StatusOr<std::vector<std::string>> ParseFlags(std::span<const std::string> arguments);
+  // The same where there must be no others.
+  absl::Status ParseOnlyFlags(std::span<const std::string> arguments);
   // Reads a YAML mapping. A null keeps the default. A key in a section is named SECTION.key.
   absl::Status ParseYaml(std::string_view text, const std::filesystem::path& path);
 

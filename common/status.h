@@ -1,4 +1,4 @@
-// Early returns for absl::Status, and error constructors that take their message in pieces.
+// Error constructors that take their message in pieces.
 #pragma once
 
 #include <string_view>
@@ -7,24 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-
-#define RETURN_IF_ERROR(expression)                                         \
-  do {                                                                      \
-    if (absl::Status status_ = (expression); !status_.ok()) return status_; \
-  } while (false)
-
-#define SHARDLINE_PASTE_(a, b) a##b
-#define SHARDLINE_PASTE(a, b) SHARDLINE_PASTE_(a, b)
-
-// NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
-#define SHARDLINE_ASSIGN_OR_RETURN(result, target, ...) \
-  auto result = (__VA_ARGS__);                          \
-  if (!result.ok()) return std::move(result).status();  \
-  target = *std::move(result)
-// NOLINTEND(bugprone-macro-parentheses)
-
-#define ASSIGN_OR_RETURN(target, ...) \
-  SHARDLINE_ASSIGN_OR_RETURN(SHARDLINE_PASTE(result_, __LINE__), target, __VA_ARGS__)
+#include "shardline/status_macros.h"
 
 namespace shardline {
 
@@ -45,6 +28,8 @@ template <typename... Pieces>
 absl::Status StateLost(const Pieces&... pieces) {
   return absl::DataLossError(absl::StrCat(pieces...));
 }
+
+inline absl::Status Interruption() { return Failure("it was interrupted"); }
 
 // Puts "`context`: " before the message of an error.
 inline absl::Status WithContext(const absl::Status& status, std::string_view context) {

@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "worker/model.h"
+#include "shardline/torch/model.h"
 
 namespace shardline {
 

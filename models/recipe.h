@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/options.h"
-#include "worker/model.h"
+#include "shardline/torch/model.h"
 #include "worker/train_options.h"
 
 namespace shardline {

@@ -248,7 +248,7 @@ absl::StatusOr<proto::AwaitOthersResponse> LocalShard::AwaitOthers(
     const proto::AwaitOthersRequest& request) {
   RETURN_IF_ERROR(Admit(request.caller()));
   ASSIGN_OR_RETURN(const int64_t step,
-                   ledger_.AwaitOthers(request.caller().rank(), request.step()));
+                   ledger_.AwaitOthers(request.caller().rank(), request.step(), request.rests()));
   proto::AwaitOthersResponse response;
   response.set_step(step);
   return response;

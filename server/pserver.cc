@@ -99,8 +99,10 @@ absl::StatusOr<std::unique_ptr<Pserver>> Pserver::Start(const Cluster& cluster,
 Pserver::Pserver(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
 Pserver::~Pserver() = default;
 
+void Pserver::AwaitEnd() { parts_->outcome.wait(); }
 int Pserver::port() const { return parts_->port; }
 void Pserver::Fail(const absl::Status& cause) { parts_->shard.membership().Fail(cause); }
+void Pserver::Hurry() { parts_->shard.membership().Hurry(); }
 
 absl::Status RunPserver(const Cluster& cluster, const PserverOptions& options) {
   ASSIGN_OR_RETURN(const auto pserver,
@@ -115,7 +117,7 @@ absl::Status RunPserver(const Cluster& cluster, const PserverOptions& options) {
     if (!stop_by) {
       stop_by = After(cluster.timeouts.stop);
       shard.AskTrainersToStop();
-      shard.membership().Hurry();
+      pserver->Hurry();
       if (!shard.membership().AllHaveJoined())
         pserver->Fail(Failure("got SIGTERM before all trainers had joined"));
     } else if (Now() > *stop_by) {

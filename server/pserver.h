@@ -18,12 +18,15 @@ class Pserver {
   static absl::StatusOr<std::unique_ptr<Pserver>> Start(const Cluster& cluster,
                                                         const std::string& called_at,
                                                         const PserverOptions& options = {});
-  // Waits until every trainer has left or the job has failed.
+  // Both wait until every trainer has left or the job has failed.
   ~Pserver();
+  void AwaitEnd();
 
   int port() const;
   // Ends the job with `cause`.
   void Fail(const absl::Status& cause);
+  // Leaves the trainers only a moment to hear how the job has ended.
+  void Hurry();
 
  private:
   friend absl::Status RunPserver(const Cluster& cluster, const PserverOptions& options);

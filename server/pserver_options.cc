@@ -1,8 +1,40 @@
 #include "server/pserver_options.h"
 
+#include "absl/strings/str_split.h"
 #include "common/status.h"
 
 namespace shardline {
+namespace {
+
+struct OwnFlags {
+  OwnFlags() {
+    options.Add("folder", &folder,
+                "Checkpoints must be below this folder. The journal goes there too.");
+    options.Add("read_from", &read_from,
+                "Other places to read checkpoints and graphs from, with colons between them.");
+    settings.AddTo(options);
+  }
+
+  Options options;
+  PserverOptions settings;
+  std::string folder = ".";
+  std::string read_from;
+};
+
+}  // namespace
+
+absl::StatusOr<PserverOptions> PserverOptions::FromFlags(std::span<const std::string> flags) {
+  OwnFlags own;
+  RETURN_IF_ERROR(own.options.ParseOnlyFlags(flags));
+  if (own.folder.empty()) return BadInput("--folder must name a folder");
+  own.settings.folder = own.folder;
+  for (std::string_view path : absl::StrSplit(own.read_from, ':', absl::SkipEmpty())) {
+    own.settings.inputs.emplace_back(path);
+  }
+  return own.settings;
+}
+
+std::string PserverOptions::FlagsHelp() { return OwnFlags().options.Help(); }
 
 void PserverOptions::AddTo(Options& options) {
   options

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,9 @@ namespace shardline {
 // AddTo explains each setting.
 struct PserverOptions {
   void AddTo(Options& options);
+  // For a process that is nothing but a pserver, and so is told its folders too.
+  static absl::StatusOr<PserverOptions> FromFlags(std::span<const std::string> flags);
+  static std::string FlagsHelp();
   // For a job without pservers: fails if any of those settings was given.
   static absl::Status CheckUnused(const Options& options);
 

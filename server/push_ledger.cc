@@ -57,16 +57,19 @@ void PushLedger::Refuse(int rank, const absl::Status& cause) {
   mutex_.NotifyAll();
 }
 
-absl::StatusOr<int64_t> PushLedger::AwaitOthers(int rank, int64_t step) {
+absl::StatusOr<int64_t> PushLedger::AwaitOthers(int rank, int64_t step, int64_t rests) {
   const Deadline deadline = After(timeout_);
   MutexLock lock(mutex_);
   accounts_[rank].awaits = step;
+  if (rests > accounts_[rank].rests) {
+    accounts_[rank].rests = rests;
+    mutex_.NotifyAll();
+  }
   for (bool in_time = true;; in_time = mutex_.WaitUntil(deadline)) {
     RETURN_IF_ERROR(failure_);
     int64_t lowest = std::numeric_limits<int64_t>::max();
     for (int other = 0; other < std::ssize(accounts_); ++other) {
-      if (other == rank || !accounts_[other].present) continue;
-      lowest = std::min(lowest, accounts_[other].applied);
+      if (WaitsFor(rank, other)) lowest = std::min(lowest, accounts_[other].applied);
     }
     const std::vector<int> behind = Behind(rank, step);
     if (behind.empty() || waiting_stopped_) return lowest;
@@ -76,11 +79,15 @@ absl::StatusOr<int64_t> PushLedger::AwaitOthers(int rank, int64_t step) {
   }
 }
 
+bool PushLedger::WaitsFor(int rank, int other) const {
+  const Account& account = accounts_[other];
+  return other != rank && account.present && account.rests <= accounts_[rank].rests;
+}
+
 std::vector<int> PushLedger::Behind(int rank, int64_t step) const {
   std::vector<int> behind;
   for (int other = 0; other < std::ssize(accounts_); ++other) {
-    const Account& account = accounts_[other];
-    if (other != rank && account.present && account.applied < step) behind.push_back(other);
+    if (WaitsFor(rank, other) && accounts_[other].applied < step) behind.push_back(other);
   }
   return behind;
 }
@@ -143,8 +150,11 @@ int64_t PushLedger::applied(int rank) {
 void PushLedger::Reset(std::span<const int64_t> steps) {
   MutexLock lock(mutex_);
   for (size_t rank = 0; rank < steps.size(); ++rank) {
-    accounts_[rank] = {
-        .admitted = steps[rank], .applied = steps[rank], .present = accounts_[rank].present};
+    const Account& old = accounts_[rank];
+    accounts_[rank] = {.admitted = steps[rank],
+                       .applied = steps[rank],
+                       .present = old.present,
+                       .rests = old.rests};
   }
 }
 

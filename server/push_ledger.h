@@ -31,8 +31,9 @@ class PushLedger {
   void Refuse(int rank, const absl::Status& cause);
 
   // Waits until `step` of every trainer but `rank` has been applied, and returns the lowest of
-  // their steps. Waits for no trainer that is absent, and for none after StopWaiting.
-  absl::StatusOr<int64_t> AwaitOthers(int rank, int64_t step);
+  // their steps. Waits for no trainer that is absent, and for none after StopWaiting. `rests` is as
+  // in AwaitOthersRequest.
+  absl::StatusOr<int64_t> AwaitOthers(int rank, int64_t step, int64_t rests = 0);
   void SetPresent(int rank, bool present);
   void StopWaiting();
 
@@ -71,9 +72,11 @@ class PushLedger {
     bool gap_expected = false;
     // The step that it waits for the others to reach.
     int64_t awaits = 0;
+    int64_t rests = 0;
   };
 
-  // The trainers other than `rank` that are present and have not reached `step`.
+  bool WaitsFor(int rank, int other) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Those of them that have not reached `step`.
   std::vector<int> Behind(int rank, int64_t step) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const absl::Duration timeout_;

@@ -1,12 +1,15 @@
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("tests.cluster.harness", "tests.launcher", "tests.training.toy")
 
-from tests.cluster.harness import ROOT, Lab  # noqa: E402
+from tests.cluster.harness import ROOT, SITE_PACKAGES, Lab  # noqa: E402
+
+sys.path.insert(0, str(SITE_PACKAGES))
 
 
 @pytest.fixture
@@ -37,6 +40,11 @@ def graphs():
 @pytest.fixture
 def points():
     return real_data("points")
+
+
+@pytest.fixture
+def ctr():
+    return real_data("ctr")
 
 
 @pytest.fixture

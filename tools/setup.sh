@@ -22,6 +22,7 @@ fi
 
 # These print environment files.
 cpu_packages() { cat "$root/environment.yml"; }
+packaging_packages() { cat "$root/environment-package.yml"; }
 nvcc_packages() { cat "$root/environment-nvcc.yml"; }
 cuda_packages() {
   cpu_packages | grep -v -e '- pytorch=' -e '- timm='
@@ -37,6 +38,7 @@ else
   prefix=$cache/env-$(digest cpu_packages)
   nvcc_prefix=$cache/nvcc-$(digest nvcc_packages)
 fi
+packaging_prefix=$cache/packaging-$(digest packaging_packages)
 
 # with_lock FILE COMMAND...: runs COMMAND while no other process holds FILE.
 with_lock() {
@@ -107,6 +109,10 @@ need_nvcc() {
   need_environment "$nvcc_prefix" nvcc_packages "the CUDA compiler (400 MB)"
 }
 
+need_packaging() {
+  need_environment "$packaging_prefix" packaging_packages "rattler-build and CMake (50 MB)"
+}
+
 # bazel COMMAND ARGS...
 bazel() (
   cd "$root" || exit
@@ -134,7 +140,12 @@ install_programs() {
   done
 }
 
-if ((cuda)); then
+if [[ -n ${SHARDLINE_PREFIX:-} ]]; then
+  # pip's, which the user has installed. Bazel would not notice a change to it, so pip's build also
+  # has a cache of its own.
+  prefix=$SHARDLINE_PREFIX
+  nvcc_prefix=$prefix
+elif ((cuda)); then
   # Without the override, the installer refuses CUDA packages on a machine that has no driver.
   CONDA_OVERRIDE_CUDA=12.9 need_environment "$prefix" cuda_packages \
     "compilers and libraries with CUDA (a 5 GB download, 5 to 30 minutes; SHARDLINE_CUDA=0 goes without)"

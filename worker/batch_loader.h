@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "common/thread_pool.h"
-#include "worker/model.h"
+#include "shardline/torch/model.h"
 
 namespace shardline {
 

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/cluster.h"
-#include "worker/model.h"
+#include "shardline/torch/model.h"
 
 namespace shardline {
 

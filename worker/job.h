@@ -1,6 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <optional>
+#include <stop_token>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -17,7 +20,13 @@ class Pserver;
 // trainer 0 serves; and for a process that is alone, to a shard of its own.
 class Job {
  public:
-  explicit Job(Cluster cluster);
+  // Returns trainer 0's `port` to every trainer, by way of the c10d store at `cluster.meeting`.
+  // Null in a program that has no LibTorch.
+  inline static absl::StatusOr<int> (*share_port)(const Cluster& cluster, int port,
+                                                  const std::stop_token& interrupt) = nullptr;
+
+  // `interrupt` is as for Client::Connect.
+  explicit Job(Cluster cluster, std::stop_token interrupt = {});
   ~Job();
 
   // Waits for the other end. Does nothing after a first success.
@@ -25,9 +34,11 @@ class Job {
   // Lets the job know how this trainer has fared, even if it failed before it could join. Returns
   // `outcome`, or else any failure to leave.
   absl::Status Leave(absl::Status outcome);
+  // After that, if this trainer serves the meeting point, waits until the others have left too.
+  void AwaitGuests();
 
   // Needs Join.
-  Client& client() { return *client_; }
+  Client& client() const { return *client_; }
   // After Join, `meeting` is where trainer 0 really listens.
   const Cluster& cluster() const { return cluster_; }
   // The time that the training thread has waited for other processes.
@@ -37,8 +48,10 @@ class Job {
   absl::Status FindMeetingPoint();
 
   Cluster cluster_;
+  const std::stop_token interrupt_;
   bool tried_ = false;
   std::unique_ptr<Pserver> meeting_point_;
+  std::optional<std::stop_callback<std::function<void()>>> end_meeting_point_;
   std::unique_ptr<Client> client_;
   Stopwatch network_;
 };

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "worker/model.h"
+#include "shardline/torch/model.h"
 
 namespace shardline {
 

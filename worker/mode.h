@@ -1,12 +1,13 @@
-// The ways in which trainers share weights. See docs/training.md.
 #pragma once
 
 #include <array>
 #include <string_view>
 
-namespace shardline {
+#include "absl/status/status.h"
+#include "common/cluster.h"
+#include "shardline/mode.h"
 
-enum class Mode { kAsync, kStale, kSync, kGeo, kAllReduce, kHybrid };
+namespace shardline {
 
 // In the order of Mode.
 inline constexpr std::array<std::string_view, 6> kModeNames = {"async", "stale",     "sync",
@@ -18,5 +19,11 @@ constexpr std::string_view ModeName(Mode mode) { return kModeNames[static_cast<i
 constexpr bool IsLockstep(Mode mode) {
   return mode == Mode::kSync || mode == Mode::kAllReduce || mode == Mode::kHybrid;
 }
+
+// That of a job that names none.
+Mode DefaultMode(const Cluster& cluster);
+
+// Fails if the job lacks the pservers that `mode` needs. `setting` is what the caller calls a mode.
+absl::Status CheckMode(Mode mode, const Cluster& cluster, std::string_view setting);
 
 }  // namespace shardline

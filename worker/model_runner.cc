@@ -19,12 +19,6 @@ namespace {
 
 using at::Tensor;
 
-// `tensor` must be contiguous.
-std::span<float> Floats(const Tensor& tensor) {
-  if (!tensor.defined()) return {};
-  return {tensor.data_ptr<float>(), static_cast<size_t>(tensor.numel())};
-}
-
 // Runs `forward`, with matrix products and convolutions in bfloat16 if asked.
 template <typename Forward>
 auto Autocast(c10::DeviceType device, bool bf16, Forward forward) {

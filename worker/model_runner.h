@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "shardline/torch/model.h"
 #include "worker/batch_loader.h"
-#include "worker/model.h"
 #include "worker/strategies/strategy.h"
 
 namespace shardline {

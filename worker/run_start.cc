@@ -33,7 +33,7 @@ absl::StatusOr<RunRecord> Resume(Strategy& strategy, const TrainOptions& options
   absl::Status first_error;
   for (const std::string& path : paths) {
     ASSIGN_OR_RETURN(RunRecord record, RunRecord::Resume(path, batch_sizes, settings));
-    absl::Status status = strategy.Restore(path, Client::Restoring::kEverything);
+    absl::Status status = strategy.Restore(path, Restoring::kEverything);
     if (status.ok()) {
       LogInfo("resumed from ", path, " at step ", strategy.step());
       return record;
@@ -52,7 +52,7 @@ absl::StatusOr<RunRecord> Load(Client& client, Strategy& strategy, const TrainOp
   RETURN_IF_ERROR(CheckSameStart(client, options));
   if (!options.resume.empty()) return Resume(strategy, options, settings, batch_sizes);
   if (!options.warm_start.empty()) {
-    RETURN_IF_ERROR(strategy.Restore(options.warm_start, Client::Restoring::kWeightsOnly));
+    RETURN_IF_ERROR(strategy.Restore(options.warm_start, Restoring::kWeightsOnly));
     LogInfo("took all weights from ", options.warm_start);
   }
   return RunRecord::New(batch_sizes);

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "shardline/torch/model.h"
 #include "worker/job.h"
-#include "worker/model.h"
 #include "worker/stopwatch.h"
 #include "worker/strategies/strategy.h"
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "absl/strings/str_join.h"
 #include "common/status.h"
@@ -163,10 +164,6 @@ void AddOutputFlags(TrainOptions& to, Options& options) {
 
 }  // namespace
 
-Mode DefaultMode(const Cluster& cluster) {
-  return cluster.pservers.empty() && cluster.trainers > 1 ? Mode::kAllReduce : Mode::kAsync;
-}
-
 void TrainOptions::AddSharedTo(Options& options) {
   options.Add("seed", &seed, "Fixes the first weights, the split, shuffling and sampling.").Saved();
   options
@@ -211,10 +208,10 @@ void TrainOptions::AddTrainingTo(Options& options) {
 absl::Status TrainOptions::Resolve(const Cluster& cluster, const Options& options) {
   if (mode == "auto") mode = ModeName(DefaultMode(cluster));
   const Mode chosen = ModeNamed(mode);
-  if (chosen != Mode::kAllReduce && DefaultMode(cluster) == Mode::kAllReduce) {
-    return BadInput("with ", cluster.trainers, " trainers, --mode ", mode,
-                    " needs pservers: launch ",
-                    "it with --servers, or set PADDLE_PSERVERS_IP_PORT_LIST");
+  RETURN_IF_ERROR(CheckMode(chosen, cluster, "--mode"));
+  // Asking for steps overrides a number of epochs that was not asked for in the same way.
+  if (steps > 0 && options.SourceOf("steps") > options.SourceOf("epochs")) {
+    epochs = std::numeric_limits<int>::max();
   }
   if (!IsLockstep(chosen) && sync_batch_norm &&
       options.SourceOf("sync_batch_norm") != Source::kDefault) {

@@ -85,7 +85,4 @@ struct TrainOptions {
   bool may_end_in_warmup_ = false;
 };
 
-// The mode of a job that names none.
-Mode DefaultMode(const Cluster& cluster);
-
 }  // namespace shardline

@@ -236,7 +236,7 @@ absl::StatusOr<Metrics> Evaluate(Model& model, Job& job, const TrainOptions& opt
                                   options.OwnBatchSize(job.cluster())));
   RETURN_IF_ERROR(
       runner->Distribute({.mode = DefaultMode(job.cluster())}, /*sync_batch_norm=*/false));
-  RETURN_IF_ERROR(runner->strategy().Restore(checkpoint, Client::Restoring::kWeightsOnly));
+  RETURN_IF_ERROR(runner->strategy().Restore(checkpoint, Restoring::kWeightsOnly));
   Evaluator evaluator = MakeEvaluator(model, *runner, job.client(), batch_sizes, options);
   evaluator.predictions = predictions;
   ASSIGN_OR_RETURN(Metrics metrics, evaluator.Measure({Split::kValidation, Split::kTest}));

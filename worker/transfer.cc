@@ -6,13 +6,18 @@
 
 namespace shardline {
 
+std::span<float> Floats(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  return {tensor.data_ptr<float>(), static_cast<size_t>(tensor.numel())};
+}
+
 at::Device DeviceOf(const torch::nn::Module& network) {
   const std::vector<at::Tensor> parameters = network.parameters();
   return parameters.empty() ? at::kCPU : parameters[0].device();
 }
 
 at::Tensor EmptyStaging(at::IntArrayRef shape, at::Device device) {
-  return at::empty(shape, at::TensorOptions().pinned_memory(!device.is_cpu()));
+  return at::empty(shape, at::TensorOptions(at::kFloat).pinned_memory(!device.is_cpu()));
 }
 
 at::Tensor Upload(const at::Tensor& host, at::Device device) {

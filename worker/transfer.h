@@ -3,11 +3,16 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <span>
+
 namespace torch::nn {
 class Module;
 }  // namespace torch::nn
 
 namespace shardline {
+
+// Those of a contiguous float32 tensor, and none of an undefined one.
+std::span<float> Floats(const at::Tensor& tensor);
 
 // Where the weights of `network` are.
 at::Device DeviceOf(const torch::nn::Module& network);

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/split.h"
 #include "data/graph/features.h"
+#include "shardline/split.h"
 
 namespace shardline {
 

@@ -6,7 +6,7 @@
 #include "models/bmn/dataset.h"
 #include "models/bmn/proposals.h"
 #include "models/bmn/shape.h"
-#include "worker/model.h"
+#include "shardline/torch/model.h"
 
 namespace shardline::bmn {
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/split.h"
 #include "ops/neighbor_sampler/neighbor_sampler.h"
+#include "shardline/split.h"
 
 namespace shardline::graphsage {
 

@@ -8,7 +8,7 @@
 
 #include "common/random.h"
 #include "models/tensor_view.h"
-#include "ops/torch/segment.h"
+#include "shardline/torch/segment.h"
 #include "worker/transfer.h"
 
 namespace shardline::graphsage {

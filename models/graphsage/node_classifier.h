@@ -6,7 +6,7 @@
 
 #include "models/graphsage/graph_store.h"
 #include "models/graphsage/shape.h"
-#include "worker/model.h"
+#include "shardline/torch/model.h"
 
 namespace shardline::graphsage {
 

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "data/points/class_map.h"
-#include "worker/model.h"
+#include "shardline/torch/model.h"
 
 namespace shardline::minkunet {
 

@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/split.h"
 #include "models/minkunet/classes.h"
 #include "models/minkunet/sample.h"
 #include "models/minkunet/scans.h"
 #include "ops/voxelize/quantize.h"
-#include "worker/model.h"
+#include "shardline/split.h"
+#include "shardline/torch/model.h"
 
 namespace shardline::minkunet {
 

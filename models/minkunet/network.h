@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "models/minkunet/architecture.h"
-#include "ops/torch/sparse_tensor.h"
+#include "shardline/torch/sparse_tensor.h"
 
 namespace shardline::minkunet {
 

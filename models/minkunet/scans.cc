@@ -12,10 +12,10 @@
 #include "absl/strings/str_split.h"
 #include "common/file.h"
 #include "common/random.h"
-#include "common/split.h"
 #include "common/status.h"
 #include "data/points/demo.h"
 #include "data/points/reader.h"
+#include "shardline/split.h"
 
 namespace shardline::minkunet {
 namespace {

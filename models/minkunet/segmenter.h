@@ -5,7 +5,7 @@
 
 #include "models/minkunet/architecture.h"
 #include "models/minkunet/dataset.h"
-#include "worker/model.h"
+#include "shardline/torch/model.h"
 
 namespace shardline::minkunet {
 

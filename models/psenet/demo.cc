@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/random.h"
-#include "common/split.h"
 #include "opencv2/imgproc.hpp"
+#include "shardline/split.h"
 
 namespace shardline::psenet {
 namespace {

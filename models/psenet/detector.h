@@ -7,7 +7,7 @@
 #include "models/psenet/sample.h"
 #include "models/psenet/scenes.h"
 #include "models/psenet/shape.h"
-#include "worker/model.h"
+#include "shardline/torch/model.h"
 
 namespace shardline::psenet {
 

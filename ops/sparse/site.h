@@ -7,11 +7,10 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "shardline/window.h"
 
 namespace shardline {
 
-// By x, y, z.
-using Triple = std::array<int32_t, 3>;
 // Sample, x, y, z.
 using Site = std::array<int32_t, 4>;
 

@@ -1,7 +1,6 @@
 // The coordinates of sparse tensors, and the kernel maps between them.
 #pragma once
 
-#include <compare>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -14,19 +13,6 @@
 #include "ops/sparse/site_set.h"
 
 namespace shardline {
-
-// The shape of a kernel. Its offsets are numbered with x varying fastest.
-struct Window {
-  static Window Cube(int32_t size, int32_t stride = 1) {
-    return {{size, size, size}, {stride, stride, stride}};
-  }
-
-  auto operator<=>(const Window&) const = default;
-
-  Triple size = {1, 1, 1};
-  Triple stride = {1, 1, 1};
-  Triple dilation = {1, 1, 1};
-};
 
 // One site for each row of a sparse tensor.
 struct Sites {

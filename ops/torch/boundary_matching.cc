@@ -1,13 +1,15 @@
 #include "ops/torch/boundary_matching.h"
 
 #include <torch/csrc/autograd/custom_function.h>
-#include <torch/library.h>
 
 #include <map>
+#include <memory>
 #include <mutex>
 #include <tuple>
 #include <utility>
+#include <vector>
 
+#include "ops/torch/dispatch.h"
 #include "ops/torch/kernels.h"
 #include "ops/torch/support.h"
 
@@ -21,7 +23,7 @@ using torch::autograd::variable_list;
 constexpr const char* kName = "boundary_match";
 
 // The matching matrix and its transpose, with a copy on each device that has used them.
-class Matrices : public torch::CustomClassHolder {
+class Matrices {
  public:
   explicit Matrices(SparseMatrix matrix)
       : forward_(std::move(matrix)), backward_(forward_.Transposed()) {}
@@ -49,60 +51,88 @@ class Matrices : public torch::CustomClassHolder {
   std::map<Key, Kernels::Multiplier> prepared_;
 };
 
+// A MatchingShape as an operator can take it, without its margin.
+using Counts = std::vector<int64_t>;
+
+MatchingShape ToShape(at::IntArrayRef counts, double margin) {
+  const auto count = [&](int i) { return c10::checked_convert<int>(counts.at(i), "int"); };
+  return {count(0), count(1), count(2), count(3), margin};
+}
+
+// Making the matrices takes some milliseconds, so those of a few shapes are kept.
+std::shared_ptr<Matrices> MatricesOf(at::IntArrayRef counts, double margin) {
+  constexpr size_t kMostKept = 4;
+  static std::mutex mutex;
+  // Never destroyed, as a GPU's memory cannot be freed at exit.
+  static auto& kept = *new std::map<std::pair<Counts, double>, std::shared_ptr<Matrices>>;
+  const std::lock_guard lock(mutex);
+  const std::pair key(counts.vec(), margin);
+  if (!kept.contains(key)) {
+    if (kept.size() == kMostKept) kept.clear();
+    kept.emplace(key, std::make_shared<Matrices>(
+                          ValueOrThrow(kName, MatchingMatrix(ToShape(counts, margin)))));
+  }
+  return kept.at(key);
+}
+
+Tensor Multiply(const Tensor& rows, at::IntArrayRef counts, double margin, bool transposed) {
+  const MatchingShape shape = ToShape(counts, margin);
+  const absl::Status valid = shape.Validate();
+  TORCH_CHECK(valid.ok(), kName, ": ", valid.message());
+  if (!rows.is_meta()) return MatricesOf(counts, margin)->Multiply(transposed, rows);
+  const int64_t size = transposed ? int64_t{shape.steps} * shape.bins : shape.ValidProposals();
+  return rows.new_empty_symint({rows.sym_size(0), size, rows.sym_size(2)});
+}
+
 struct Sample : torch::autograd::Function<Sample> {
-  static Tensor forward(AutogradContext* context, const Tensor& weighted,
-                        const c10::intrusive_ptr<torch::CustomClassHolder>& matrices) {
-    context->saved_data["matrices"] = c10::IValue::make_capsule(matrices);
-    return static_cast<Matrices&>(*matrices).Multiply(/*transposed=*/false, weighted);
+  static Tensor forward(AutogradContext* context, const Tensor& weighted, const Counts& counts,
+                        double margin) {
+    context->saved_data["counts"] = counts;
+    context->saved_data["margin"] = margin;
+    return Dispatched<Multiply>::Call(weighted, counts, margin, /*transposed=*/false);
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     TORCH_CHECK(!gradients[0].requires_grad(), kName, " has no second derivative");
-    const auto matrices = context->saved_data["matrices"].toCapsule();
-    return {static_cast<Matrices&>(*matrices).Multiply(/*transposed=*/true, gradients[0]),
-            Tensor()};
+    return {
+        Dispatched<Multiply>::Call(gradients[0], context->saved_data["counts"].toIntVector(),
+                                   context->saved_data["margin"].toDouble(), /*transposed=*/true),
+        Tensor(), Tensor()};
   }
 };
 
-void CheckTensors(const Tensor& features, const Tensor& weight) {
-  TORCH_CHECK(features.dim() == 3 && weight.dim() == 3 && features.size(1) == weight.size(1), kName,
-              ": expected [videos, channels, steps] and [outputs, channels, bins], got ",
-              features.sizes(), " and ", weight.sizes());
-}
-
-// Makes the matrix at each call, which takes some milliseconds.
-Tensor MatchOnce(const Tensor& features, const Tensor& weight, int64_t durations,
-                 int64_t samples_per_bin, double margin) {
-  CheckTensors(features, weight);
-  const auto narrow = [](int64_t count) { return c10::checked_convert<int>(count, "int"); };
-  const MatchingShape shape{narrow(features.size(2)), narrow(durations), narrow(weight.size(2)),
-                            narrow(samples_per_bin), margin};
-  return BoundaryMatcher(shape)(features, weight);
+Tensor Match(const Tensor& features, const Tensor& weight, int64_t durations,
+             int64_t samples_per_bin, double margin) {
+  CheckOneDevice(kName, {features, weight});
+  TORCH_CHECK(
+      features.dim() == 3 && weight.dim() == 3 && features.sym_size(1) == weight.sym_size(1), kName,
+      ": expected [videos, channels, steps] and [outputs, channels, bins], got ",
+      features.sym_sizes(), " and ", weight.sym_sizes());
+  const int64_t steps = features.sym_size(2).guard_int(__FILE__, __LINE__);
+  const int64_t bins = weight.sym_size(2).guard_int(__FILE__, __LINE__);
+  const Tensor weighted = features.transpose(1, 2).matmul(weight.permute({1, 2, 0}).flatten(1));
+  return Sample::apply(
+      Widen(weighted).view_symint({features.sym_size(0), steps * bins, weight.sym_size(0)}),
+      Counts{steps, durations, bins, samples_per_bin}, margin);
 }
 
 }  // namespace
 
-BoundaryMatcher::BoundaryMatcher(const MatchingShape& shape)
-    : shape_(shape),
-      matrices_(c10::make_intrusive<Matrices>(ValueOrThrow(kName, MatchingMatrix(shape)))) {}
-
 Tensor BoundaryMatcher::operator()(const Tensor& features, const Tensor& weight) const {
-  const OnDevice device(kName, {features, weight});
-  CheckTensors(features, weight);
-  TORCH_CHECK(features.size(2) == shape_.steps && weight.size(2) == shape_.bins, kName,
+  TORCH_CHECK(features.size(-1) == shape_.steps && weight.size(-1) == shape_.bins, kName,
               ": expected ", shape_.steps, " steps and ", shape_.bins, " bins, got ",
-              features.size(2), " and ", weight.size(2));
-  const Tensor weighted = features.transpose(1, 2).matmul(weight.permute({1, 2, 0}).flatten(1));
-  return Sample::apply(
-      Widen(weighted).view({features.size(0), int64_t{shape_.steps} * shape_.bins, weight.size(0)}),
-      matrices_);
+              features.size(-1), " and ", weight.size(-1));
+  return Match(features, weight, shape_.durations, shape_.samples_per_bin, shape_.margin);
 }
 
 TORCH_LIBRARY_FRAGMENT(shardline, library) {
+  Dispatched<Multiply>::Define(
+      library,
+      "_boundary_sample(Tensor rows, int[] counts, float margin, bool transposed) -> Tensor");
   library.def(
       "boundary_match(Tensor features, Tensor weight, int durations, int samples_per_bin, float "
       "margin) -> Tensor",
-      MatchOnce);
+      Match);
 }
 
 }  // namespace shardline::ops

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/core/ivalue.h>
 
 #include "ops/boundary_matching/boundary_matching.h"
 
@@ -12,7 +11,7 @@ namespace shardline::ops {
 // BMN's matching layer together with the convolution over its bins.
 class BoundaryMatcher {
  public:
-  explicit BoundaryMatcher(const MatchingShape& shape);
+  explicit BoundaryMatcher(const MatchingShape& shape) : shape_(shape) {}
 
   // From `features` [videos, channels, steps] and `weight` [outputs, channels, bins] to
   // [videos, valid proposals, outputs].
@@ -20,8 +19,6 @@ class BoundaryMatcher {
 
  private:
   MatchingShape shape_;
-  // Shared with the backward passes, which may outlive this object.
-  c10::intrusive_ptr<torch::CustomClassHolder> matrices_;
 };
 
 }  // namespace shardline::ops

@@ -17,10 +17,7 @@ Gpu& LinkedGpu() {
 
 const Kernels& KernelsFor(const char* operation, at::TensorList tensors) {
   const at::Device device = tensors[0].device();
-  for (const at::Tensor& tensor : tensors) {
-    TORCH_CHECK(tensor.device() == device, operation, ": expected tensors on one device, got ",
-                device, " and ", tensor.device());
-  }
+  CheckOneDevice(operation, tensors);
   if (device.is_cpu()) return CpuKernels();
   TORCH_CHECK(device.type() == GpuType(), operation, ": this build has no kernels for ", device);
   return *LinkedGpu().kernels;
@@ -40,6 +37,14 @@ void RegisterGpuKernels(c10::DeviceType type, std::unique_ptr<const Kernels> ker
 }
 
 std::optional<c10::DeviceType> GpuType() { return LinkedGpu().type; }
+
+void CheckOneDevice(const char* operation, at::TensorList tensors) {
+  const at::Device device = tensors[0].device();
+  for (const at::Tensor& tensor : tensors) {
+    TORCH_CHECK(tensor.device() == device, operation, ": expected tensors on one device, got ",
+                device, " and ", tensor.device());
+  }
+}
 
 OnDevice::OnDevice(const char* operation, at::TensorList tensors)
     : kernels_(&KernelsFor(operation, tensors)), guard_(tensors[0].device()) {}

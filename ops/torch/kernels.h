@@ -74,10 +74,13 @@ const Kernels& CpuKernels();
 void RegisterGpuKernels(c10::DeviceType type, std::unique_ptr<const Kernels> kernels);
 std::optional<c10::DeviceType> GpuType();
 
+// Throws unless all of `tensors` are on one device.
+void CheckOneDevice(const char* operation, at::TensorList tensors);
+
 // Makes the device of some tensors the current one while it lives, and leads to its kernels.
 class OnDevice {
  public:
-  // Throws unless all of `tensors` are on one device, and it has kernels.
+  // As CheckOneDevice, and throws unless the device has kernels.
   OnDevice(const char* operation, at::TensorList tensors);
 
   const Kernels* operator->() const { return kernels_; }

@@ -3,9 +3,12 @@
 
 #include <utility>
 
+#include "ops/sparse/site_family.h"
+#include "ops/torch/dispatch.h"
 #include "ops/torch/kernels.h"
-#include "ops/torch/sparse_tensor.h"
+#include "ops/torch/map_handle.h"
 #include "ops/torch/support.h"
+#include "shardline/torch/sparse_tensor.h"
 
 namespace shardline::ops {
 namespace {
@@ -16,43 +19,66 @@ using torch::autograd::variable_list;
 
 constexpr const char* kName = "sparse convolution";
 
-struct SavedMap : torch::CustomClassHolder {
-  explicit SavedMap(KernelMap map) : map(std::move(map)) {}
-  KernelMap map;
-};
+// `weight` is [offsets, in_channels, out_channels], and `rows` are those that the map leads to.
+Tensor Forward(const Tensor& input, const Tensor& weight, const Tensor& handle, c10::SymInt rows) {
+  TORCH_CHECK(input.dim() == 2 && weight.dim() == 3 && input.sym_size(1) == weight.sym_size(1) &&
+                  input.scalar_type() == weight.scalar_type(),
+              kName, ": the input ", input.toString(), input.sym_sizes(),
+              " does not suit the weight ", weight.toString(), weight.sym_sizes());
+  CheckOneDevice(kName, {input, weight});
+  Tensor output = input.new_empty_symint({std::move(rows), weight.sym_size(2)});
+  if (input.is_meta()) return output;
+  const OnDevice kernels(kName, input);
+  const KernelMap map = MapOf(handle, input.device());
+  TORCH_CHECK(map.forward->from_rows == input.size(0) && map.forward->to_rows == output.size(0) &&
+                  map.forward->volume == weight.size(0),
+              kName, ": the kernel map is for other sizes");
+  kernels->Convolve(map, input.contiguous(), weight.contiguous(), output);
+  return output;
+}
 
-// Its tensors are contiguous and of one type.
+// The gradient of the weight, or else of the input.
+Tensor Backward(const Tensor& gradient, const Tensor& input, const Tensor& weight,
+                const Tensor& handle, bool of_weight) {
+  Tensor result = input.new_empty_symint((of_weight ? weight : input).sym_sizes());
+  if (input.is_meta()) return result;
+  const OnDevice kernels(kName, gradient);
+  const KernelMap map = MapOf(handle, input.device());
+  if (of_weight) {
+    kernels->WeightGradient(map, input.contiguous(), gradient.contiguous(), result);
+  } else {
+    kernels->InputGradient(map, gradient.contiguous(), weight.contiguous(), result);
+  }
+  return result;
+}
+
 struct Convolve : torch::autograd::Function<Convolve> {
   static Tensor forward(AutogradContext* context, const Tensor& input, const Tensor& weight,
-                        const KernelMap& map) {
+                        const Tensor& handle, const c10::SymInt& rows) {
     context->save_for_backward({input, weight});
-    context->saved_data["map"] = c10::IValue::make_capsule(c10::make_intrusive<SavedMap>(map));
-    Tensor output = input.new_empty({map.forward->to_rows, weight.size(2)});
-    OnDevice(kName, input)->Convolve(map, input, weight, output);
-    return output;
+    // Not with those, as a hook might swap it for a copy.
+    context->saved_data["map"] = handle;
+    return Dispatched<Forward>::Call(input, weight, handle, rows);
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     TORCH_CHECK(!at::GradMode::is_enabled(), kName, " has no second derivative");
-    const auto capsule = context->saved_data["map"].toCapsule();
-    const KernelMap& map = static_cast<const SavedMap&>(*capsule).map;
     const variable_list saved = context->get_saved_variables();
-    const Tensor& input = saved[0];
-    const Tensor& weight = saved[1];
     const Tensor gradient = gradients[0].contiguous();
-    variable_list results(3);
-    const OnDevice kernels(kName, gradient);
-    if (context->needs_input_grad(0)) {
-      results[0] = input.new_empty(input.sizes());
-      kernels->InputGradient(map, gradient, weight, results[0]);
-    }
-    if (context->needs_input_grad(1)) {
-      results[1] = weight.new_empty(weight.sizes());
-      kernels->WeightGradient(map, input, gradient, results[1]);
+    variable_list results(4);
+    for (const int i : {0, 1}) {
+      if (!context->needs_input_grad(i)) continue;
+      results[i] = Dispatched<Backward>::Call(gradient, saved[0], saved[1],
+                                              context->saved_data["map"].toTensor(), i == 1);
     }
     return results;
   }
 };
+
+Tensor ConvolveByMap(const Tensor& input, const Tensor& weight, const Tensor& handle,
+                     c10::SymInt rows) {
+  return Convolve::apply(input.contiguous(), weight.contiguous(), handle, std::move(rows));
+}
 
 // The CPU has no 16-bit kernels.
 at::ScalarType ComputingType(const Tensor& weight) {
@@ -76,8 +102,8 @@ SparseTensor Apply(const SparseTensor& input, const Tensor& weight, Follow follo
       weight.sizes());
   const at::ScalarType type = ComputingType(weight);
   return input.With(
-      Convolve::apply(input.features().to(type).contiguous(),
-                      weight.to(type).contiguous().view({volume, channels, -1}), link.map),
+      ConvolveByMap(input.features().to(type), weight.to(type).reshape({volume, channels, -1}),
+                    MakeHandle(link.map, weight.device()), link.map.forward->to_rows),
       *link.output);
 }
 
@@ -106,6 +132,16 @@ SparseTensor RegularConv(const SparseTensor& input, const Tensor& weight, const 
 SparseTensor InverseConv(const SparseTensor& input, const Tensor& weight, Triple size) {
   return Apply(input, weight,
                [&](SiteFamily& family, const Sites& sites) { return family.Inverse(sites, size); });
+}
+
+TORCH_LIBRARY_FRAGMENT(shardline, library) {
+  Dispatched<Forward>::Define(
+      library, "_sparse_conv(Tensor input, Tensor weight, Tensor map, SymInt rows) -> Tensor");
+  Dispatched<Backward>::Define(library,
+                               "_sparse_conv_backward(Tensor gradient, Tensor input, Tensor "
+                               "weight, Tensor map, bool of_weight) -> Tensor");
+  library.def("sparse_conv(Tensor input, Tensor weight, Tensor map, SymInt rows) -> Tensor",
+              ConvolveByMap);
 }
 
 }  // namespace shardline::ops

@@ -1,4 +1,4 @@
-#include "ops/torch/sparse_tensor.h"
+#include "shardline/torch/sparse_tensor.h"
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/_assert_async.h>
@@ -10,9 +10,10 @@
 #include <string>
 #include <utility>
 
+#include "ops/sparse/site_family.h"
 #include "ops/torch/kernels.h"
-#include "ops/torch/segment.h"
 #include "ops/torch/support.h"
+#include "shardline/torch/segment.h"
 
 namespace shardline::ops {
 namespace {
@@ -101,6 +102,8 @@ SparseTensor SparseTensor::With(Tensor features, const Sites& sites) const {
   other.sites_ = &sites;
   return other;
 }
+
+Triple SparseTensor::stride() const { return sites_->stride; }
 
 Tensor SparseTensor::coordinates() const {
   const std::span<const Site> sites = sites_->set->sites();

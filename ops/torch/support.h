@@ -2,7 +2,9 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/from_blob.h>
 
+#include <memory>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -24,6 +26,14 @@ T ValueOrThrow(const char* operation, absl::StatusOr<T> result) {
 template <typename T>
 T* Data(const at::Tensor& tensor) {
   return static_cast<T*>(tensor.data_ptr());
+}
+
+// A tensor on the CPU over `values`, which `owner` keeps alive.
+template <typename T>
+at::Tensor Borrow(const T* values, at::IntArrayRef shape, std::shared_ptr<void> owner) {
+  return at::from_blob(
+      const_cast<T*>(values), shape, [owner = std::move(owner)](void*) {},
+      c10::CppTypeToScalarType<T>::value);
 }
 
 }  // namespace shardline::ops

@@ -14,6 +14,7 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = Path(os.environ.get("SHARDLINE_TEST_PROGRAMS", ROOT / ".build/test-plain"))
+SITE_PACKAGES = PROGRAMS / "installed/lib/python3.13/site-packages"
 # Far beyond what any step needs. Reaching it means that something hangs.
 DEADLINE = 120
 ROLE_PREFIXES = (

@@ -76,9 +76,9 @@ class Script {
     } else if (op == "lost_pushes") {
       ASSIGN_OR_RETURN(result, client_.LostPushes());
     } else if (op == "restore") {
-      RETURN_IF_ERROR(client_.Restore(request["folder"].get<std::string>(),
-                                      request["weights_only"] ? Client::Restoring::kWeightsOnly
-                                                              : Client::Restoring::kEverything));
+      RETURN_IF_ERROR(client_.Restore(
+          request["folder"].get<std::string>(),
+          request["weights_only"] ? Restoring::kWeightsOnly : Restoring::kEverything));
       result = client_.step();
     } else {
       return BadInput("unknown op ", op);

@@ -1,4 +1,4 @@
-#include "ops/torch/segment.h"
+#include "shardline/torch/segment.h"
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>

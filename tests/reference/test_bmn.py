@@ -1,5 +1,6 @@
 """BMN and its matching operator against bmn_twin.py."""
 
+import importlib
 import json
 import math
 
@@ -8,7 +9,6 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tests.cluster.harness import PROGRAMS
 from tests.reference import bmn_twin
 from tests.reference.dumps import assert_close, dump, error
 
@@ -17,7 +17,7 @@ SECONDS = 50
 
 @pytest.fixture(scope="module")
 def match():
-    torch.classes.load_library(PROGRAMS / "libshardline_ops.so")
+    importlib.import_module("shardline.ops")
     return torch.ops.shardline.boundary_match
 
 

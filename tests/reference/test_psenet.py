@@ -1,5 +1,6 @@
 """PSENet and its operators against psenet_twin.py, timm and Clipper."""
 
+import importlib
 import math
 import zipfile
 
@@ -9,7 +10,6 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.cluster.harness import PROGRAMS
 from tests.reference.dumps import assert_close, dump, error
 
 timm = pytest.importorskip("timm", reason="the CUDA environment has no timm or torchvision")
@@ -18,7 +18,7 @@ from tests.reference import psenet_twin  # noqa: E402
 
 @pytest.fixture(scope="module")
 def ops():
-    torch.classes.load_library(PROGRAMS / "libshardline_ops.so")
+    importlib.import_module("shardline.ops")
     return torch.ops.shardline
 
 

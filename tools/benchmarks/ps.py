@@ -1,6 +1,8 @@
 """`tools/compare ps`: a pull and then a lazy-Adam push, on Shardline's and TensorFlow's pserver.
 
-    ps.py PROGRAM_FOLDER PEER_PYTHON
+    ps.py PROGRAM_FOLDER [PEER_PYTHON]
+
+With no peer it is `tools/compare python`: our Python client against our C++ one.
 
 Each side is a pserver and a worker, in separate processes, over TCP on loopback. Both workers read
 the same generated arrays, fill their table with one push to every row, print "ready", and then
@@ -88,27 +90,26 @@ class Side:
         return {name: round(float(np.median(values)), 3) for name, values in times.items()}
 
 
-def compare(stack: ExitStack, programs: Path, peer_python: str) -> dict[str, object]:
+def start_sides(stack: ExitStack, programs: Path, peer_python: str | None) -> tuple[Side, Side]:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     write_inputs(folder)
     port, *peer_ports = free_ports(3)
-    ours = Side(
-        stack,
-        folder / "shardline.log",
-        [
-            [f"{programs}/shardline-pserver", "--folder", str(folder)],
-            [f"{programs}/ps_shardline", str(folder)],
-        ],
-        {"PADDLE_PSERVERS": "127.0.0.1", "PADDLE_PORT": port, "PADDLE_TRAINERS_NUM": "1"},
-    )
-    script = [peer_python, str(Path(__file__).with_name("ps_tensorflow.py"))]
-    peer = Side(
-        stack,
-        folder / "tensorflow.log",
-        [[*script, "server", *peer_ports], [*script, "worker", *peer_ports, str(folder)]],
-        {},
-    )
 
+    def on_shardline(name: str, worker: list[str], port: str) -> Side:
+        pserver = [f"{programs}/shardline-pserver", "--folder", str(folder / name)]
+        job = {"PADDLE_PSERVERS": "127.0.0.1", "PADDLE_PORT": port, "PADDLE_TRAINERS_NUM": "1"}
+        return Side(stack, folder / f"{name}.log", [pserver, [*worker, str(folder)]], job)
+
+    cpp = on_shardline("shardline", [f"{programs}/ps_shardline"], port)
+    if peer_python is None:
+        script = [sys.executable, str(Path(__file__).with_name("ps_python.py"))]
+        return on_shardline("python", script, peer_ports[0]), cpp
+    script = [peer_python, str(Path(__file__).with_name("ps_tensorflow.py"))]
+    commands = [[*script, "server", *peer_ports], [*script, "worker", *peer_ports, str(folder)]]
+    return cpp, Side(stack, folder / "tensorflow.log", commands, {})
+
+
+def compare(ours: Side, peer: Side) -> dict[str, object]:
     for first in range(0, (ROUNDS + 1) * STEPS_PER_ROUND, STEPS_PER_ROUND):
         for side in (ours, peer):
             side.seconds += map(float, side.ask(f"{first} {first + STEPS_PER_ROUND}").split())
@@ -120,7 +121,6 @@ def compare(stack: ExitStack, programs: Path, peer_python: str) -> dict[str, obj
     if not error <= TOLERANCE:
         sys.exit(f"the two sides disagree: their rows differ by {error:.3g}")
     return {
-        "name": "ps",
         "ours": ours.medians(),
         "peer": peer.medians(),
         "error": error,
@@ -129,13 +129,15 @@ def compare(stack: ExitStack, programs: Path, peer_python: str) -> dict[str, obj
 
 
 def main() -> None:
+    peer_python = sys.argv[2] if len(sys.argv) > 2 else None
     print(
         f"pull and push of {BATCH:,} of {ROWS:,} generated rows of {DIM} floats, "
-        "against TensorFlow (under a minute)",
+        f"{'against TensorFlow' if peer_python else 'from Python and C++'} (under a minute)",
         file=sys.stderr,
     )
     with ExitStack() as stack:
-        print(json.dumps(compare(stack, Path(sys.argv[1]), sys.argv[2])))
+        result = compare(*start_sides(stack, Path(sys.argv[1]), peer_python))
+        print(json.dumps({"name": "ps" if peer_python else "python"} | result))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """`tools/compare sparse_conv`: a submanifold 3x3x3 convolution, forward and backward.
 
-    sparse_conv.py LIBRARY CLOUD
+    sparse_conv.py CLOUD
 
 Shardline, spconv and plain PyTorch take turns in one process, on the same threads and tensors. Each
 has its kernel map already, as all but the first layer at a resolution do. spconv's CPU build
@@ -20,6 +20,8 @@ from timing import DEVICE, seconds_of
 from torch import Tensor
 from voxelize import MAX_VOXELS, RANGE, SIZE
 
+import shardline
+
 GRID_ZYX = [80, 1600, 1600]
 CENTRE = 13
 ROUNDS = 9
@@ -34,12 +36,12 @@ def with_gradients(output: Tensor, inputs: list[Tensor], gradient: Tensor) -> tu
 
 
 def shardline_pass(cells: Tensor, features: Tensor, weight: Tensor, gradient: Tensor) -> Pass:
-    ops, ones = torch.ops.shardline, [1, 1, 1]
-    sparse = ops.sparse_tensor(features, cells[:, [0, 3, 2, 1]], ones, None)
+    sparse = shardline.sparse.SparseTensor(features, cells[:, [0, 3, 2, 1]])
+    layer = shardline.sparse.Conv(weight.shape[1], weight.shape[2], 3)
+    layer.weight.data = weight.detach()
 
     def run() -> tuple[Tensor, ...]:
-        output = ops.sparse_conv(sparse, weight, [3, 3, 3], ones, ones).features()
-        return with_gradients(output, [features, weight], gradient)
+        return with_gradients(layer(sparse).features, [features, layer.weight], gradient)
 
     return run
 
@@ -120,8 +122,7 @@ def compare(cells: Tensor, channels: int) -> dict[str, Any]:
 
 
 def main() -> None:
-    library, path = sys.argv[1:]
-    torch.classes.load_library(library)
+    (path,) = sys.argv[1:]
     torch.manual_seed(0)
     cloud = torch.from_numpy(np.load(path)["pc"])
     cells = torch.nn.functional.pad(PointToVoxel(SIZE, RANGE, 3, MAX_VOXELS, 1)(cloud)[1], (1, 0))

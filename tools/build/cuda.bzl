@@ -22,6 +22,7 @@ _NVCC_FLAGS = [
     "--ptxas-options=--warn-on-spills",
     "-DNDEBUG",
     "-I.",
+    "-Iinclude",
     "-isystem=%s/include" % PREFIX,
     # No kernel uses what a later GPU adds, so one PTX serves them all, and any that are newer still.
     "--gpu-architecture=compute_%d" % _ARCHITECTURES[0],

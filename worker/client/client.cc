@@ -166,6 +166,7 @@ class Client::Impl {
   int64_t step = 0;
   // All other trainers are known to have taken this many.
   int64_t others_step = 0;
+  int64_t rests = 0;
 
  private:
   // Some shards may have applied a push that failed, so there is no going on after one.
@@ -199,9 +200,10 @@ class Client::Impl {
   std::unique_ptr<ThreadPool> saver_;
 };
 
-absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const Cluster& cluster) {
+absl::StatusOr<std::unique_ptr<Client>> Client::Connect(const Cluster& cluster,
+                                                        const std::stop_token& interrupt) {
   RETURN_IF_ERROR(cluster.credentials.CheckForCalling());
-  return Connect(cluster, internal::MakeRemoteShards(cluster));
+  return Connect(cluster, internal::MakeRemoteShards(cluster, interrupt));
 }
 
 absl::StatusOr<std::unique_ptr<Client>> Client::Connect(
@@ -270,6 +272,7 @@ absl::StatusOr<bool> Client::AwaitOthers(int64_t step) {
   RETURN_IF_ERROR(Flush());
   auto request = session().NewRequest<proto::AwaitOthersRequest>();
   request.set_step(step);
+  request.set_rests(impl_->rests);
   std::vector<int64_t> reached(session().shards());
   RETURN_IF_ERROR(session().ForEachShard([&](Shard& shard, int index) -> absl::Status {
     ASSIGN_OR_RETURN(const proto::AwaitOthersResponse response, shard.AwaitOthers(request));
@@ -278,6 +281,15 @@ absl::StatusOr<bool> Client::AwaitOthers(int64_t step) {
   }));
   impl_->others_step = std::ranges::min(reached);
   return impl_->others_step >= step;
+}
+
+absl::Status Client::Rest() {
+  ++impl_->rests;
+  impl_->others_step = -1;
+  RETURN_IF_ERROR(AwaitOthers(0).status());
+  // That answer left out the trainers that are resting.
+  impl_->others_step = 0;
+  return absl::OkStatus();
 }
 
 absl::Status Client::RequestStop() {
@@ -304,6 +316,7 @@ absl::StatusOr<std::vector<std::string>> Client::AllGather(std::string_view purp
 }
 
 void Client::BeginPhase(int64_t phase) { session().BeginPhase(phase); }
+void Client::BeginNextPhase() { BeginPhase(std::max(session().phase(), kStartPhase) + 1); }
 
 absl::StatusOr<int64_t> Client::LostPushes() {
   RETURN_IF_ERROR(Flush());

@@ -1,10 +1,4 @@
-// A trainer's access to the pservers.
-//
-//   ASSIGN_OR_RETURN(auto client, Client::Connect(cluster));
-//   ASSIGN_OR_RETURN(Table users, client->OpenTable({.name = "user", .dim = 64}));
-//   RETURN_IF_ERROR(client->Pull({{users, ids, rows}}));
-//   RETURN_IF_ERROR(client->Push({{users, ids, gradients}}));
-//   RETURN_IF_ERROR(client->Close());
+// A trainer's access to the pservers, on which shardline/worker.h and the strategies are built.
 #pragma once
 
 #include <cstdint>
@@ -13,13 +7,15 @@
 #include <map>
 #include <memory>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/cluster.h"
-#include "worker/client/table_options.h"
+#include "shardline/table.h"
+#include "shardline/table_options.h"
 
 namespace shardline {
 
@@ -27,33 +23,8 @@ class Client;
 class Shard;
 
 namespace internal {
-struct OpenTable;
 class Session;
 }  // namespace internal
-
-// Names an open table or dense tensor, for as long as the client that opened it lives.
-class Table {
- private:
-  friend class Client;
-  const internal::OpenTable* open_ = nullptr;
-};
-
-// Rows of one table, one after another in the order of `ids`, which may repeat. For a dense tensor,
-// no ids and all its elements.
-template <typename Float>
-struct Rows {
-  Table table;
-  std::span<const uint64_t> ids;
-  std::span<Float> values;
-};
-
-struct PushOptions {
-  // How many of this trainer's steps the push stands for. It is one update all the same.
-  int64_t steps = 1;
-  // Sum it with every other trainer's joint push of this step, in rank order, into one update. The
-  // push is not done until that has been applied.
-  bool joint = false;
-};
 
 struct SaveOptions {
   // Whatever the program needs to rebuild its model.
@@ -70,17 +41,13 @@ struct SaveOptions {
 // return that error. Use a client from one thread at a time.
 class Client {
  public:
-  enum class Restoring {
-    // Weights, optimizer state and the step of each trainer.
-    kEverything,
-    kWeightsOnly,
-  };
-
   // Of a checkpoint's tables.
   enum class Tables { kAll, kDense, kSparse };
 
   // Joins the job as trainer `cluster.index`, waiting for pservers that have not started yet.
-  static absl::StatusOr<std::unique_ptr<Client>> Connect(const Cluster& cluster);
+  // A request through `interrupt` fails every call in progress or to come.
+  static absl::StatusOr<std::unique_ptr<Client>> Connect(const Cluster& cluster,
+                                                         const std::stop_token& interrupt = {});
   // The same over shards of the caller's making, such as one in this process.
   static absl::StatusOr<std::unique_ptr<Client>> Connect(
       const Cluster& cluster, std::vector<std::unique_ptr<Shard>> shards);
@@ -88,32 +55,22 @@ class Client {
   // Without a Close, tells the job that this trainer has failed.
   ~Client();
 
-  // Every trainer opens the tables that it uses, with the same options.
+  // These are as the Worker's.
   absl::StatusOr<Table> OpenTable(const TableOptions& options);
-  // The first `initial` to reach a pserver is the one that counts.
   absl::StatusOr<Table> OpenTensor(const TensorOptions& options, std::span<const float> initial);
-
-  // Reads weights. An id that was never pushed has its initial value, and stays unstored.
   absl::Status Pull(const std::vector<Rows<float>>& reads);
-  // Returns at once. `values` must stay alive and untouched until the future is ready.
   std::future<absl::Status> PullAsync(const std::vector<Rows<float>>& reads);
-
-  // Takes one step: each table, which may appear once, is updated with its gradients, those of
-  // equal ids summed. Returns when every pserver has applied its part.
-  //
-  // A wrong size (InvalidArgument) or a value that is not finite (OutOfRange) refuses the whole
-  // push before any pserver sees it, and the step is not taken.
   absl::Status Push(const std::vector<Rows<const float>>& gradients, PushOptions options = {});
-  // Returns as soon as the gradients are checked and copied, unless two pushes are already queued.
-  // A failure to deliver them is reported by a later call.
   absl::Status PushAsync(const std::vector<Rows<const float>>& gradients, PushOptions options = {});
-
-  // Replaces weights, and keeps the optimizer's state. Takes no step. Ids must not repeat.
   absl::Status Assign(const std::vector<Rows<const float>>& weights);
 
   // Waits until every other trainer has taken `step` steps or has closed. Returns false if a
   // request to stop has ended the wait.
   absl::StatusOr<bool> AwaitOthers(int64_t step);
+
+  // Says that this trainer has run out of data. AwaitOthers then passes it over, in the trainers
+  // that have not called this as often.
+  absl::Status Rest();
 
   // Asks all trainers to end early. Each hears of it with its next heartbeat.
   absl::Status RequestStop();
@@ -133,6 +90,8 @@ class Client {
   // ascending order. A trainer that comes again to a meeting of phase 0, phase 1 or the last three
   // is given the answer that it had.
   void BeginPhase(int64_t phase);
+  // Begins the one after the current phase, and after phase 1.
+  void BeginNextPhase();
 
   // The number of steps, summed over the pservers, whose part there was lost in a restart.
   absl::StatusOr<int64_t> LostPushes();

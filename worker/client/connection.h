@@ -37,7 +37,9 @@ class Connection {
   void StartHeartbeats(absl::Duration interval, Wait wait,
                        std::function<grpc::Status(grpc::ClientContext&)> beat);
 
-  // Stops the heartbeats, and fails every call in progress or to come.
+  // Fails every call in progress or to come. Thread-safe.
+  void GiveUp(const absl::Status& cause);
+  // The same, and waits for the heartbeats to end.
   void Close();
 
   // Why the heartbeats failed, if they have.
@@ -46,7 +48,6 @@ class Connection {
  private:
   // Returns false if the connection was given up meanwhile.
   bool Sleep(absl::Duration duration);
-  void GiveUp(const absl::Status& cause);
 
   const std::string peer_;
   const std::string token_;

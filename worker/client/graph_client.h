@@ -6,8 +6,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "common/split.h"
 #include "proto/graph.pb.h"
+#include "shardline/split.h"
 #include "worker/client/client.h"
 
 namespace shardline {

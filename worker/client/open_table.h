@@ -6,8 +6,8 @@
 
 #include "absl/status/statusor.h"
 #include "proto/table.pb.h"
+#include "shardline/table_options.h"
 #include "worker/client/id_groups.h"
-#include "worker/client/table_options.h"
 
 namespace shardline::internal {
 

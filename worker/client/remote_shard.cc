@@ -18,12 +18,14 @@ using Stub = proto::ParameterServer::Stub;
 
 class RemoteShard final : public Shard {
  public:
-  RemoteShard(std::string_view name, const std::string& endpoint, const Cluster& cluster)
+  RemoteShard(std::string_view name, const std::string& endpoint, const Cluster& cluster,
+              const std::stop_token& interrupt)
       : timeouts_(cluster.timeouts),
         peer_(absl::StrCat(name, " at ", endpoint)),
         stub_(MakeChannel(endpoint, cluster.credentials, timeouts_.heartbeat)),
         farewell_(peer_, cluster.credentials.token),
-        connection_(peer_, cluster.credentials.token) {}
+        connection_(peer_, cluster.credentials.token),
+        on_interrupt_(interrupt, [this] { connection_.GiveUp(Interruption()); }) {}
 
   absl::StatusOr<proto::JoinResponse> Join(const proto::JoinRequest& request) override {
     ASSIGN_OR_RETURN(proto::JoinResponse response,
@@ -180,25 +182,28 @@ class RemoteShard final : public Shard {
   Stub stub_;
   // For the one call that is made after the other has been closed.
   Connection farewell_;
-  // Last, because its thread uses the stub.
+  // After the stub, which its thread uses.
   Connection connection_;
+  std::stop_callback<std::function<void()>> on_interrupt_;
 };
 
 }  // namespace
 
 std::unique_ptr<Shard> MakeRemoteShard(std::string_view name, const std::string& endpoint,
-                                       const Cluster& cluster) {
-  return std::make_unique<RemoteShard>(name, endpoint, cluster);
+                                       const Cluster& cluster, const std::stop_token& interrupt) {
+  return std::make_unique<RemoteShard>(name, endpoint, cluster, interrupt);
 }
 
-std::vector<std::unique_ptr<Shard>> MakeRemoteShards(const Cluster& cluster) {
+std::vector<std::unique_ptr<Shard>> MakeRemoteShards(const Cluster& cluster,
+                                                     const std::stop_token& interrupt) {
   std::vector<std::unique_ptr<Shard>> shards;
   shards.reserve(cluster.pservers.size());
   for (const std::string& endpoint : cluster.pservers) {
-    shards.push_back(MakeRemoteShard(absl::StrCat("pserver ", shards.size()), endpoint, cluster));
+    shards.push_back(
+        MakeRemoteShard(absl::StrCat("pserver ", shards.size()), endpoint, cluster, interrupt));
   }
   if (shards.empty() && !cluster.meeting.empty()) {
-    shards.push_back(MakeRemoteShard("trainer 0", cluster.meeting, cluster));
+    shards.push_back(MakeRemoteShard("trainer 0", cluster.meeting, cluster, interrupt));
   }
   return shards;
 }

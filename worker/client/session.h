@@ -39,6 +39,7 @@ class Session {
   void NoteAcknowledged(int64_t step);
 
   void BeginPhase(int64_t phase);
+  int64_t phase() const { return phase_; }
   absl::StatusOr<std::vector<std::string>> AllGather(std::string_view purpose,
                                                      std::string_view value);
 

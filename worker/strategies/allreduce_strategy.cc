@@ -31,14 +31,13 @@ absl::StatusOr<std::unique_ptr<Strategy>> AllReduceStrategy::Create(
   RETURN_IF_ERROR(made->BroadcastWeights(initial));
   const bool hybrid = options.mode == Mode::kHybrid;
   ASSIGN_OR_RETURN(made->replica_client_, ConnectToOwnShard());
-  ASSIGN_OR_RETURN(made->replica_,
-                   WeightTables::Open(*made->replica_client_, layout, initial,
-                                      {options.rule, options.seed, options.retention,
-                                       hybrid ? Tables::kDense : Tables::kAll}));
+  ASSIGN_OR_RETURN(
+      made->replica_,
+      WeightTables::Open(*made->replica_client_, layout, initial,
+                         options.TableSettings(hybrid ? Tables::kDense : Tables::kAll)));
   if (hybrid) {
     ASSIGN_OR_RETURN(made->embeddings_, WeightTables::Open(job.client(), layout, initial,
-                                                           {options.rule, options.seed,
-                                                            options.retention, Tables::kSparse}));
+                                                           options.TableSettings(Tables::kSparse)));
   }
   return made;
 }
@@ -118,7 +117,7 @@ absl::StatusOr<StepTotals> AllReduceStrategy::Step(const Gradients& gradients, S
   Gradients mean;
   std::vector<Buffer> rooms(gradients.rows.size());
   if (embeddings_) {
-    RETURN_IF_ERROR(PushEmbeddings(gradients, own, poll));
+    if (!poll.totals.idle) RETURN_IF_ERROR(PushEmbeddings(gradients, own, poll));
   } else {
     for (size_t i = 0; i < rooms.size(); ++i)
       mean.rows.push_back(StartGather(i, gradients.rows[i], poll, rooms[i]));
@@ -126,6 +125,7 @@ absl::StatusOr<StepTotals> AllReduceStrategy::Step(const Gradients& gradients, S
   if (gpu_sums_) RETURN_IF_ERROR(gpu_sums_->Sum());
   RETURN_IF_ERROR(group_->Wait());
   buckets_.BeginStep();
+  if (poll.totals.idle) return poll.totals;
   for (size_t i = 0; i < gradients.dense.size(); ++i) {
     const bool used =
         std::ranges::any_of(poll.ballots, [&](const auto& cast) { return cast.used(i); });
@@ -152,7 +152,7 @@ absl::Status AllReduceStrategy::Settle() {
   return job_.client().Flush();
 }
 
-absl::Status AllReduceStrategy::Restore(const std::filesystem::path& path, Client::Restoring what) {
+absl::Status AllReduceStrategy::Restore(const std::filesystem::path& path, Restoring what) {
   if (!embeddings_) return replica_client_->Restore(path, what);
   RETURN_IF_ERROR(job_.client().Restore(path, what, Tables::kSparse));
   return replica_client_->Restore(path, what, Tables::kDense);

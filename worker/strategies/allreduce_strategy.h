@@ -30,7 +30,7 @@ class AllReduceStrategy final : public Strategy {
   absl::Status Settle() override;
   Client& saving_client() override { return embeddings_ ? job_.client() : *replica_client_; }
   Client* dense_client() override { return embeddings_ ? replica_client_.get() : nullptr; }
-  absl::Status Restore(const std::filesystem::path& path, Client::Restoring what) override;
+  absl::Status Restore(const std::filesystem::path& path, Restoring what) override;
 
  private:
   AllReduceStrategy(Job& job, const WeightLayout& layout, const StrategyOptions& options);

@@ -19,10 +19,10 @@ absl::StatusOr<std::unique_ptr<Strategy>> Strategy::Create(Job& job, const Weigh
   const auto await_trainer_0 = [&] { return job.client().AllGather("the first weights").status(); };
   if (job.client().rank() != 0) RETURN_IF_ERROR(await_trainer_0());
   const bool geo = options.mode == Mode::kGeo;
+  WeightTables::Settings settings = options.TableSettings();
+  if (geo) settings.dense_rule = settings.embedding_rule = GeoStrategy::SharedRule();
   ASSIGN_OR_RETURN(WeightTables tables,
-                   WeightTables::Open(job.client(), layout, initial,
-                                      {geo ? GeoStrategy::SharedRule() : options.rule, options.seed,
-                                       options.retention}));
+                   WeightTables::Open(job.client(), layout, initial, settings));
   if (job.client().rank() == 0) RETURN_IF_ERROR(await_trainer_0());
 
   if (geo) return GeoStrategy::Create(job, layout, std::move(tables), initial, options);

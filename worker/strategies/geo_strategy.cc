@@ -14,8 +14,9 @@ absl::StatusOr<std::unique_ptr<Strategy>> GeoStrategy::Create(Job& job, const We
                                                               const StrategyOptions& options) {
   auto geo = std::make_unique<GeoStrategy>(job, layout, std::move(shared), options);
   ASSIGN_OR_RETURN(geo->local_client_, ConnectToOwnShard());
-  ASSIGN_OR_RETURN(geo->local_, WeightTables::Open(*geo->local_client_, layout, initial,
-                                                   {options.rule, options.seed}));
+  WeightTables::Settings local = options.TableSettings();
+  local.retention = {};
+  ASSIGN_OR_RETURN(geo->local_, WeightTables::Open(*geo->local_client_, layout, initial, local));
   RETURN_IF_ERROR(geo->CatchUp());
   return geo;
 }
@@ -32,7 +33,7 @@ absl::Status GeoStrategy::CopyMissing(const WeightValues& wanted) {
     for (const WeightLayout::Dense& dense : layout_.dense) round_.dense.emplace_back(dense.size);
     missing.dense = round_.View().dense;
   }
-  round_.rows.resize(wanted.rows.size());
+  round_.rows.resize(layout_.embeddings.size());
   for (size_t i = 0; i < wanted.rows.size(); ++i) {
     auto& [seen, ids, values] = round_.rows[i];
     const size_t known = ids.size();
@@ -57,6 +58,8 @@ std::future<absl::Status> GeoStrategy::FetchForStep(const WeightValues& out) {
 }
 
 absl::StatusOr<StepTotals> GeoStrategy::Step(const Gradients& gradients, StepTotals own) {
+  // A Settle since the fetch would have ended the round that it was part of.
+  RETURN_IF_ERROR(CopyMissing(gradients));
   RETURN_IF_ERROR(local_.PushAsync(Average(gradients, own) ? gradients : Gradients()));
   if (step() % options_.geo_steps == 0) RETURN_IF_ERROR(EndRound());
   return own;
@@ -64,8 +67,8 @@ absl::StatusOr<StepTotals> GeoStrategy::Step(const Gradients& gradients, StepTot
 
 absl::Status GeoStrategy::EndRound() {
   const int64_t steps = step() - job_.client().step();
-  if (steps == 0) return absl::OkStatus();
   Round start = std::exchange(round_, {});
+  if (steps == 0) return absl::OkStatus();
   Round end{.dense = start.dense};
   for (const Round::Rows& rows : start.rows)
     end.rows.push_back({.ids = rows.ids, .values = rows.values});
@@ -94,8 +97,9 @@ absl::Status GeoStrategy::Settle() {
   return PserverStrategy::Settle();
 }
 
-absl::Status GeoStrategy::Restore(const std::filesystem::path& path, Client::Restoring what) {
+absl::Status GeoStrategy::Restore(const std::filesystem::path& path, Restoring what) {
   RETURN_IF_ERROR(PserverStrategy::Restore(path, what));
+  round_ = {};
   return CatchUp();
 }
 

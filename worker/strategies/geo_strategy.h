@@ -26,7 +26,7 @@ class GeoStrategy final : public PserverStrategy {
   std::future<absl::Status> FetchForStep(const WeightValues& out) override;
   absl::StatusOr<StepTotals> Step(const Gradients& gradients, StepTotals own) override;
   absl::Status Settle() override;
-  absl::Status Restore(const std::filesystem::path& path, Client::Restoring what) override;
+  absl::Status Restore(const std::filesystem::path& path, Restoring what) override;
 
  private:
   // The weights that a round has copied, as they were then.

@@ -50,6 +50,7 @@ absl::StatusOr<Poll> Vote(Job& job, const Gradients& gradients, const StepTotals
   ballot.set_loss_sum(own.loss_sum);
   ballot.set_finite(own.finite);
   ballot.set_stop(own.stop);
+  ballot.set_idle(own.idle);
   for (std::span<const float> gradient : gradients.dense) ballot.add_used(!gradient.empty());
   for (const WeightValues::Rows& rows : gradients.rows) ballot.add_rows(std::ssize(rows.ids));
 
@@ -67,6 +68,7 @@ absl::StatusOr<Poll> Vote(Job& job, const Gradients& gradients, const StepTotals
     poll.totals.finite &= cast.finite();
     poll.totals.stop |= cast.stop();
   }
+  poll.totals.idle = std::ranges::all_of(poll.ballots, &proto::Ballot::idle);
   return poll;
 }
 

@@ -22,7 +22,7 @@ class PserverStrategy : public Strategy {
   absl::Status Settle() override { return job_.client().Flush(); }
 
   Client& saving_client() override { return job_.client(); }
-  absl::Status Restore(const std::filesystem::path& path, Client::Restoring what) override {
+  absl::Status Restore(const std::filesystem::path& path, Restoring what) override {
     return job_.client().Restore(path, what);
   }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <future>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "worker/job.h"
@@ -13,8 +14,14 @@
 namespace shardline {
 
 struct StrategyOptions {
+  WeightTables::Settings TableSettings(Client::Tables which = Client::Tables::kAll) const {
+    return {rule, embedding_rule.value_or(rule), seed, retention, which};
+  }
+
   Mode mode = Mode::kAsync;
   UpdateRule rule;
+  // If the embeddings do not follow `rule`.
+  std::optional<UpdateRule> embedding_rule;
   uint64_t seed = 0;
   // Of the embeddings.
   Retention retention;
@@ -39,6 +46,8 @@ struct StepTotals {
   bool finite = true;
   // Training should end after this step.
   bool stop = false;
+  // In lockstep: the trainer has run out of data. If all have, no step is taken.
+  bool idle = false;
 };
 
 // Where a mode keeps the weights, and how a step's gradients reach them. Every mode keeps them in
@@ -84,7 +93,7 @@ class Strategy {
   virtual Client& saving_client() = 0;
   virtual Client* dense_client() { return nullptr; }
   // As the Client's.
-  virtual absl::Status Restore(const std::filesystem::path& path, Client::Restoring what) = 0;
+  virtual absl::Status Restore(const std::filesystem::path& path, Restoring what) = 0;
 };
 
 }  // namespace shardline

@@ -15,6 +15,7 @@ class SyncStrategy final : public PserverStrategy {
   absl::StatusOr<StepTotals> Step(const Gradients& gradients, StepTotals own) override {
     const bool contributes = Average(gradients, own);
     ASSIGN_OR_RETURN(const Poll poll, Vote(job_, gradients, own));
+    if (poll.totals.idle) return poll.totals;
     const Gradients share = contributes && poll.totals.finite ? gradients : Gradients();
     Scale(share, own.weight / poll.totals.weight);
     RETURN_IF_ERROR(Push(share, {.joint = true}));

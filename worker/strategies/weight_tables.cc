@@ -14,7 +14,7 @@ absl::StatusOr<WeightTables> WeightTables::Open(Client& client, const WeightLayo
   if (settings.which != Client::Tables::kSparse) {
     for (size_t i = 0; i < layout.dense.size(); ++i) {
       const WeightLayout::Dense& dense = layout.dense[i];
-      const UpdateRule& rule = dense.statistic ? replace : settings.rule;
+      const UpdateRule& rule = dense.statistic ? replace : settings.dense_rule;
       ASSIGN_OR_RETURN(tables.dense_.emplace_back(),
                        client.OpenTensor({dense.name, dense.shape, rule.optimizer,
                                           rule.weight_decay, rule.schedule},
@@ -26,9 +26,9 @@ absl::StatusOr<WeightTables> WeightTables::Open(Client& client, const WeightLayo
       ASSIGN_OR_RETURN(tables.sparse_.emplace_back(),
                        client.OpenTable({.name = embedding.name,
                                          .dim = embedding.dim,
-                                         .optimizer = settings.rule.optimizer,
-                                         .weight_decay = settings.rule.weight_decay,
-                                         .schedule = settings.rule.schedule,
+                                         .optimizer = settings.embedding_rule.optimizer,
+                                         .weight_decay = settings.embedding_rule.weight_decay,
+                                         .schedule = settings.embedding_rule.schedule,
                                          .init_range = embedding.init_range,
                                          .seed = settings.seed,
                                          .retention = settings.retention}));

@@ -11,19 +11,13 @@
 
 namespace shardline {
 
-// How weights are updated.
-struct UpdateRule {
-  Optimizer optimizer;
-  WeightDecay weight_decay;
-  Schedule schedule;
-};
-
 // The tables behind one client that hold a model's weights, or one kind of them. Calls pass over
 // the values of the other kind.
 class WeightTables {
  public:
   struct Settings {
-    UpdateRule rule;
+    UpdateRule dense_rule;
+    UpdateRule embedding_rule;
     uint64_t seed = 0;
     Retention retention;
     Client::Tables which = Client::Tables::kAll;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "worker/model.h"
+#include "shardline/torch/model.h"
 
 namespace shardline {
 

@@ -10,8 +10,8 @@
 #include "ops/torch/boundary_matching.h"
 #include "ops/torch/dice.h"
 #include "ops/torch/kernels.h"
-#include "ops/torch/segment.h"
-#include "ops/torch/sparse_tensor.h"
+#include "shardline/torch/segment.h"
+#include "shardline/torch/sparse_tensor.h"
 
 namespace shardline::ops {
 namespace {
@@ -137,8 +137,8 @@ TEST_F(Operators, SitesArePooledAndMadeDense) {
 }
 
 TEST_F(Operators, ADeviceWithoutKernelsIsNamed) {
-  const Tensor meta = at::empty({1, 1, 1}, at::kMeta);
-  EXPECT_THAT([&] { SelectHardExamples(meta, meta, meta); },
+  const Tensor meta = at::empty({1, 4}, at::kMeta);
+  EXPECT_THAT([&] { SparseTensor(meta, meta.to(at::kInt)); },
               ThrowsMessage<c10::Error>(HasSubstr("no kernels for meta")));
 }
 

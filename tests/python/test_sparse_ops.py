@@ -7,9 +7,9 @@ import pytest
 import torch
 from torch.nn import functional
 
-from tests.cluster.harness import PROGRAMS
+from shardline import sparse
+from shardline.sparse import SparseTensor
 
-ops = torch.ops.shardline
 SEEDS = range(30)
 SAMPLES = 3
 ONES = [1, 1, 1]
@@ -18,9 +18,12 @@ CUBE = [3, 3, 3]
 CHANNELS = [1, 2, 3, 5, 7, 8, 13, 16, 17, 33, 67]
 
 
-@pytest.fixture(autouse=True, scope="module")
-def library():
-    torch.classes.load_library(PROGRAMS / "libshardline_ops.so")
+def apply(kind, tensor, weight, *window, **options):
+    """A layer of this kind, with this very weight."""
+    if len(window) == 3:
+        *window, options["dilation"] = window
+    layer = kind(1, 1, *window, **options)
+    return torch.func.functional_call(layer, {"weight": weight}, (tensor,))
 
 
 def triple(low, high):
@@ -145,15 +148,15 @@ def test_convolution_equals_conv3d(seed, submanifold):
     fine, coarse = case.grids()
     sites = case.place(fine)
     x = case.features(sites)
-    sparse = ops.sparse_tensor(x, sites, case.unit.tolist(), None)
-    y = ops.sparse_conv(sparse, case.weight, *case.window())
+    tensor = SparseTensor(x, sites, case.unit.tolist())
+    y = apply(sparse.Conv, tensor, case.weight, *case.window())
 
-    outputs = y.coordinates()
+    outputs = y.coordinates
     assert as_set(outputs) == as_set(rounded(sites, coarse.step))
     assert len(outputs) == len(as_set(outputs))
     assert not submanifold or outputs.tolist() == sites.tolist()
     dense = case.convolve(case.pad(fine.fill(sites, x, case.shape)), case.kernel())
-    case.check(y.features(), coarse.read(dense, outputs), [x, case.weight])
+    case.check(y.features, coarse.read(dense, outputs), [x, case.weight])
 
 
 @pytest.mark.parametrize("target", ["encoder's sites", "generative", "no finer sites"])
@@ -164,17 +167,23 @@ def test_transposed_convolution_equals_conv_transpose3d(seed, target):
     fine, coarse = case.grids()
     if target == "no finer sites":
         sites = case.place(coarse)
-        sparse = ops.sparse_tensor(mask(sites), sites, coarse.step.tolist(), None)
+        tensor = SparseTensor(mask(sites), sites, coarse.step.tolist())
     else:
         first = case.place(fine)
-        sparse = ops.sparse_tensor(mask(first), first, case.unit.tolist(), None)
-        sparse = ops.sparse_max_pool(sparse, ONES, case.stride.tolist(), ONES)
-        sites = sparse.coordinates()
+        tensor = SparseTensor(mask(first), first, case.unit.tolist())
+        tensor = sparse.MaxPool(1, case.stride.tolist())(tensor)
+        sites = tensor.coordinates
     x = case.features(sites)
     generative = target == "generative"
-    y = ops.sparse_conv_transpose(sparse.with_features(x), case.weight, *case.window(), generative)
+    y = apply(
+        sparse.ConvTranspose,
+        tensor.with_features(x),
+        case.weight,
+        *case.window(),
+        generative=generative,
+    )
 
-    outputs = y.coordinates()
+    outputs = y.coordinates
     shifted = Grid(fine.origin - case.before * case.unit, case.unit)
     if target == "encoder's sites":
         assert outputs.tolist() == first.tolist()
@@ -182,7 +191,7 @@ def test_transposed_convolution_equals_conv_transpose3d(seed, target):
         reached = case.spread(coarse.fill(sites, mask(sites), case.shape), case.ones())
         assert sorted(outputs.tolist()) == shifted.sites(reached).tolist()
     dense = case.spread(coarse.fill(sites, x, case.shape), case.kernel())
-    case.check(y.features(), shifted.read(dense, outputs), [x, case.weight])
+    case.check(y.features, shifted.read(dense, outputs), [x, case.weight])
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -192,22 +201,22 @@ def test_regular_convolution_equals_conv3d_and_its_inverse_conv_transpose3d(seed
     grid = Grid(torch.tensor(0), torch.tensor(1))
     sites = case.cells
     x = case.features(sites)
-    sparse = ops.sparse_tensor(x, sites, ONES, case.shape)
-    y = ops.sparse_regular_conv(sparse, case.weight, *case.window(), padding.tolist())
+    tensor = SparseTensor(x, sites, ONES, case.shape)
+    y = apply(sparse.RegularConv, tensor, case.weight, *case.window(), padding=padding.tolist())
 
-    outputs = y.coordinates()
+    outputs = y.coordinates
     covered = case.convolve(
         grid.fill(sites, mask(sites), case.shape), case.ones(), padding.tolist()
     )
     assert sorted(outputs.tolist()) == grid.sites(covered).tolist()
     dense = case.convolve(grid.fill(sites, x, case.shape), case.kernel(), padding.tolist())
-    case.check(y.features(), grid.read(dense, outputs), [x, case.weight])
+    case.check(y.features, grid.read(dense, outputs), [x, case.weight])
 
     x = case.features(outputs)
-    back = ops.sparse_inverse_conv(y.with_features(x), case.weight, case.size.tolist())
-    assert back.coordinates().tolist() == sites.tolist()
+    back = apply(sparse.InverseConv, y.with_features(x), case.weight, case.size.tolist())
+    assert back.coordinates.tolist() == sites.tolist()
     dense = case.spread(grid.fill(outputs, x, covered.shape[2:]), case.kernel())
-    case.check(back.features(), Grid(-padding, grid.step).read(dense, sites), [x, case.weight])
+    case.check(back.features, Grid(-padding, grid.step).read(dense, sites), [x, case.weight])
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -216,21 +225,21 @@ def test_pooling_reduces_the_sites_that_are_present(seed):
     fine, coarse = case.grids()
     sites = case.place(fine)
     x = case.features(sites)
-    sparse = ops.sparse_tensor(x, sites, case.unit.tolist(), None)
+    tensor = SparseTensor(x, sites, case.unit.tolist())
     size, stride, dilation = case.window()
 
-    y = ops.sparse_max_pool(sparse, *case.window())
+    y = sparse.MaxPool(*case.window())(tensor)
     dense = case.pad(fine.fill(sites, x, case.shape, -math.inf), -math.inf)
     highest = functional.max_pool3d(dense, size, stride, 0, dilation).nan_to_num(neginf=0)
-    case.check(y.features(), coarse.read(highest, y.coordinates()), [x])
+    case.check(y.features, coarse.read(highest, y.coordinates), [x])
 
     def window_sums(features):
         planes = case.pad(fine.fill(sites, features, case.shape)).flatten(0, 1)[:, None]
         return case.convolve(planes, case.ones().to(case.type)).unflatten(0, (SAMPLES, -1))[:, :, 0]
 
-    y = ops.sparse_average_pool(sparse, *case.window())
+    y = sparse.AvgPool(*case.window())(tensor)
     means = window_sums(x) / window_sums(mask(sites).to(case.type)).clamp(min=1)
-    case.check(y.features(), coarse.read(means, y.coordinates()), [x])
+    case.check(y.features, coarse.read(means, y.coordinates), [x])
 
 
 @pytest.mark.parametrize("seed", SEEDS[:5])
@@ -239,17 +248,17 @@ def test_global_pooling_joining_and_making_dense(seed):
     grid, _ = case.grids()
     sites = case.place(grid)
     x, other = case.features(sites), case.features(sites)
-    sparse = ops.sparse_tensor(x, sites, case.unit.tolist(), None)
+    tensor = SparseTensor(x, sites, case.unit.tolist())
     samples = [x[sites[:, 0] == sample] for sample in range(SAMPLES)]
     for pool, reduce in [
-        (ops.sparse_global_max_pool, torch.amax),
-        (ops.sparse_global_average_pool, torch.mean),
+        (SparseTensor.global_max, torch.amax),
+        (SparseTensor.global_mean, torch.mean),
     ]:
         rows = [reduce(own, 0) if len(own) else own.sum(0) for own in samples]
-        assert torch.allclose(pool(sparse, SAMPLES), torch.stack(rows), atol=1e-6)
+        assert torch.allclose(pool(tensor, SAMPLES), torch.stack(rows), atol=1e-6)
 
-    joined = ops.sparse_concatenate(sparse, ops.sparse_add(sparse, sparse.with_features(other)))
-    dense = ops.sparse_to_dense(joined, SAMPLES, grid.origin.tolist(), case.shape)
+    joined = sparse.cat(tensor, tensor + tensor.with_features(other))
+    dense = joined.dense(SAMPLES, case.shape, grid.origin.tolist())
     case.check(dense, grid.fill(sites, torch.cat([x, x + other], 1), case.shape), [x, other])
 
 
@@ -257,10 +266,10 @@ def test_sites_far_from_the_origin_are_rounded_exactly():
     # float32 holds neither: 5.4e6 m of UTM in 5 cm voxels, and the end of the range.
     far = [108_000_001, -108_000_001, 2**30 - 1, -(2**30) + 1]
     sites = torch.tensor([[0, place, place, 0] for place in far])
-    sparse = ops.sparse_tensor(mask(sites), sites, ONES, None)
-    y = ops.sparse_conv(sparse, torch.arange(8.0).view(8, 1, 1), [2, 2, 2], [2, 2, 2], ONES)
-    assert y.coordinates()[:, 1].tolist() == [place - 1 for place in far]
-    assert y.features().tolist() == [[3]] * 4
+    tensor = SparseTensor(mask(sites), sites, ONES)
+    y = apply(sparse.Conv, tensor, torch.arange(8.0).view(8, 1, 1), [2, 2, 2], [2, 2, 2], ONES)
+    assert y.coordinates[:, 1].tolist() == [place - 1 for place in far]
+    assert y.features.tolist() == [[3]] * 4
 
 
 def test_a_grid_of_more_than_2_to_the_31_cells_keeps_its_sites_apart():
@@ -268,9 +277,9 @@ def test_a_grid_of_more_than_2_to_the_31_cells_keeps_its_sites_apart():
     # Numbered in 32 bits, these cells of two samples would be one.
     twin = torch.unravel_index(torch.tensor(2**32 - side**3), [side] * 3)
     sites = torch.tensor([[0, 0, 0, 0], [1, *twin], [0, *[side - 1] * 3]])
-    sparse = ops.sparse_tensor(torch.tensor([[1.0], [2], [3]]), sites, ONES, [side] * 3)
-    y = ops.sparse_regular_conv(sparse, torch.ones(27, 1, 1), CUBE, ONES, ONES, ONES)
-    assert y.features().flatten().long().bincount().tolist() == [0, 8, 27, 8]
+    tensor = SparseTensor(torch.tensor([[1.0], [2], [3]]), sites, ONES, [side] * 3)
+    y = apply(sparse.RegularConv, tensor, torch.ones(27, 1, 1), CUBE, padding=1)
+    assert y.features.flatten().long().bincount().tolist() == [0, 8, 27, 8]
 
 
 @pytest.mark.slow
@@ -282,8 +291,8 @@ def test_7_million_rows_of_192_channels():
     weight = torch.zeros(3, channels, 1)
     weight[2] = 1
     line = [3, 1, 1]
-    sparse = ops.sparse_tensor(x, sites, ONES, None)
-    y = ops.sparse_conv(sparse, weight.requires_grad_(), line, ONES, ONES).features()
+    tensor = SparseTensor(x, sites, ONES)
+    y = apply(sparse.Conv, tensor, weight.requires_grad_(), line, ONES, ONES).features
     assert torch.equal(y[:-1, 0], x.detach()[1:].sum(1))
 
     y[-1000:].sum().backward()
@@ -293,17 +302,17 @@ def test_7_million_rows_of_192_channels():
 
 
 def tensor_at(*sites, stride=ONES, shape=None):
-    return ops.sparse_tensor(mask(sites), torch.tensor(sites), stride, shape)
+    return SparseTensor(mask(sites), torch.tensor(sites), stride, shape)
 
 
 def convolved(weight_shape, size):
-    return ops.sparse_conv(tensor_at([0, 0, 0, 0]), torch.ones(weight_shape), size, ONES, ONES)
+    return apply(sparse.Conv, tensor_at([0, 0, 0, 0]), torch.ones(weight_shape), size, ONES, ONES)
 
 
 def inverted(size):
-    sparse = tensor_at([0, 1, 1, 1], shape=CUBE)
-    made = ops.sparse_regular_conv(sparse, torch.ones(27, 1, 1), CUBE, ONES, ONES, ONES)
-    return ops.sparse_inverse_conv(made, torch.ones(math.prod(size), 1, 1), size)
+    tensor = tensor_at([0, 1, 1, 1], shape=CUBE)
+    made = apply(sparse.RegularConv, tensor, torch.ones(27, 1, 1), CUBE, padding=1)
+    return apply(sparse.InverseConv, made, torch.ones(math.prod(size), 1, 1), size)
 
 
 @pytest.mark.parametrize(
@@ -319,15 +328,15 @@ def inverted(size):
         (lambda: tensor_at([0, 0, 0, 0]).with_features(torch.ones(2, 1)), r"features of \[1, "),
         (lambda: convolved((8, 1, 1), CUBE), r"expected a weight of \[27, 1, out_channels\]"),
         (lambda: convolved((27, 2, 1), CUBE), r"got \[27, 2, 1\]"),
-        (lambda: convolved((1, 1, 1), [0, 1, 1]), "kernel size from 1"),
+        (lambda: sparse.MaxPool([0, 1, 1])(tensor_at([0] * 4)), "kernel size from 1"),
         (lambda: inverted([2, 2, 2]), "kernel size of the regular convolution"),
         (
-            lambda: ops.sparse_inverse_conv(tensor_at([0, 0, 0, 0]), torch.ones(1, 1), ONES),
+            lambda: apply(sparse.InverseConv, tensor_at([0, 0, 0, 0]), torch.ones(1, 1), ONES),
             "sites that a regular one made",
         ),
-        (lambda: ops.sparse_add(tensor_at([0] * 4), tensor_at([1] * 4)), "share their sites"),
-        (lambda: ops.sparse_global_max_pool(tensor_at([2, 0, 0, 0]), 2), "expected 2 samples"),
-        (lambda: ops.sparse_to_dense(tensor_at([0, -1, 0, 0]), 1, [0] * 3, CUBE), "not a cell"),
+        (lambda: tensor_at([0] * 4) + tensor_at([1] * 4), "share their sites"),
+        (lambda: tensor_at([2, 0, 0, 0]).global_max(2), "expected 2 samples"),
+        (lambda: tensor_at([0, -1, 0, 0]).dense(1, CUBE), "not a cell"),
     ],
 )
 def test_a_mistake_is_named(mistake, message):

@@ -1,5 +1,5 @@
-// ops/segment/segment.h as differentiable operators, also registered as
-// torch.ops.shardline.segment_mean and segment_max. They throw on bad arguments.
+// Differentiable reductions over lists of rows, such as the sampled neighbours of nodes. They throw
+// on bad arguments.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -1,5 +1,5 @@
 // Sparse tensors over three axes, and differentiable operators on them. They throw on bad
-// arguments. ops/sparse/site_family.h says which sites each kind of convolution leads to.
+// arguments. docs/point-clouds.md says which sites each kind of convolution leads to.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -7,27 +7,36 @@
 #include <memory>
 #include <optional>
 #include <utility>
-#include <vector>
 
-#include "ops/sparse/site_family.h"
+#include "shardline/window.h"
+
+namespace shardline {
+class SiteFamily;
+struct Sites;
+}  // namespace shardline
 
 namespace shardline::ops {
 
 // A row of features for each of some sites. For batch norm, activations and all else that treats
-// rows alike, pass the result of an ordinary operator on features() to With.
+// rows alike, pass the result of an ordinary operator on features() to With. Tensors that come
+// from one input share its kernel maps, so use them from one thread at a time.
 class SparseTensor {
  public:
-  // `coordinates` are [rows, 4] integers: sample, x, y, z. No two rows may be the same.
+  // `coordinates` are [rows, 4] integers: sample, x, y, z. No two rows may be the same. They are
+  // multiples of `stride`. Only RegularConv needs the `shape` of the grid, which begins at 0.
   SparseTensor(at::Tensor features, const at::Tensor& coordinates, Triple stride = {1, 1, 1},
                std::optional<Triple> shape = {});
 
-  // Other features, on the same device and the same sites, or others of family().
+  // Other features, on the same device and the same sites.
   SparseTensor With(at::Tensor features) const { return With(std::move(features), *sites_); }
-  SparseTensor With(at::Tensor features, const Sites& sites) const;
 
   const at::Tensor& features() const { return features_; }
   // A copy, as int32.
   at::Tensor coordinates() const;
+  Triple stride() const;
+
+  // For Shardline's own operators.
+  SparseTensor With(at::Tensor features, const Sites& sites) const;
   const Sites& sites() const { return *sites_; }
   const std::shared_ptr<SiteFamily>& family() const { return family_; }
 

@@ -67,6 +67,13 @@ struct Schedule {
   std::variant<Piecewise, Cosine, Polynomial> decay;
 };
 
+// How weights are updated.
+struct UpdateRule {
+  Optimizer optimizer;
+  WeightDecay weight_decay;
+  Schedule schedule;
+};
+
 // Which rows a table keeps. 0 turns either rule off.
 struct Retention {
   // A row is stored by the update that names its id for this time. Earlier gradients are dropped.

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/split.h"
+#include "shardline/split.h"
 
 // Declared here, as LibTorch's headers take many seconds to compile.
 namespace at {

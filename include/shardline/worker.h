@@ -1,0 +1,112 @@
+// A trainer's place in its job, and its access to the pservers. See docs/api.md.
+//
+//   ASSIGN_OR_RETURN(auto worker, shardline::Worker::FromEnvironment());
+//   ASSIGN_OR_RETURN(auto table, worker->OpenTable({.name = "user", .dim = 64}));
+//   RETURN_IF_ERROR(table.Pull(ids, rows));
+//   RETURN_IF_ERROR(table.Push(ids, gradients));
+//   return worker->Close();
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <future>
+#include <memory>
+#include <span>
+#include <stop_token>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "shardline/table.h"
+#include "shardline/table_options.h"
+
+namespace shardline {
+
+namespace internal {
+class WorkerState;
+}  // namespace internal
+
+// For a program that is started in every role. If the variables make this process a pserver, serves
+// until the trainers have finished and returns true. `flags` are those of `shardline pserver`.
+// A pserver takes the process over: it logs to standard error, catches SIGTERM and tunes malloc.
+absl::StatusOr<bool> ServeIfPserver(const std::vector<std::string>& flags = {});
+
+// Calls take effect in the order they are made, so a pull sees all of this worker's earlier pushes.
+// No call waits without a deadline. Once a pserver has failed a pull or a push, all later ones
+// return that error. Use a worker from one thread at a time, and not from a forked process.
+class Worker {
+ public:
+  // Joins the job that the role variables describe, waiting for pservers that have not started yet.
+  // With no such variables, the tables are in this process. A request through `interrupt`, from any
+  // thread, fails the call that is waiting and all later ones.
+  static absl::StatusOr<std::unique_ptr<Worker>> FromEnvironment(
+      const std::stop_token& interrupt = {});
+
+  // Without a Close, tells the job that this trainer has failed.
+  ~Worker();
+
+  // Every trainer opens the tables that it uses, with the same options.
+  absl::StatusOr<Table> OpenTable(const TableOptions& options);
+  // The first `initial` to reach a pserver is the one that counts.
+  absl::StatusOr<Table> OpenTensor(const TensorOptions& options, std::span<const float> initial);
+
+  // Reads weights. An id that was never pushed has its initial value, and stays unstored.
+  absl::Status Pull(const std::vector<Rows<float>>& reads);
+  // Returns at once. `values` must stay alive and untouched until the future is ready.
+  std::future<absl::Status> PullAsync(const std::vector<Rows<float>>& reads);
+
+  // Takes one step: each table, which may appear once, is updated with its gradients, those of
+  // equal ids summed. Returns when every pserver has applied its part.
+  //
+  // A wrong size (InvalidArgument) or a value that is not finite (OutOfRange) refuses the whole
+  // push before any pserver sees it, and the step is not taken.
+  absl::Status Push(const std::vector<Rows<const float>>& gradients, PushOptions options = {});
+  // Returns as soon as the gradients are checked and copied, unless two pushes are already queued.
+  // A failure to deliver them is reported by a later call.
+  absl::Status PushAsync(const std::vector<Rows<const float>>& gradients, PushOptions options = {});
+
+  // Replaces weights, and keeps the optimizer's state. Takes no step. Ids must not repeat.
+  absl::Status Assign(const std::vector<Rows<const float>>& weights);
+
+  // Waits for all queued pulls and pushes.
+  absl::Status Flush();
+  // Flushes, waits for every trainer to call it, and returns their values by rank. A trainer that
+  // has closed gives an empty one.
+  absl::StatusOr<std::vector<std::string>> AllGather(std::string_view value);
+  absl::Status Barrier() { return AllGather("").status(); }
+
+  // On trainer 0, adds a checkpoint of the tables or the distributed model to `folder`, which all
+  // processes must share, and returns its path. On the others it does nothing and returns an empty
+  // path, and they go on pushing.
+  absl::StatusOr<std::filesystem::path> Save(const std::filesystem::path& folder);
+  // Loads a checkpoint, or a folder's latest, wholly or not at all. Every trainer calls it, with
+  // the checkpoint's tables open or its model distributed.
+  absl::Status Restore(const std::filesystem::path& path, Restoring what = Restoring::kEverything);
+
+  // Whether a pserver has had SIGTERM, after which the trainers should save and close. Never waits,
+  // and is an error if the job has failed.
+  absl::StatusOr<bool> StopRequested();
+
+  // Flushes and leaves the job. An `outcome` that is an error ends the job for all, with that
+  // error. Returns `outcome`, or else the result of the flush.
+  absl::Status Close(absl::Status outcome = absl::OkStatus());
+
+  int rank() const;
+  int trainers() const;
+  // The steps that this trainer has taken, counting those of a restored checkpoint.
+  int64_t step() const;
+  // Whether an earlier process was this trainer. step() then goes on from its last push.
+  bool restarted() const;
+
+ private:
+  friend class internal::WorkerState;
+
+  explicit Worker(std::unique_ptr<internal::WorkerState> state);
+
+  absl::StatusOr<Table> Adopt(absl::StatusOr<Table> table);
+
+  std::unique_ptr<internal::WorkerState> state_;
+};
+
+}  // namespace shardline

@@ -1,0 +1,174 @@
+// The module shardline._core, which knows nothing of PyTorch. The Python package checks arguments,
+// and documents them.
+
+#include <pybind11/numpy.h>
+#include <pybind11/stl.h>
+#include <pybind11/stl/filesystem.h>
+
+#include <tuple>
+#include <vector>
+
+#include "common/endpoint.h"
+#include "common/version.h"
+#include "python/native/held_worker.h"
+#include "python/native/readers.h"
+#include "shardline/log.h"
+#include "shardline/torch/distributed_optimizer.h"
+#include "worker/mode.h"
+
+namespace shardline::python {
+namespace {
+
+using Ids = py::array_t<uint64_t, py::array::c_style>;
+using Floats = py::array_t<float, py::array::c_style>;
+using Parts = std::vector<std::tuple<Table, Ids, Floats>>;
+
+template <typename Float>
+std::vector<Rows<Float>> ToRows(Parts& parts) {
+  std::vector<Rows<Float>> rows;
+  for (auto& [table, ids, values] : parts) {
+    Float* data = nullptr;
+    if constexpr (std::is_const_v<Float>) {
+      data = values.data();
+    } else {
+      data = values.mutable_data();
+    }
+    rows.push_back({table, std::span(ids.data(), ids.size()), std::span(data, values.size())});
+  }
+  return rows;
+}
+
+void LogThroughPython(Severity severity, std::string_view message) {
+  const py::gil_scoped_acquire acquire;
+  try {
+    const py::object logger = py::module_::import("logging").attr("getLogger")("shardline");
+    logger.attr(severity == Severity::kInfo ? "info" : "warning")("%s", ToText(message));
+  } catch (py::error_already_set& error) {
+    // The code that logs cannot be unwound, so Ctrl-C is kept for when it has returned.
+    if (error.matches(PyExc_KeyboardInterrupt)) return PyErr_SetInterrupt();
+    error.discard_as_unraisable("logging a message of Shardline's");
+  }
+}
+
+// Python makes it from the values of its members, in their order.
+template <typename Struct, typename... Members>
+void BindStruct(py::module_& module, const char* name) {
+  py::class_<Struct>(module, name).def(py::init([](Members... members) {
+    return Struct{std::move(members)...};
+  }));
+}
+
+void BindOptions(py::module_& module) {
+  py::enum_<Mode> modes(module, "Mode");
+  for (size_t i = 0; i < kModeNames.size(); ++i) {
+    modes.value(std::string(kModeNames[i]).c_str(), static_cast<Mode>(i));
+  }
+  BindStruct<Sgd, double>(module, "Sgd");
+  BindStruct<Momentum, double, double, bool>(module, "Momentum");
+  BindStruct<Adagrad, double, double>(module, "Adagrad");
+  BindStruct<LazyAdam, double, double, double, double, bool>(module, "LazyAdam");
+  BindStruct<WeightDecay, double, bool>(module, "WeightDecay");
+  BindStruct<Schedule::Piecewise, std::vector<int64_t>, std::vector<double>>(module, "Piecewise");
+  BindStruct<Schedule::Cosine, int64_t, double>(module, "Cosine");
+  BindStruct<Schedule::Polynomial, int64_t, double, double>(module, "Polynomial");
+  BindStruct<Schedule, int64_t, double, decltype(Schedule::decay)>(module, "Schedule");
+  BindStruct<UpdateRule, Optimizer, WeightDecay, Schedule>(module, "UpdateRule");
+  BindStruct<Retention, int, int64_t>(module, "Retention");
+  BindStruct<DistributeOptions, std::optional<Mode>, UpdateRule, std::optional<UpdateRule>,
+             uint64_t, Retention, double, int64_t, int64_t>(module, "DistributeOptions");
+}
+
+// `store_port` is that of the program's own torch.distributed group, or 0.
+Cluster ReadCluster(int store_port = 0) {
+  Cluster cluster = Unwrap(Cluster::FromEnvironment(CurrentEnvironment()));
+  if (!cluster.meeting.empty() && PortOf(cluster.meeting) == store_port) {
+    cluster.meeting_is_store = true;
+  }
+  return cluster;
+}
+
+bool MeetsAtStore(int store_port) {
+  const Cluster cluster = ReadCluster(store_port);
+  return cluster.pservers.empty() && !cluster.alone() && cluster.meeting_is_store;
+}
+
+std::unique_ptr<HeldWorker> Join(int store_port) {
+  const Cluster cluster = ReadCluster(store_port);
+  return std::make_unique<HeldWorker>(cluster);
+}
+
+void BindWorker(py::module_& module) {
+  using Path = const std::filesystem::path&;
+  std::ignore = py::class_<Table>(module, "Table");
+  py::class_<HeldWorker>(module, "Worker")
+      .def(py::init(&Join))
+      .def("rank", [](HeldWorker& self) { return self.worker().rank(); })
+      .def("trainers", [](HeldWorker& self) { return self.worker().trainers(); })
+      .def("restarted", [](HeldWorker& self) { return self.worker().restarted(); })
+      .def("step",
+           [](HeldWorker& self) {
+             return self.Run([](Worker& worker) { return absl::StatusOr<int64_t>(worker.step()); });
+           })
+      .def("stop_requested",
+           [](HeldWorker& self) { return self.Run(std::mem_fn(&Worker::StopRequested)); })
+      .def("flush", [](HeldWorker& self) { self.Run(std::mem_fn(&Worker::Flush)); })
+      .def("open_table",
+           [](HeldWorker& self, const std::string& name, int dim, const UpdateRule& rule,
+              float init_range, uint64_t seed, Retention retention) {
+             return self.Run([&](Worker& worker) {
+               return worker.OpenTable({name, dim, rule.optimizer, rule.weight_decay, rule.schedule,
+                                        init_range, seed, retention});
+             });
+           })
+      .def("pull",
+           [](HeldWorker& self, Parts parts) {
+             self.Run([rows = ToRows<float>(parts)](Worker& worker) { return worker.Pull(rows); });
+           })
+      .def("push",
+           [](HeldWorker& self, Parts parts, bool joint, bool wait) {
+             self.Run([&, rows = ToRows<const float>(parts)](Worker& worker) {
+               return wait ? worker.Push(rows, {.joint = joint})
+                           : worker.PushAsync(rows, {.joint = joint});
+             });
+           })
+      .def("assign",
+           [](HeldWorker& self, Parts parts) {
+             self.Run([rows = ToRows<const float>(parts)](Worker& worker) {
+               return worker.Assign(rows);
+             });
+           })
+      .def("all_gather",
+           [](HeldWorker& self, const std::string& value) {
+             const auto all = self.Run([&](Worker& worker) { return worker.AllGather(value); });
+             return std::vector<py::bytes>(all.begin(), all.end());
+           })
+      .def("save",
+           [](HeldWorker& self, Path folder) {
+             return self.Run([&](Worker& worker) { return worker.Save(folder); });
+           })
+      .def("load",
+           [](HeldWorker& self, Path path, bool weights_only) {
+             const Restoring what = weights_only ? Restoring::kWeightsOnly : Restoring::kEverything;
+             self.Run([&](Worker& worker) { return worker.Restore(path, what); });
+           })
+      .def("close", [](HeldWorker& self, const std::optional<std::string>& failure) {
+        self.Close(failure ? Failure(*failure) : absl::OkStatus());
+      });
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_core, module) {
+  module.attr("VERSION") = kVersion;
+  module.def("set_logging", [](bool on) { SendLogsTo(on ? LogThroughPython : nullptr); });
+  module.def("is_pserver", [] { return ReadCluster().role == Role::kPserver; });
+  module.def("meets_at_store", MeetsAtStore);
+  module.def("serve_if_pserver", [](const std::vector<std::string>& flags) {
+    return Unlocked([&] { return ServeIfPserver(flags); });
+  });
+  BindOptions(module);
+  BindWorker(module);
+  BindReaders(module);
+}
+
+}  // namespace shardline::python

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <unistd.h>
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "python/native/errors.h"
+#include "python/native/interrupter.h"
+#include "worker/api/worker_state.h"
+
+namespace shardline::python {
+
+// A Worker as Python holds it. Its functions need the GIL.
+class HeldWorker {
+ public:
+  explicit HeldWorker(const Cluster& cluster) {
+    worker_ = Interruptible(
+        [&] { return internal::WorkerState::Join(cluster, interrupter_->source().get_token()); });
+  }
+
+  ~HeldWorker() {
+    // At exit, ending gRPC's threads would race with OpenSSL's clean-up, which an interpreter that
+    // has used OpenSSL before us has turned on.
+    if (!InOwnProcess() || Py_IsFinalizing() != 0) {
+      std::ignore = worker_.release();
+      std::ignore = interrupter_.release();
+      return;
+    }
+    const py::gil_scoped_release release;
+    worker_.reset();
+  }
+
+  // Runs `call(worker)` without the GIL, in turn with other threads, and unwraps its result.
+  template <typename Call>
+  auto Run(Call call) {
+    // First, as another thread may have had its turn at the time of the fork.
+    Unwrap(internal::WorkerState::Of(*worker_).CheckProcess());
+    return Interruptible([&] {
+      const std::lock_guard turn(mutex_);
+      return call(*worker_);
+    });
+  }
+
+  // A failure does not wait for another thread's call to end by itself.
+  void Close(const absl::Status& outcome) {
+    if (!InOwnProcess()) return;
+    const bool busy = !std::unique_lock(mutex_, std::try_to_lock);
+    if (busy && !outcome.ok()) interrupter_->source().request_stop();
+    Run([&](Worker& worker) {
+      const absl::Status closed = worker.Close(outcome);
+      return outcome.ok() ? closed : absl::OkStatus();
+    });
+  }
+
+  // For what never changes.
+  const Worker& worker() const { return *worker_; }
+
+ private:
+  bool InOwnProcess() const { return internal::WorkerState::Of(*worker_).CheckProcess().ok(); }
+
+  template <typename Call>
+  decltype(Unlocked(std::declval<Call>())) Interruptible(Call call) {
+    const std::optional<int> presses = PressesToInterrupt();
+    return Unlocked([&] {
+      std::optional<Interrupter::Watch> watch;
+      if (presses) watch.emplace(*interrupter_, *presses);
+      return call();
+    });
+  }
+
+  // A handler of the program's own may mean to carry on, so it is overruled only when the user
+  // insists. Signals do not concern threads other than the main one.
+  static std::optional<int> PressesToInterrupt() {
+    if (PyThread_get_thread_native_id() != static_cast<uint64_t>(getpid())) return std::nullopt;
+    // `signal` wraps this module's getsignal in something twenty times as slow.
+    const py::module_ signals = py::module_::import("_signal");
+    return signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler")) ? 1 : 2;
+  }
+
+  std::unique_ptr<Interrupter> interrupter_ = std::make_unique<Interrupter>();
+  std::mutex mutex_;
+  std::unique_ptr<Worker> worker_;
+};
+
+}  // namespace shardline::python

@@ -1,0 +1,187 @@
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from shardline import _core, optim
+from shardline._table import Table
+
+if TYPE_CHECKING:
+    import torch
+
+    from shardline.nn import DistributedOptimizer
+
+type Mode = Literal["async", "stale", "sync", "geo", "allreduce", "hybrid"]
+
+
+class Worker:
+    """A trainer's place in its job. `shardline.init` makes it.
+
+    It either opens tables or distributes one model. Calls take effect in the order they are made,
+    release the GIL, and never wait without a deadline. Ctrl-C ends a call that is blocked, and the
+    job with it. A bad argument raises TypeError or ValueError, and a failure of the job JobError.
+    """
+
+    def __init__(self, native: _core.Worker) -> None:
+        self._native = native
+        self._closed = False
+
+    @property
+    def rank(self) -> int:
+        return self._native.rank()
+
+    @property
+    def trainers(self) -> int:
+        return self._native.trainers()
+
+    @property
+    def step(self) -> int:
+        """The steps that this trainer has taken, counting those of a loaded checkpoint."""
+        return self._native.step()
+
+    @property
+    def restarted(self) -> bool:
+        """Whether an earlier process was this trainer. `step` goes on from its last push."""
+        return self._native.restarted()
+
+    @property
+    def stop_requested(self) -> bool:
+        """Whether a pserver has had SIGTERM, after which the trainers should save and close."""
+        return self._native.stop_requested()
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    def open_table(
+        self,
+        name: str,
+        dim: int,
+        optimizer: optim.Optimizer,
+        *,
+        init_range: float = 0.05,
+        seed: int = 0,
+        admit_after: int = 0,
+        evict_after: int = 0,
+    ) -> Table:
+        """Opens a table. Every trainer that uses it gives the same settings.
+
+        A row starts out uniform within `init_range` of 0, fixed by (seed, name, id). It is stored
+        once `admit_after` updates have named it, and forgotten when `evict_after` have passed it
+        over. 0 turns either rule off.
+        """
+        rule = optim._rule_of(optimizer, dense=False)
+        retention = _core.Retention(admit_after, evict_after)
+        native = self._native.open_table(name, dim, rule, init_range, seed, retention)
+        return Table(self, native, name, dim)
+
+    def pull(self, ids: Mapping[Table, ArrayLike]) -> dict[Table, NDArray[np.float32]]:
+        """Reads rows of several tables, with one call to each pserver."""
+        parts = [self._own(table)._room(own) for table, own in ids.items()]
+        self._native.pull(parts)
+        return {table: rows for table, (_, _, rows) in zip(ids, parts, strict=True)}
+
+    def push(
+        self,
+        gradients: Mapping[Table, tuple[ArrayLike, ArrayLike]],
+        *,
+        joint: bool = False,
+        wait: bool = True,
+    ) -> None:
+        """Takes one step, with the ids and gradients of each table. Those of equal ids are summed.
+
+        A `joint` push is summed with every other trainer's of this step into one update. Without
+        `wait` it returns once the gradients are copied, and a later call reports any failure. A
+        value that is not finite refuses the whole push.
+        """
+        parts = [self._own(table)._part(*own) for table, own in gradients.items()]
+        self._native.push(parts, joint, wait)
+
+    def distribute(
+        self,
+        model: "torch.nn.Module",
+        optimizer: optim.Optimizer,
+        *,
+        embedding_optimizer: optim.Optimizer | None = None,
+        mode: Mode | None = None,
+        seed: int = 0,
+        clip_norm: float = 0,
+        staleness: int = 4,
+        geo_steps: int = 10,
+        admit_after: int = 0,
+        evict_after: int = 0,
+    ) -> "DistributedOptimizer":
+        """Has the job share a model's weights, and returns what takes its steps.
+
+        Every trainer calls it once, with the model on its device. All then have trainer 0's weights,
+        which from here on only the result may change. Parameters must be float32. Buffers of finite
+        float32 values, such as batch norm's statistics, are averaged and saved too.
+
+        `mode` is by default async, or allreduce for several trainers that have no pservers. `seed`
+        is that of the embeddings. The rest are as the flags of `shardline train`.
+        """
+        from shardline.nn import DistributedOptimizer
+
+        modes = _core.Mode.__members__
+        if mode is not None and mode not in modes:
+            raise ValueError(f"mode must be one of {', '.join(modes)}, not {mode!r}")
+        options = _core.DistributeOptions(
+            None if mode is None else modes[mode],
+            optim._rule_of(optimizer, dense=True),
+            optim._rule_of(embedding_optimizer or optimizer, dense=False),
+            seed,
+            _core.Retention(admit_after, evict_after),
+            clip_norm,
+            staleness,
+            geo_steps,
+        )
+        return DistributedOptimizer(self._native, model, options)
+
+    def flush(self) -> None:
+        """Waits until the job's weights include all of this trainer's steps."""
+        self._native.flush()
+
+    def all_gather(self, value: bytes) -> list[bytes]:
+        """Flushes, waits for every trainer to call it, and returns their values by rank."""
+        return self._native.all_gather(value)
+
+    def barrier(self) -> None:
+        """Flushes, and waits for every trainer to call it."""
+        self.all_gather(b"")
+
+    def save(self, folder: str | os.PathLike[str]) -> Path | None:
+        """On trainer 0, adds a checkpoint to a folder that all processes share, and returns it.
+
+        On the others it does nothing. It waits for none of them, so for a checkpoint with all their
+        steps, call `barrier` or the optimizer's `join` first.
+        """
+        path = self._native.save(folder)
+        return path if self.rank == 0 else None
+
+    def load(self, path: str | os.PathLike[str], *, weights_only: bool = False) -> None:
+        """Loads a checkpoint, or a folder's latest, wholly or not at all. Every trainer calls it.
+
+        The tables must be open, or the model distributed. Unless `weights_only`, it restores the
+        optimizer's state and `step` too, and the job needs as many trainers as saved it.
+        """
+        self._native.load(path, weights_only)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Flushes and leaves the job. Given an `error`, ends the job for all, with its text."""
+        text = None if error is None else f"{type(error).__name__}: {error}"
+        self._closed = True
+        self._native.close(text and text.encode(errors="replace").decode())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.close(None if isinstance(error, SystemExit) and not error.code else error)
+
+    def _own(self, table: Table) -> Table:
+        if not isinstance(table, Table) or table._worker is not self:
+            raise ValueError(f"{table!r} is not a table of this worker")
+        return table

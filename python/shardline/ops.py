@@ -1,0 +1,141 @@
+"""Voxelization, neighbour sampling and reductions over neighbours.
+
+The first two run on the CPU, take tensors or NumPy arrays, and suit a DataLoader's workers. A bad
+tensor raises RuntimeError, as it does in PyTorch.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from shardline._with_torch import native
+
+__all__ = [
+    "NeighborSampler",
+    "Quantized",
+    "Subgraph",
+    "Voxels",
+    "quantize",
+    "segment_max",
+    "segment_mean",
+    "voxelize",
+    "voxelize_mean",
+]
+
+type Array = Tensor | NDArray[np.generic]
+
+
+class Voxels(NamedTuple):
+    """`cells` are [voxels, 3] as z, y, x. `voxel_of_point` is -1 for a point that is in none."""
+
+    values: Tensor
+    cells: Tensor
+    counts: Tensor
+    voxel_of_point: Tensor
+
+
+class Quantized(NamedTuple):
+    """`cells` are [voxels, 3] as x, y, z. `voxel_of_point` is -1 for a point that is not finite."""
+
+    cells: Tensor
+    first_point: Tensor
+    voxel_of_point: Tensor
+
+
+class Subgraph(NamedTuple):
+    """`nodes` has the seeds and then each hop's finds, the first `within_hops[h]` within h hops.
+
+    The sampled in-edges of `nodes[v]` come from `nodes[sources[offsets[v] : offsets[v + 1]]]`.
+    `offsets` ends before the nodes of the last hop.
+    """
+
+    nodes: Tensor
+    sources: Tensor
+    offsets: Tensor
+    within_hops: list[int]
+
+
+def _by_axis(size: float | Sequence[float]) -> list[float]:
+    sizes: list[float] = np.ravel(size).tolist()
+    if len(sizes) not in (1, 3):
+        raise ValueError(f"expected one voxel size, or one for each of x, y and z, got {size}")
+    return sizes * (3 // len(sizes))
+
+
+def _voxelize(
+    points: Array,
+    size: float | Sequence[float],
+    bounds: Sequence[float],
+    max_points: int | None,
+    max_voxels: int | None,
+) -> Voxels:
+    if len(bounds) != 6:
+        raise ValueError(f"expected the lowest x, y and z and then the highest, got {bounds}")
+    cloud = torch.as_tensor(points)
+    return Voxels(*native.voxelize(cloud, _by_axis(size), bounds, max_points, max_voxels))
+
+
+def voxelize(
+    points: Array,
+    voxel_size: float | Sequence[float],
+    point_range: Sequence[float],
+    max_points: int,
+    max_voxels: int | None = None,
+) -> Voxels:
+    """As spconv's PointToVoxel. `values` are [voxels, max_points, columns], padded with zeros.
+
+    `points` is a float matrix whose first columns are x, y and z. `point_range` has their lowest
+    values and then their highest. Voxels come in the order of their first points.
+    """
+    return _voxelize(points, voxel_size, point_range, max_points, max_voxels)
+
+
+def voxelize_mean(
+    points: Array, voxel_size: float | Sequence[float], point_range: Sequence[float]
+) -> Voxels:
+    """As `voxelize`, with the mean of all of a voxel's points. Voxels ascend by x, y and z."""
+    return _voxelize(points, voxel_size, point_range, None, None)
+
+
+def quantize(points: Array, voxel_size: float | Sequence[float]) -> Quantized:
+    """As MinkowskiEngine's sparse_quantize, on a grid without bounds."""
+    return Quantized(*native.quantize(torch.as_tensor(points), _by_axis(voxel_size)))
+
+
+class NeighborSampler:
+    """GraphSAGE's sampling: uniform, without replacement, with relabelling.
+
+    The in-edges of node v come from `neighbors[offsets[v] : offsets[v + 1]]`, as in `io.Graph`.
+    Offsets of int64 and neighbors of int32 are used where they are, and must not change.
+    """
+
+    def __init__(self, offsets: Array, neighbors: Array) -> None:
+        self._graph = torch.as_tensor(offsets), torch.as_tensor(neighbors)
+        self._native = native.GraphSampler(*self._graph)
+
+    def __call__(self, seeds: Array, fanouts: Sequence[int], key: int | None = None) -> Subgraph:
+        """In hop h each node keeps at most `fanouts[h]` in-edges. The seeds must be distinct.
+
+        Which ones depends on (key, node, fan-out) alone. PyTorch's generator draws a missing `key`.
+        """
+        if key is None:
+            key = int(torch.randint(2**62, (), device="cpu"))
+        return Subgraph(*self._native.sample(torch.as_tensor(seeds), fanouts, key))
+
+    def __reduce__(self) -> tuple[type["NeighborSampler"], tuple[Tensor, Tensor]]:
+        # Sending a tensor to another process would move its memory from under the sampler.
+        return NeighborSampler, (self._graph[0].clone(), self._graph[1].clone())
+
+
+def segment_mean(rows: Tensor, sources: Tensor, offsets: Tensor) -> Tensor:
+    """Row s is the mean of `rows[sources[offsets[s] : offsets[s + 1]]]`, or zeros for none."""
+    return cast(Tensor, torch.ops.shardline.segment_mean(rows, sources, offsets))
+
+
+def segment_max(rows: Tensor, sources: Tensor, offsets: Tensor) -> Tensor:
+    """As `segment_mean`, with the maximum."""
+    return cast(Tensor, torch.ops.shardline.segment_max(rows, sources, offsets))

@@ -1,0 +1,111 @@
+"""The examples as users run them, and the click model against plain PyTorch."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import shardline
+from examples import click_model
+from tests.cluster.harness import PROGRAMS, ROOT, Process
+from tests.python.jobs import PYTHON, run_job
+from tests.test_docs import blocks
+
+STEPS, BATCH = 100, 40
+
+
+def report_of(process):
+    assert process.wait() == 0, process.log
+    return dict(line.split(": ") for line in process.output.splitlines())
+
+
+def test_matrix_factorization_learns_generated_ratings_down_to_their_noise(lab):
+    report = report_of(lab.launch(2, 2, PROGRAMS / "matrix_factorization"))
+    assert report["data"] == "generated"
+    assert 0.3 < float(report["test_rmse"]) < 0.4
+
+
+def test_matrix_factorization_reaches_0_90_on_movielens(lab, ctr, record_property):
+    command = PROGRAMS / "matrix_factorization", ctr / "ml-latest-small/ratings.csv"
+    rmse = float(report_of(lab.launch(2, 2, *command))["test_rmse"])
+    record_property("rmse", rmse)
+    assert rmse <= 0.90
+
+
+def test_the_click_model_learns_a_generated_log(lab):
+    report = report_of(lab.launch(1, 2, sys.executable, click_model.__file__, **PYTHON))
+    assert report["data"] == "generated"
+    # Guessing gives 0.69.
+    assert float(report["test_log_loss"]) < 0.55
+    assert lab.shardline("export", report["checkpoint"], "--output", "all.safetensors").wait() == 0
+    assert load_file(lab.folder / "all.safetensors")["layers.2.weight"].shape == (1, 64)
+
+
+def test_the_point_cloud_network_learns_generated_rooms_under_torchrun(lab):
+    command = [Path(sys.executable).with_name("torchrun"), "--nproc-per-node=2"]
+    command += ["--master-addr=127.0.0.1", f"--master-port={lab.reserve_port()}"]
+    report = report_of(Process(lab, [*command, ROOT / "examples/point_cloud.py"], PYTHON))
+    assert report["data"] == "generated"
+    assert float(report["test_accuracy"]) > 0.85
+
+
+def train_clicks(path, rule):
+    log = click_model.read_log(path)
+    with shardline.init() as worker:
+        torch.manual_seed(0)
+        model = click_model.ClickModel(shardline.nn.Embedding("category", click_model.DIM))
+        optimizer = worker.distribute(model, rule, mode="sync")
+
+        @torch.no_grad()
+        def weights():
+            rows = {"embedding.weight": model.embedding(log.tensors[1].unique())}
+            return rows | {name: value.clone() for name, value in model.state_dict().items()}
+
+        first = weights()
+        for step in range(STEPS):
+            start = (2 * step + worker.rank) * BATCH
+            model(*log[start : start + BATCH]).backward()
+            optimizer.step()
+        return first, weights(), model(*log[2 * STEPS * BATCH :]).item()
+
+
+@pytest.mark.parametrize("adam", [False, True])
+def test_the_click_model_on_two_pservers_equals_pytorchs(lab, ctr, adam, record_property):
+    path = ctr / "criteo/sample.train"
+    rule = shardline.optim.Adam(0.003) if adam else shardline.optim.SGD(0.1)
+    first, last, test_loss = run_job(lab, 2, 2, train_clicks, path, rule)[0]
+
+    counts, ids, clicks = click_model.read_log(path).tensors
+    distinct, numbers = ids.unique(return_inverse=True)
+    log = torch.utils.data.TensorDataset(counts, numbers, clicks)
+    twin = click_model.ClickModel(torch.nn.Embedding(len(distinct), click_model.DIM, sparse=True))
+    twin.load_state_dict(first)
+    optimizers = [torch.optim.SGD(twin.parameters(), rule.lr)]
+    if adam:
+        optimizers = [
+            torch.optim.SparseAdam(twin.embedding.parameters(), rule.lr),
+            torch.optim.Adam(twin.layers.parameters(), rule.lr),
+        ]
+    for step in range(STEPS):
+        twin.zero_grad()
+        twin(*log[2 * step * BATCH : 2 * (step + 1) * BATCH]).backward()
+        for optimizer in optimizers:
+            optimizer.step()
+
+    expected = twin(*log[2 * STEPS * BATCH :]).item()
+    error = max((last[k] - v).abs().max() / v.abs().max() for k, v in twin.state_dict().items())
+    record_property("figures", {"error": error, "ours": test_loss, "pytorch": expected})
+    assert test_loss == pytest.approx(expected, abs=0.002)
+    assert adam or error <= 1e-5
+    # That of always predicting the share of clicks.
+    assert test_loss < 0.52
+
+
+def test_the_manuals_program_trains(lab):
+    script = blocks(ROOT / "docs/api.md", "python")[0] + "print('loss:', loss.item())"
+    report = report_of(lab.launch(0, 1, sys.executable, "-c", script, **PYTHON))
+    # The targets' variance is 0.17.
+    assert float(report["loss"]) < 0.08
+    assert (lab.folder / "checkpoints/step-100").is_dir()

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/strategies/strategy.h"
+
+namespace shardline::internal {
+
+using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
+
+// The parameters and statistics of a network that somebody else runs, and so could change in any
+// way between calls. Its functions may throw.
+class DenseWeights {
+ public:
+  // Leaves out the buffers that are not float32 or not finite, and whatever has no elements.
+  static absl::StatusOr<DenseWeights> Create(const NamedTensors& parameters,
+                                             const NamedTensors& buffers);
+
+  std::vector<WeightLayout::Dense> Layout() const;
+  at::Device device() const { return device_; }
+
+  // In these two, `held` keeps the floats alive.
+  std::vector<std::span<float>> CopyValues(std::vector<at::Tensor>& held) const;
+  // As Strategy::Step takes them, for a loss that counts `weight` times.
+  absl::StatusOr<std::vector<std::span<float>>> CopyGradients(double weight, bool on_gpu,
+                                                              std::vector<at::Tensor>& held);
+  void ZeroGrad();
+
+  // Overwrites all the weights, or those that this trainer's steps have had a part in.
+  absl::Status Fetch(Strategy& strategy, bool all);
+
+ private:
+  struct Weight {
+    WeightLayout::Dense layout;
+    at::Tensor tensor;
+    // Frozen parameters and constant buffers need not travel at each step. Nor must constants be
+    // averaged, which would round them.
+    bool live = false;
+    // As it was fetched: a parameter's count of changes, and the value of a buffer that is not
+    // live.
+    int64_t version = 0;
+    at::Tensor fetched;
+  };
+
+  absl::Status Add(const std::string& name, const at::Tensor& tensor, bool statistic);
+  absl::Status CheckForm(const Weight& weight) const;
+
+  std::vector<Weight> weights_;
+  at::Device device_ = at::kCPU;
+};
+
+// Fails unless it is the CPU, or a GPU that this build can use.
+absl::Status CheckUsable(at::Device device, std::string_view what);
+
+}  // namespace shardline::internal

@@ -1,0 +1,35 @@
+#include "shardline/torch/training.h"
+
+#include <optional>
+
+#include "common/status.h"
+#include "worker/api/worker_state.h"
+#include "worker/resume.h"
+#include "worker/training.h"
+
+namespace shardline {
+
+absl::StatusOr<TrainResult> Train(Worker& worker, Model& model,
+                                  const std::vector<std::string>& flags) {
+  using internal::WorkerState;
+  WorkerState& state = WorkerState::Of(worker);
+  RETURN_IF_ERROR(state.CheckUse(WorkerState::Use::kLoop));
+  TrainOptions loop;
+  Options options;
+  loop.AddSharedTo(options);
+  loop.AddTrainingTo(options);
+  RETURN_IF_ERROR(options.ParseOnlyFlags(flags));
+  ASSIGN_OR_RETURN(const std::optional<Checkpoint> resumed,
+                   ResolveResume(loop, state.job.cluster()));
+  if (resumed) {
+    const auto& saved = resumed->manifest().settings();
+    RETURN_IF_ERROR(options.RestoreSettings({saved.begin(), saved.end()}));
+  }
+  RETURN_IF_ERROR(loop.Resolve(state.job.cluster(), options));
+  state.use = WorkerState::Use::kLoop;
+  ASSIGN_OR_RETURN(TrainResult result, Train(model, state.job, loop, options.SavedSettings()));
+  state.last_step = result.steps;
+  return result;
+}
+
+}  // namespace shardline
