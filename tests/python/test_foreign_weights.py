@@ -54,6 +54,16 @@ def test_minkowskis_pointwise_kernel_is_a_matrix():
 
 
 @pytest.mark.parametrize(
+    ("stride", "matrix"), [(1, [[0, 1, 2], [3, 4, 5]]), (2, [[0, 2, 4], [1, 3, 5]])]
+)
+def test_spconv_2_reads_a_pointwise_weight_by_its_shape_only_with_a_stride(stride, matrix):
+    """As spconv 2.3.8 computes."""
+    layer = sparse.RegularConv(2, 3, 1, stride)
+    sparse.load_weights(layer, {"weight": torch.arange(6.0).view(3, 1, 1, 1, 2)}, "spconv2")
+    assert layer.weight[0].tolist() == matrix
+
+
+@pytest.mark.parametrize(
     ("state", "source", "message"),
     [
         (state_in("spconv1"), "spconv2", r"0.weight of shape \[3, 5, 1, 3, 2\] from spconv2"),

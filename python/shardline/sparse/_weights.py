@@ -33,12 +33,17 @@ def load_weights(model: torch.nn.Module, state: Mapping[str, Tensor], source: So
             raise ValueError(
                 f"expected {theirs} of shape {list(shapes[0])} from {source}, got {list(value.shape)}"
             )
-        if source == "spconv2" and isinstance(module, Convolution) and name == "weight":
+        if source == "spconv2" and name == "weight" and _has_outputs_first(module):
             value = value.movedim(0, -1)
         converted[key] = value.reshape(own.shape)
     if left:
         raise ValueError(f"the model has no place for {', '.join(left)}")
     model.load_state_dict(converted)
+
+
+def _has_outputs_first(module: torch.nn.Module) -> bool:
+    # spconv 2 reads a pointwise layer's memory as [in, out], whatever its shape says.
+    return isinstance(module, Convolution) and {*module.kernel_size, *module.stride} != {1}
 
 
 def _name_in(source: Source, module: torch.nn.Module, name: str) -> str:
