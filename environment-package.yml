@@ -5,5 +5,5 @@ channels:
 dependencies:
   - cmake=4.2
   - ninja=1.13
-  - patchelf=0.18
+  - patchelf=0.17.2
   - rattler-build=0.63.0

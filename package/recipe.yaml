@@ -18,7 +18,7 @@ outputs:
     build:
       script: cp -r bin include lib share "$PREFIX"
       files:
-        exclude: &with_torch
+        exclude:
           - bin/shardline
           - include/shardline/torch/*
           - lib/libshardline_torch.so
@@ -39,7 +39,11 @@ outputs:
       name: shardline
     build:
       script: cp -r bin include lib share "$PREFIX"
-      files: *with_torch
+      files:
+        - bin/shardline
+        - include/shardline/torch/*
+        - lib/libshardline_torch.so
+        - lib/python*/site-packages/shardline/_torch.so
     requirements:
       run:
         - ${{ pin_subpackage("shardline-client", exact=True) }}

@@ -1,4 +1,4 @@
-"""What `pip install` builds with. It compiles in, and for, the conda environment that pip runs in."""
+"""What `pip install` builds with. It compiles for the conda environment that pip runs in."""
 
 import os
 import shutil
@@ -15,9 +15,9 @@ ENVIRONMENT = Path(sys.base_prefix)
 def install_into(folder: Path, cache: Path) -> None:
     if not (ENVIRONMENT / "bin/bazel-real").exists():
         sys.exit(
-            f"Shardline is built with the compilers and libraries of its environment.yml, which "
-            f"{ENVIRONMENT} lacks. Run `micromamba create -n shardline -f environment.yml`, and use "
-            "the pip of that."
+            "Shardline is built with the compilers and libraries of its environment.yml, which "
+            f"{ENVIRONMENT} lacks. Run `micromamba create -n shardline -f environment.yml`, "
+            "and use the pip of that."
         )
     variables = os.environ | {
         "SHARDLINE_PREFIX": str(ENVIRONMENT),
@@ -36,7 +36,7 @@ def build_wheel(
     with tempfile.TemporaryDirectory() as name:
         installed, wheel = Path(name, "installed"), Path(name, "wheel")
         install_into(installed, Path(name, "cache"))
-        program = [installed / "bin/shardline", "--version"]
+        program = [f"{installed}/bin/shardline", "--version"]
         version = subprocess.check_output(program, text=True).split()[-1]
         python = f"{sys.version_info.major}{sys.version_info.minor}"
         tag = f"cp{python}-cp{python}-{sysconfig.get_platform().replace('-', '_')}"

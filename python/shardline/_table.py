@@ -60,7 +60,7 @@ class Table:
             raise TypeError(
                 f"table {self.name}: expected ids of int64 or uint64, got {array.dtype}"
             )
-        return np.require(array, requirements="CA").view(np.uint64)
+        return np.require(array, requirements=("C", "A")).view(np.uint64)
 
     def _part(self, ids: ArrayLike, values: ArrayLike) -> "_core.Part":
         keys, rows = self._ids(ids), np.asarray(values)
@@ -68,7 +68,7 @@ class Table:
             raise TypeError(f"table {self.name}: expected rows of float32, got {rows.dtype}")
         if rows.shape != (shape := (*keys.shape, self.dim)):
             raise ValueError(f"table {self.name}: expected rows of shape {shape}, got {rows.shape}")
-        return self._native, keys, np.require(rows, requirements="CA")
+        return self._native, keys, np.require(rows, requirements=("C", "A"))
 
     def _room(self, ids: ArrayLike) -> "_core.Part":
         keys = self._ids(ids)

@@ -116,9 +116,9 @@ class Worker:
     ) -> "DistributedOptimizer":
         """Has the job share a model's weights, and returns what takes its steps.
 
-        Every trainer calls it once, with the model on its device. All then have trainer 0's weights,
-        which from here on only the result may change. Parameters must be float32. Buffers of finite
-        float32 values, such as batch norm's statistics, are averaged and saved too.
+        Every trainer calls it once, with the model on its device. All then have trainer 0's
+        weights, which from here on only the result may change. Parameters must be float32. Buffers
+        of finite float32 values, such as batch norm's statistics, are averaged and saved too.
 
         `mode` is by default async, or allreduce for several trainers that have no pservers. `seed`
         is that of the embeddings. The rest are as the flags of `shardline train`.

@@ -129,9 +129,9 @@ class DistributedOptimizer:
     def step(self, weight: float = 1) -> bool:
         """Applies and clears the gradients, and leaves the next step's weights in the model.
 
-        In sync, allreduce and hybrid mode the update is the mean of the trainers' gradients by their
-        `weight`, such as the batch size. Returns False if it skipped the update, because a gradient
-        was not finite.
+        In sync, allreduce and hybrid mode the update is the mean of the trainers' gradients by
+        their `weight`, such as the batch size. Returns False if it skipped the update, because a
+        gradient was not finite.
         """
         return self._model.step(weight)
 

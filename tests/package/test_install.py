@@ -31,7 +31,8 @@ int main() {
       shardline::DistributedOptimizer::Create(*worker, rows, {.rule = {shardline::Sgd{1}}}).value();
   const at::Tensor sites = at::tensor({0, 0, 0, 0, 0, 1, 0, 0}).view({2, 4});
   const shardline::ops::SparseTensor input(rows.forward(at::arange(2)), sites);
-  shardline::ops::Conv(input, at::ones({27, 1, 1}), shardline::Window::Cube(3)).features().sum().backward();
+  shardline::ops::Conv(input, at::ones({27, 1, 1}), shardline::Window::Cube(3))
+      .features().sum().backward();
   const bool stepped = optimizer.Step().value() && optimizer.Join().ok();
   std::cout << rows.forward(at::arange(2)).sum().item<float>() << "\\n";
   return stepped && worker->Close().ok() ? 0 : 1;

@@ -21,7 +21,7 @@ class Windowed(torch.nn.Module):
 
 
 class Convolution(Windowed):
-    """Its `weight` is [offsets, in_channels, out_channels], with x the fastest axis of the offsets."""
+    """Its `weight` is [offsets, in, out], with x the fastest axis of the offsets."""
 
     def __init__(
         self,
@@ -120,7 +120,7 @@ class RegularConv(Convolution):
 
 
 class InverseConv(Convolution):
-    """spconv's SparseInverseConv3d: the reverse of the `RegularConv` that made its input's sites."""
+    """spconv's SparseInverseConv3d: the reverse of the `RegularConv` that made its input."""
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Triple, *, bias: bool = False

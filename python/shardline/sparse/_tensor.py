@@ -54,7 +54,7 @@ class SparseTensor:
         return by_axis(self._native.stride())
 
     def with_features(self, features: Tensor) -> Self:
-        """Other features on the same sites, such as the result of any layer that treats rows alike."""
+        """Other features on the same sites, as from any layer that treats rows alike."""
         return self._of(self._native.with_features(features))
 
     def global_max(self, samples: int) -> Tensor:

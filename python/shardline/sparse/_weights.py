@@ -31,7 +31,8 @@ def load_weights(model: torch.nn.Module, state: Mapping[str, Tensor], source: So
         shapes = _shapes_in(source, module, name) or [own.shape]
         if value.shape not in shapes:
             raise ValueError(
-                f"expected {theirs} of shape {list(shapes[0])} from {source}, got {list(value.shape)}"
+                f"expected {theirs} of shape {list(shapes[0])} from {source}, "
+                f"got {list(value.shape)}"
             )
         if source == "spconv2" and name == "weight" and _has_outputs_first(module):
             value = value.movedim(0, -1)
