@@ -15,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -44,11 +45,12 @@ absl::StatusOr<std::vector<Rating>> ReadRatings(const std::string& path) {
   const auto commas = std::ranges::count(line, ',');
   std::vector<Rating> ratings;
   for (int number = 2; std::getline(file, line); ++number) {
-    if (line.empty() || line == "\r") continue;
+    if (absl::StripAsciiWhitespace(line).empty()) continue;
     const std::vector<std::string> cells = absl::StrSplit(line, ',');
     auto& [user, movie, stars] = ratings.emplace_back();
     if (std::ssize(cells) != commas + 1 || !absl::SimpleAtoi(cells[0], &user) ||
-        !absl::SimpleAtoi(cells[1], &movie) || !absl::SimpleAtof(cells[2], &stars)) {
+        !absl::SimpleAtoi(cells[1], &movie) || !absl::SimpleAtof(cells[2], &stars) ||
+        !std::isfinite(stars)) {
       return absl::InvalidArgumentError(
           absl::StrCat(path, ":", number, ": expected two ids and a rating, between commas"));
     }

@@ -152,7 +152,7 @@ def write_sources(folder, prefix):
 
 
 def check_programs(run, folder):
-    launch = ["shardline", "launch", "--servers", "2", "--trainers", "2", "--"]
+    launch = ["shardline", "launch", "--servers", "2", "--trainers", "2", "--log_dir", "logs", "--"]
     assert 0.3 < float(run(*launch, folder / "matrix_factorization").split()[-1]) < 0.4
     assert "held" in (run.lab.folder / "logs/pserver.1.log").read_text()
     assert "libtorch" not in run("ldd", folder / "matrix_factorization")
