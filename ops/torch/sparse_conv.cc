@@ -54,11 +54,11 @@ Tensor Backward(const Tensor& gradient, const Tensor& input, const Tensor& weigh
 
 struct Convolve : torch::autograd::Function<Convolve> {
   static Tensor forward(AutogradContext* context, const Tensor& input, const Tensor& weight,
-                        const Tensor& handle, const c10::SymInt& rows) {
+                        const Tensor& handle, c10::SymInt rows) {
     context->save_for_backward({input, weight});
     // Not with those, as a hook might swap it for a copy.
     context->saved_data["map"] = handle;
-    return Dispatched<Forward>::Call(input, weight, handle, rows);
+    return Dispatched<Forward>::Call(input, weight, handle, std::move(rows));
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {

@@ -14,7 +14,7 @@ namespace py = pybind11;
 
 // Bytes that are not UTF-8, as a file may bring, are replaced.
 inline py::str ToText(std::string_view bytes) {
-  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace");
+  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "replace");
   if (text == nullptr) throw py::error_already_set();
   return py::reinterpret_steal<py::str>(text);
 }

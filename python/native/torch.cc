@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "common/status.h"
@@ -122,10 +123,9 @@ void BindPointsAndGraphs(py::module_& module) {
 }  // namespace
 
 PYBIND11_MODULE(_torch, module) {
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11 sets the signature.
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {
-      std::rethrow_exception(thrown);
+      std::rethrow_exception(std::move(thrown));
     } catch (const c10::Error& error) {
       py::set_error(PyExc_RuntimeError, error.what_without_backtrace());
     }

@@ -210,3 +210,19 @@ def test_it_works_beside_loader_processes_and_the_programs_own_group(lab, server
     first, second = run_job(lab, servers, 2, beside_a_group, lab.reserve_port())
     assert first == second
     assert first[:2] == (3 * (1 + 2 + 4 + 8), 4)
+
+
+def prefetch_before_a_step(mode):
+    with shardline.init() as worker:
+        rows = shardline.nn.Embedding("rows", 1, init_range=0)
+        optimizer = worker.distribute(rows, optim.SGD(1), mode=mode)
+        ids = torch.tensor([5])
+        rows(ids).sum().backward()
+        rows.prefetch(ids)
+        optimizer.step()
+        return rows(ids).item(), rows(ids).item()
+
+
+@pytest.mark.parametrize(("mode", "prefetched"), [("async", 0), ("sync", -1), ("geo", -1)])
+def test_prefetched_rows_lack_the_step_between_only_where_the_mode_allows(lab, mode, prefetched):
+    assert run_job(lab, 1, 1, prefetch_before_a_step, mode) == [(prefetched, -1)]

@@ -97,6 +97,16 @@ def test_gradients_add_up_until_a_step_and_only_those_of_a_backward_pass(worker)
         assert rows(ids).tolist() == [[-2], [-2]]
 
 
+def test_the_norm_that_is_clipped_covers_parameters_and_admitted_rows_alike(worker):
+    model = shardline.nn.Embedding("e", 1, init_range=0)
+    model.bias = torch.nn.Parameter(torch.zeros(()))
+    optimizer = worker.distribute(model, SGD, clip_norm=1, admit_after=2)
+    for _ in range(2):
+        (3 * model(IDS[:1]).sum() + 4 * model.bias).backward()
+        optimizer.step()
+    assert (model(IDS[:1]).item(), model.bias.item()) == pytest.approx((-0.6, -1.6))
+
+
 def in_place(model, optimizer):
     torch.nn.init.zeros_(model[1].weight)
     optimizer.step()

@@ -164,6 +164,24 @@ print(table.pull([1]).item())
     assert value == "-1.0"
 
 
+def test_a_trainer_hears_of_a_pservers_sigterm_and_saves(lab):
+    script = OPEN + "print('open')\nwhile not worker.stop_requested: time.sleep(0.01)\n"
+    pserver, process = start(lab, script + "worker.save('saved')", SHARDLINE_HEARTBEAT_TIMEOUT=8)
+    await_output(process, "open")
+    pserver.signal(signal.SIGTERM)
+    assert process.wait() == pserver.wait() == 0, process.log
+    assert (lab.folder / "saved/latest").exists()
+
+
+def test_a_wrong_token_is_a_permission_error(lab):
+    _, (role,) = start_job(lab, 1, 1, SHARDLINE_TOKEN="the token of this job")
+    process = start_script(
+        lab, "shardline.init()", role | {"SHARDLINE_TOKEN": "that of another job"}
+    )
+    assert process.wait() == 1
+    assert "PermissionError: pserver 0 at" in process.log
+
+
 def test_threads_take_turns(lab):
     script = f"""{OPEN}
 from concurrent.futures import ThreadPoolExecutor

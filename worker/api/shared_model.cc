@@ -92,7 +92,7 @@ absl::StatusOr<std::weak_ptr<SharedModel>> SharedModel::Create(Worker& worker, c
         CheckAgreement(state.job.client(), layout, SharedFacts(chosen, layout), 0).status());
 
     state.use = WorkerState::Use::kModel;
-    const std::shared_ptr<SharedModel> model(new SharedModel(state, chosen.mode, std::move(dense)));
+    std::shared_ptr<SharedModel> model(new SharedModel(state, chosen.mode, std::move(dense)));
     std::vector<at::Tensor> held;
     ASSIGN_OR_RETURN(
         model->strategy_,
