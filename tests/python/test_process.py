@@ -174,9 +174,9 @@ def test_a_trainer_hears_of_a_pservers_sigterm_and_saves(lab):
 
 
 def test_a_wrong_token_is_a_permission_error(lab):
-    _, (role,) = start_job(lab, 1, 1, SHARDLINE_TOKEN="the token of this job")
+    _, (role,) = start_job(lab, 1, 1, SHARDLINE_TOKEN="the-token-of-this-job")
     process = start_script(
-        lab, "shardline.init()", role | {"SHARDLINE_TOKEN": "that of another job"}
+        lab, "shardline.init()", role | {"SHARDLINE_TOKEN": "that-of-another-job"}
     )
     assert process.wait() == 1
     assert "PermissionError: pserver 0 at" in process.log
