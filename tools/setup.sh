@@ -87,6 +87,7 @@ find_installer() {
 # install_environment FOLDER PRINTER DESCRIPTION
 install_environment() {
   [[ -e $1/.complete ]] && return
+  [[ $1 == "$cache"/* ]] || die "will not replace $1, which is outside $cache"
   [[ $(uname -sm) == "Linux x86_64" ]] || die "Shardline builds on Linux x86-64, not $(uname -sm)"
   local installer log=$cache/install.log
   installer=$(find_installer) || exit 1
@@ -106,6 +107,7 @@ need_environment() {
 }
 
 need_nvcc() {
+  [[ -z ${SHARDLINE_PREFIX:-} ]] || return 0
   need_environment "$nvcc_prefix" nvcc_packages "the CUDA compiler (400 MB)"
 }
 
@@ -116,6 +118,8 @@ need_packaging() {
 # bazel COMMAND ARGS...
 bazel() (
   cd "$root" || exit
+  # The sandbox would hide an environment that is below /tmp.
+  [[ $1 != build || -z ${SHARDLINE_PREFIX:-} ]] || set -- build --sandbox_add_mount_pair="$prefix" "${@:2}"
   # The package's `bazel` wrapper splits arguments at spaces; `bazel-real` does not. Its helper
   # programs find their libraries only from the install base that the package ships.
   exec "$prefix/bin/bazel-real" --install_base="$(echo "$prefix"/share/bazel/install/*/)" \

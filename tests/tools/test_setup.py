@@ -32,10 +32,12 @@ def install(lab, name, script):
     (lab.folder / "bin" / name).chmod(0o755)
 
 
-def set_up(lab, **variables):
+def set_up(lab, then=":", **variables):
     variables |= {"PATH": lab.folder / "bin", "HOME": lab.folder, "XDG_CACHE_HOME": ""}
     variables.setdefault("SHARDLINE_CUDA", 0)
-    return Process(lab, ["bash", "-euc", 'source "$0"', ROOT / "tools/setup.sh"], variables)
+    return Process(
+        lab, ["bash", "-euc", f'source "$0"; {then}', ROOT / "tools/setup.sh"], variables
+    )
 
 
 def publish(lab, checksum):
@@ -97,3 +99,16 @@ def test_another_value_of_the_variable_is_refused(machine):
     process = set_up(machine, SHARDLINE_CUDA="yes")
     assert process.wait() == 1
     assert "SHARDLINE_CUDA=yes: expected 0 or 1" in process.log
+
+
+@pytest.mark.parametrize(
+    ("step", "code"), [("need_nvcc", 0), ('need_environment "$prefix" cpu_packages ""', 1)]
+)
+def test_the_environment_that_pip_runs_in_is_never_replaced(machine, step, code):
+    install(machine, "conda", INSTALLER)
+    own = machine.folder / "own"
+    own.mkdir()
+    (own / "kept").touch()
+    assert set_up(machine, step, SHARDLINE_PREFIX=own).wait() == code
+    assert (own / "kept").exists()
+    assert not (machine.folder / "calls").exists()
