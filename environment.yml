@@ -28,8 +28,7 @@ dependencies:
   - pytorch=2.10.0=cpu_mkl*
   - yaml-cpp=0.8.0
   - zlib=1.3.2
-  # Tests and benchmarks
-  - benchmark=1.9.5
+  # Tests
   - gmock=1.17.0
   - gtest=1.17.0
   - numpy=2.5.4

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 
 #include "absl/strings/cord.h"
 #include "common/prefetch.h"
@@ -20,6 +21,7 @@ class Buffer {
     const std::shared_ptr<char[]> block(new char[size + kCacheLineBytes]);
     bytes_ = {block, block.get() + -reinterpret_cast<uintptr_t>(block.get()) % kCacheLineBytes};
   }
+  Buffer(std::shared_ptr<char[]> bytes, size_t size) : bytes_(std::move(bytes)), size_(size) {}
 
   char* data() const { return bytes_.get(); }
   size_t size() const { return size_; }

@@ -11,33 +11,40 @@
 namespace shardline {
 
 // Lends large buffers whose size varies a little from use to use, such as a batch's. Left to
-// malloc, each freed one is cut up for smaller things, and the heap grows by several more.
-// Thread-safe.
+// malloc, each freed one is cut up for smaller things, or returned to the kernel, which then has to
+// clear every page again. Thread-safe.
 class BufferPool {
  public:
-  // The buffer may be larger than `size`. It comes back when the last pointer to it goes, which
-  // must be before the pool does.
-  std::shared_ptr<const Buffer> Lend(size_t size) {
-    Buffer buffer = TakeSpare();
-    if (buffer.size() < size) buffer = Buffer(size + size / 8);
-    return {new Buffer(std::move(buffer)), [this](Buffer* lent) {
-              const std::unique_ptr<Buffer> returned(lent);
-              MutexLock lock(mutex_);
-              spare_.push_back(std::move(*returned));
-            }};
+  // It comes back when its last copy goes, which may be after the pool has.
+  Buffer Lend(size_t size) {
+    Buffer room = spares_->Take();
+    // One large use must not hold its memory for good.
+    if (room.size() < size || room.size() / 2 > size) room = Buffer(size + size / 8);
+    return {{room.data(), [room, spares = spares_](char*) { spares->Add(room); }}, size};
   }
 
  private:
-  Buffer TakeSpare() {
-    MutexLock lock(mutex_);
-    if (spare_.empty()) return {};
-    Buffer buffer = std::move(spare_.back());
-    spare_.pop_back();
-    return buffer;
-  }
+  class Spares {
+   public:
+    Buffer Take() {
+      MutexLock lock(mutex_);
+      if (buffers_.empty()) return {};
+      Buffer buffer = std::move(buffers_.back());
+      buffers_.pop_back();
+      return buffer;
+    }
 
-  Mutex mutex_;
-  std::vector<Buffer> spare_ ABSL_GUARDED_BY(mutex_);
+    void Add(Buffer buffer) {
+      MutexLock lock(mutex_);
+      buffers_.push_back(std::move(buffer));
+    }
+
+   private:
+    Mutex mutex_;
+    std::vector<Buffer> buffers_ ABSL_GUARDED_BY(mutex_);
+  };
+
+  const std::shared_ptr<Spares> spares_ = std::make_shared<Spares>();
 };
 
 }  // namespace shardline

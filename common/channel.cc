@@ -4,9 +4,11 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_replace.h"
 #include "common/endpoint.h"
 #include "common/limits.h"
-#include "common/loopback.h"
+#include "common/socket_options.h"
+#include "common/sockets.h"
 #include "grpcpp/create_channel.h"
 #include "grpcpp/security/credentials.h"
 #include "grpcpp/security/server_credentials.h"
@@ -15,6 +17,7 @@
 namespace shardline {
 namespace {
 
+constexpr const char* kUnixScheme = "unix-abstract:";
 constexpr const char* kTokenKey = "authorization";
 constexpr const char* kTokenScheme = "Bearer ";
 
@@ -30,6 +33,14 @@ constexpr int kPushWindowBytes = 2 << 20;
 // OpenSSL must not free them at exit. Only its first use can say so, hence before main.
 [[maybe_unused]] const int kOpenSslOutlivesMain =
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
+
+absl::Duration Bounded(absl::Duration silence) {
+  return std::clamp(silence, absl::Seconds(1), absl::Hours(1));
+}
+
+grpc_socket_mutator* MutatorFor(const std::string& endpoint, absl::Duration silence) {
+  return NewSocketMutator(IsLoopback(endpoint), Bounded(silence));
+}
 
 // What both ends set.
 std::vector<std::pair<const char*, int>> TransportSettings(int window_bytes,
@@ -47,15 +58,23 @@ std::vector<std::pair<const char*, int>> TransportSettings(int window_bytes,
       // keepalive timeout if there is any keepalive time.
       {GRPC_ARG_KEEPALIVE_TIME_MS, absl::ToInt64Milliseconds(absl::Hours(1))},
       {GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
-       absl::ToInt64Milliseconds(std::clamp(silence, absl::Seconds(1), absl::Hours(1)))},
+       absl::ToInt64Milliseconds(Bounded(silence))},
   };
 }
 
-class UnpacedSockets : public grpc::ServerBuilderOption {
+class SocketOptions : public grpc::ServerBuilderOption {
+ public:
+  SocketOptions(std::string endpoint, absl::Duration silence)
+      : endpoint_(std::move(endpoint)), silence_(silence) {}
+
   void UpdateArguments(grpc::ChannelArguments* arguments) override {
-    arguments->SetSocketMutator(NewUnpacedSocketMutator());
+    arguments->SetSocketMutator(MutatorFor(endpoint_, silence_));
   }
   void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>*) override {}
+
+ private:
+  const std::string endpoint_;
+  const absl::Duration silence_;
 };
 
 std::shared_ptr<grpc::ChannelCredentials> ForCalling(const Credentials& credentials) {
@@ -77,8 +96,14 @@ std::shared_ptr<grpc::ServerCredentials> ForServing(const Credentials& credentia
 
 }  // namespace
 
+std::string UnixSocketFor(const std::string& endpoint) {
+  const std::optional<std::string> local = AsLocalEndpoint(endpoint);
+  if (!local) return "";
+  return absl::StrCat("shardline-", absl::StrReplaceAll(HostOf(*local), {{"%", "-"}}), "-", PortOf(*local));
+}
+
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint,
-                                           const Credentials& credentials, absl::Duration silence) {
+                                           const Credentials& credentials, absl::Duration silence, const std::string& unix_socket) {
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : TransportSettings(kPullWindowBytes, silence))
     arguments.SetInt(name, value);
@@ -91,8 +116,13 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint,
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 500);
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
-  if (IsLoopback(endpoint)) arguments.SetSocketMutator(NewUnpacedSocketMutator());
+  arguments.SetSocketMutator(MutatorFor(endpoint, silence));
   if (!credentials.server_name.empty()) arguments.SetSslTargetNameOverride(credentials.server_name);
+  if (!unix_socket.empty()) {
+    // The name that a certificate must have.
+    if (credentials.server_name.empty()) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, endpoint);
+    return grpc::CreateCustomChannel(kUnixScheme + unix_socket, ForCalling(credentials), arguments);
+  }
   // The scheme keeps a host called "unix" from being taken for one.
   return grpc::CreateCustomChannel("dns:///" + endpoint, ForCalling(credentials), arguments);
 }
@@ -103,8 +133,12 @@ void ListenOn(const std::string& endpoint, const Credentials& credentials, absl:
     builder.AddChannelArgument(name, value);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  if (IsLoopback(endpoint)) builder.SetOption(std::make_unique<UnpacedSockets>());
+  builder.SetOption(std::make_unique<SocketOptions>(endpoint, silence));
   builder.AddListeningPort(endpoint, ForServing(credentials), port);
+}
+
+void AlsoListenOn(const std::string& unix_socket, const Credentials& credentials, grpc::ServerBuilder& builder) {
+  builder.AddListeningPort(kUnixScheme + unix_socket, ForServing(credentials));
 }
 
 void SendToken(const std::string& token, grpc::ClientContext& context) {

@@ -54,6 +54,8 @@ struct Cluster {
   bool meeting_is_store = false;
   // If set, the address on which this process listens, instead of the host that the others call.
   std::string listen_host;
+  // Trainers call the pservers of their own machine through Unix sockets.
+  bool unix_sockets = false;
   // Keeps the processes of different jobs apart.
   std::string job;
   // How often the launcher has started this process again.

@@ -10,7 +10,9 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "common/buffer.h"
+#include "common/status.h"
 #include "common/table_spec.h"
+#include "common/wire.h"
 #include "proto/pserver.pb.h"
 
 namespace shardline {
@@ -67,6 +69,13 @@ inline bool IsLoaded(const proto::TableSpec& spec, const proto::LoadRequest& req
 // The id in the manifest of the checkpoint that is saved under `token`.
 inline std::string CheckpointId(uint64_t token) {
   return absl::StrCat(absl::Hex(token, absl::kZeroPad16));
+}
+
+inline proto::Wire ToProto(Wire wire) { return static_cast<proto::Wire>(wire); }
+
+inline absl::StatusOr<Wire> FromProto(proto::Wire wire) {
+  if (proto::Wire_IsValid(wire)) return static_cast<Wire>(wire);
+  return BadInput("there is no wire type ", static_cast<int>(wire));
 }
 
 inline proto::Outcome ToOutcome(const absl::Status& status) {

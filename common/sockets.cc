@@ -69,6 +69,14 @@ absl::StatusOr<std::string> AddressToward(const std::string& endpoint) {
   return Failure("there is no route to ", endpoint);
 }
 
+std::optional<std::string> AsLocalEndpoint(const std::string& endpoint) {
+  const absl::StatusOr<std::string> address = AddressOf(HostOf(endpoint));
+  if (!address.ok()) return std::nullopt;
+  std::string numeric = EndpointOf(*address, PortOf(endpoint));
+  if (IsLoopback(numeric) || AddressToward(numeric) == address) return numeric;
+  return std::nullopt;
+}
+
 absl::StatusOr<Listener> ListenOnAnyPort(const std::string& address) {
   ASSIGN_OR_RETURN(const Addresses own, Resolve(address, 0, SOCK_STREAM));
   const int descriptor = socket(own->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);

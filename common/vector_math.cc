@@ -11,28 +11,23 @@ namespace shardline::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-template <bool kCopy>
-HWY_INLINE bool CheckFinite(const float* values, size_t count, float* out) {
-  const hn::ScalableTag<float> d;
-  const size_t lanes = hn::Lanes(d);
-  auto finite = hn::FirstN(d, lanes);
-  const auto take = [&](size_t i, size_t n) HWY_ATTR {
-    const auto vector = hn::LoadN(d, values + i, n);
-    finite = hn::And(finite, hn::IsFinite(vector));
-    if constexpr (kCopy) hn::StoreN(vector, d, out + i, n);
-  };
-  size_t i = 0;
-  for (; i + lanes <= count; i += lanes) take(i, lanes);
-  if (i < count) take(i, count - i);
-  return hn::AllTrue(d, finite);
-}
-
 bool AllFinite(const float* values, size_t count) {
-  return CheckFinite<false>(values, count, nullptr);
+  const hn::ScalableTag<float> d;
+  auto finite = hn::FirstN(d, hn::Lanes(d));
+  size_t i = 0;
+  for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) {
+    finite = hn::And(finite, hn::IsFinite(hn::LoadU(d, values + i)));
+  }
+  return hn::AllTrue(d, hn::And(finite, hn::IsFinite(hn::LoadN(d, values + i, count - i))));
 }
 
-bool CopyAndCheckFinite(const float* values, size_t count, float* out) {
-  return CheckFinite<true>(values, count, out);
+void Multiply(float* values, size_t count, float factor) {
+  const hn::ScalableTag<float> d;
+  size_t i = 0;
+  for (; i + hn::Lanes(d) <= count; i += hn::Lanes(d)) {
+    hn::StoreU(hn::Mul(hn::LoadU(d, values + i), hn::Set(d, factor)), d, values + i);
+  }
+  for (; i < count; ++i) values[i] *= factor;
 }
 
 void AddTo(float* sum, const float* values, size_t count) {
@@ -51,15 +46,15 @@ HWY_AFTER_NAMESPACE();
 namespace shardline {
 
 HWY_EXPORT(AllFinite);
-HWY_EXPORT(CopyAndCheckFinite);
+HWY_EXPORT(Multiply);
 HWY_EXPORT(AddTo);
 
 bool AllFinite(std::span<const float> values) {
   return HWY_DYNAMIC_DISPATCH(AllFinite)(values.data(), values.size());
 }
 
-bool CopyAndCheckFinite(std::span<const float> values, float* out) {
-  return HWY_DYNAMIC_DISPATCH(CopyAndCheckFinite)(values.data(), values.size(), out);
+void Multiply(std::span<float> values, float factor) {
+  HWY_DYNAMIC_DISPATCH(Multiply)(values.data(), values.size(), factor);
 }
 
 void AddTo(float* sum, std::span<const float> values) {

@@ -7,8 +7,7 @@ namespace shardline {
 
 bool AllFinite(std::span<const float> values);
 
-// Copies `values` to `out`, and returns whether all are finite.
-bool CopyAndCheckFinite(std::span<const float> values, float* out);
+void Multiply(std::span<float> values, float factor);
 
 // sum[i] += values[i] for each of `values`.
 void AddTo(float* sum, std::span<const float> values);

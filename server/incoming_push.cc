@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <new>
 #include <set>
 
 #include "absl/log/absl_check.h"
 #include "common/limits.h"
+#include "common/shard.h"
 #include "common/vector_math.h"
 
 namespace shardline {
@@ -46,6 +48,16 @@ absl::Status CheckSteps(const proto::PushHeader& header) {
                   header.earlier_steps(), " earlier ones");
 }
 
+absl::Status NotFinite(const IncomingPush::Part& part) {
+  return BadInput("table ", part.table->spec().name(), ": a value is not finite");
+}
+
+std::string_view TakeUpTo(size_t size, std::string_view& bytes) {
+  const std::string_view taken = bytes.substr(0, size);
+  bytes.remove_prefix(taken.size());
+  return taken;
+}
+
 }  // namespace
 
 absl::StatusOr<IncomingPush> IncomingPush::Create(const proto::PushHeader& header,
@@ -55,20 +67,24 @@ absl::StatusOr<IncomingPush> IncomingPush::Create(const proto::PushHeader& heade
   push.header_ = header;
   push.place_ = place;
   std::set<int> seen;
-  for (const proto::PushHeader::Part& part : header.parts()) {
+  for (proto::PushHeader::Part& part : *push.header_.mutable_parts()) {
     ASSIGN_OR_RETURN(const auto table, FindTable(tables, part.table()));
     const std::string& name = table->spec().name();
     if (!seen.insert(part.table()).second) return BadInput("a push has table ", name, " twice");
     if (part.rows() < 0 || part.rows() > RowStore::kMaxRows - table->rows()) {
       return BadInput("table ", name, " has no room for ", part.rows(), " more rows");
     }
-    push.parts_.push_back(
-        {.table = table, .count = static_cast<size_t>(part.rows()), .ids = push.bytes_});
-    push.bytes_ += part.rows() * sizeof(uint64_t);
+    ASSIGN_OR_RETURN(const Wire wire, FromProto(part.wire()));
+    part.clear_wire();
+    const auto count = static_cast<size_t>(part.rows());
+    push.parts_.push_back({.table = table, .count = count, .ids = push.bytes_, .wire = wire});
+    push.sent_bytes_ = push.bytes_ += count * sizeof(uint64_t);
   }
   for (Part& part : push.parts_) {
     part.rows = push.bytes_;
-    part.rows_end = push.bytes_ += part.count * part.table->spec().dim() * sizeof(float);
+    const size_t values = part.count * part.table->spec().dim();
+    part.rows_end = push.bytes_ += values * sizeof(float);
+    push.sent_bytes_ += values * WireCodec::Of(part.wire).value_bytes;
     // One part is under 2^55 bytes, so stopping here keeps the sum from overflowing.
     if (push.bytes_ > kMaxPushBytes) {
       return BadInput("a push may bring one pserver at most ", kMaxPushBytes >> 30, " GiB");
@@ -85,35 +101,79 @@ const float* IncomingPush::RowsOf(const Part& part) const {
   return payload_.As<float>(part.rows, 0).data();
 }
 
-absl::Status IncomingPush::CheckIds(const Part& part) const {
-  const std::span<const uint64_t> ids = IdsOf(part);
-  if (std::ranges::adjacent_find(ids, std::greater_equal(), HashId) != ids.end()) {
-    return BadInput("table ", part.table->spec().name(), ": ids are repeated or out of hash order");
+absl::Status IncomingPush::CheckIds() const {
+  for (const Part& part : parts_) {
+    const std::span<const uint64_t> ids = IdsOf(part);
+    if (ids.empty()) continue;
+    if (std::ranges::adjacent_find(ids, std::greater_equal(), HashId) != ids.end()) {
+      return BadInput("table ", part.table->spec().name(),
+                      ": ids are repeated or out of hash order");
+    }
+    // In that order, the ids in between belong to the same shard as the ends.
+    RETURN_IF_ERROR(place_.CheckOwns({{ids.front(), ids.back()}}));
   }
-  // In that order, the ids in between belong to the same shard as the ends.
-  return place_.CheckOwns({{ids.front(), ids.back()}});
+  return absl::OkStatus();
 }
 
-absl::Status IncomingPush::Check(const Buffer& payload, size_t arrived) {
-  if (payload.size() != bytes_)
-    return BadInput("a push has ", payload.size(), " bytes, not ", bytes_);
-  payload_ = payload;
-  arrived -= arrived % sizeof(float);
-  for (const Part& part : parts_) {
-    const size_t ids_end = part.ids + part.count * sizeof(uint64_t);
-    if (part.count > 0 && checked_ < ids_end && ids_end <= arrived) RETURN_IF_ERROR(CheckIds(part));
-    const size_t begin = std::max(checked_, part.rows);
-    const size_t end = std::min(arrived, part.rows_end);
-    if (begin < end && !AllFinite(payload_.As<float>(begin, (end - begin) / sizeof(float)))) {
-      return BadInput("table ", part.table->spec().name(), ": a value is not finite");
-    }
+absl::Status IncomingPush::ReceiveIds(std::string_view& bytes) {
+  const size_t end = parts_.front().rows;
+  const std::string_view ids = TakeUpTo(end - received_, bytes);
+  std::ranges::copy(ids, payload_.data() + received_);
+  received_ += ids.size();
+  return received_ == end ? CheckIds() : absl::OkStatus();
+}
+
+absl::Status IncomingPush::ReceiveRows(std::string_view& bytes) {
+  const Part& part = *std::ranges::upper_bound(parts_, received_, {}, &Part::rows_end);
+  const WireCodec& codec = WireCodec::Of(part.wire);
+  size_t count = std::min(bytes.size() / codec.value_bytes, (part.rows_end - received_) / sizeof(float));
+  std::string_view values;
+  if (count > 0 && split_value_.empty()) {
+    values = TakeUpTo(count * codec.value_bytes, bytes);
+  } else {
+    values = split_value_ += TakeUpTo(codec.value_bytes - split_value_.size(), bytes);
+    if (values.size() < codec.value_bytes) return absl::OkStatus();
+    count = 1;
   }
-  checked_ = arrived;
+  if (!codec.decode(values.data(), count, payload_.As<float>(received_, count).data())) {
+    return NotFinite(part);
+  }
+  received_ += count * sizeof(float);
+  split_value_.clear();
+  return absl::OkStatus();
+}
+
+absl::Status IncomingPush::Receive(std::string_view bytes) {
+  try {
+    if (payload_.size() != bytes_) payload_ = Buffer(bytes_);
+  } catch (const std::bad_alloc&) {
+    return Failure("no memory for a push of ", bytes_, " bytes");
+  }
+  while (!bytes.empty()) {
+    if (complete()) {
+      return BadInput("a push has more than the ", sent_bytes_, " bytes that its header calls for");
+    }
+    RETURN_IF_ERROR(received_ < parts_.front().rows ? ReceiveIds(bytes) : ReceiveRows(bytes));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status IncomingPush::Adopt(const Buffer& payload) {
+  if (payload.size() != sent_bytes_) {
+    return BadInput("a push has ", payload.size(), " bytes, not ", sent_bytes_);
+  }
+  if (sent_bytes_ != bytes_) return Receive({payload.data(), payload.size()});
+  payload_ = payload;
+  RETURN_IF_ERROR(CheckIds());
+  for (const Part& part : parts_) {
+    if (!AllFinite({RowsOf(part), (part.rows_end - part.rows) / sizeof(float)})) return NotFinite(part);
+  }
+  received_ = bytes_;
   return absl::OkStatus();
 }
 
 void IncomingPush::Apply(ThreadPool& pool) const {
-  ABSL_CHECK_EQ(checked_, bytes_);
+  ABSL_CHECK(complete());
   for (const Part& part : parts_) {
     if (header_.kind() == proto::PushHeader::FIRST_VALUES) {
       part.table->Insert(IdsOf(part), RowsOf(part), nullptr);
@@ -134,7 +194,7 @@ absl::StatusOr<IncomingPush> IncomingPush::Sum(std::span<const IncomingPush> pus
   std::map<int, Terms> terms_by_handle;
   IncomingPush sum;
   for (const IncomingPush& push : pushes) {
-    ABSL_CHECK_EQ(push.checked_, push.bytes_);
+    ABSL_CHECK(push.complete());
     for (int i = 0; i < push.header_.parts_size(); ++i) {
       const Part& part = push.parts_[i];
       Terms& terms = terms_by_handle[push.header_.parts(i).table()];
@@ -142,7 +202,7 @@ absl::StatusOr<IncomingPush> IncomingPush::Sum(std::span<const IncomingPush> pus
       terms.lists.push_back({push.IdsOf(part), push.RowsOf(part)});
       terms.most_rows += part.count;
     }
-    sum.checked_ = sum.bytes_ += push.bytes_;
+    sum.received_ = sum.bytes_ += push.bytes_;
   }
   sum.header_ = pushes.front().header_;
   sum.header_.clear_parts();

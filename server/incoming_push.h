@@ -3,19 +3,21 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/buffer.h"
+#include "common/wire.h"
 #include "proto/pserver.pb.h"
 #include "server/shard_place.h"
 #include "server/sparse_table.h"
 
 namespace shardline {
 
-// A push from its header to its application. Its payload can be checked piece by piece, while each
-// is still in the cache and the next is on its way.
+// A push from its header to its application. Its payload is checked piece by piece, while each is
+// still in the cache and the next is on its way. It is kept, and logged, as float32.
 class IncomingPush {
  public:
   struct Part {
@@ -25,6 +27,8 @@ class IncomingPush {
     size_t ids = 0;
     size_t rows = 0;
     size_t rows_end = 0;
+    // How its rows arrive.
+    Wire wire = Wire::kFloat32;
   };
 
   // `tables` are by handle.
@@ -38,13 +42,16 @@ class IncomingPush {
   int64_t previous_step() const { return step() - header_.earlier_steps() - 1; }
   bool joint() const { return header_.kind() == proto::PushHeader::JOINT_GRADIENTS; }
   const std::vector<Part>& parts() const { return parts_; }
-  // The size that the payload must have.
+  // The size of the payload as it is kept.
   size_t bytes() const { return bytes_; }
 
-  // Checks what is new in the first `arrived` bytes of `payload`, the same buffer at each call.
-  absl::Status Check(const Buffer& payload, size_t arrived);
+  // Takes the next bytes of the payload.
+  absl::Status Receive(std::string_view bytes);
+  // Takes all of it, without a copy if it is float32.
+  absl::Status Adopt(const Buffer& payload);
+  bool complete() const { return received_ == bytes_; }
 
-  // The rest need each whole payload to have passed Check.
+  // The rest need each push to be complete.
 
   // One push with each table that any of `pushes` has, and their rows summed in the order given.
   static absl::StatusOr<IncomingPush> Sum(std::span<const IncomingPush> pushes);
@@ -54,7 +61,10 @@ class IncomingPush {
   void Apply(ThreadPool& pool) const;
 
  private:
-  absl::Status CheckIds(const Part& part) const;
+  // Each takes some of `bytes` off its front.
+  absl::Status ReceiveIds(std::string_view& bytes);
+  absl::Status ReceiveRows(std::string_view& bytes);
+  absl::Status CheckIds() const;
   const float* RowsOf(const Part& part) const;
 
   proto::PushHeader header_;
@@ -62,8 +72,11 @@ class IncomingPush {
   // In the order of the header's.
   std::vector<Part> parts_;
   size_t bytes_ = 0;
+  size_t sent_bytes_ = 0;
   Buffer payload_;
-  size_t checked_ = 0;
+  // How much of `payload_` is filled, and the start of a value that the next bytes will end.
+  size_t received_ = 0;
+  std::string split_value_;
 };
 
 }  // namespace shardline

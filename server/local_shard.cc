@@ -8,6 +8,7 @@
 #include "common/log.h"
 #include "common/machine.h"
 #include "common/status.h"
+#include "server/pull_answer.h"
 
 namespace shardline {
 namespace {
@@ -173,32 +174,7 @@ absl::Status LocalShard::Pull(const proto::PullRequest& request, ChunkSink sink)
   }
   ++pulls_;
   pulled_rows_ += total;
-  proto::PullChunk chunk;
-  absl::Cord rows;
-  const auto flush = [&] {
-    const int64_t end = chunk.offset() + rows.size();
-    chunk.set_rows(std::exchange(rows, {}));
-    absl::Status status = sink(chunk);
-    chunk.Clear();
-    chunk.set_offset(end);
-    return status;
-  };
-  const TableList open = tables();
-  for (const proto::PullRequest::Part& part : request.parts()) {
-    ASSIGN_OR_RETURN(const auto table, FindTable(open, part.table()));
-    std::span<const uint64_t> ids(part.ids().data(), part.ids().size());
-    const size_t row_bytes = table->spec().dim() * sizeof(float);
-    while (!ids.empty()) {
-      const size_t count = std::min(ids.size(), (kChunkBytes - rows.size() - 1) / row_bytes + 1);
-      RETURN_IF_ERROR(place_.CheckOwns(ids.first(count)));
-      const Buffer buffer(count * row_bytes);
-      table->Gather(ids.first(count), reinterpret_cast<float*>(buffer.data()));
-      rows.Append(buffer.Share(0, buffer.size()));
-      ids = ids.subspan(count);
-      if (rows.size() >= kChunkBytes) RETURN_IF_ERROR(flush());
-    }
-  }
-  return rows.empty() ? absl::OkStatus() : flush();
+  return AnswerPull(request, tables(), place_, sink);
 }
 
 absl::StatusOr<IncomingPush> LocalShard::AdmitPush(const proto::PushHeader& header) {
@@ -212,10 +188,13 @@ absl::StatusOr<IncomingPush> LocalShard::AdmitPush(const proto::PushHeader& head
   return push;
 }
 
-absl::Status LocalShard::CheckPush(IncomingPush& push, const Buffer& payload, size_t arrived) {
-  absl::Status status = push.Check(payload, arrived);
-  if (!status.ok() && push.step() > 0) ledger_.Refuse(push.rank(), status);
-  return status;
+absl::Status LocalShard::Judge(const IncomingPush& push, absl::Status verdict) {
+  if (!verdict.ok() && push.step() > 0) ledger_.Refuse(push.rank(), verdict);
+  return verdict;
+}
+
+absl::Status LocalShard::ReceivePush(IncomingPush& push, std::string_view bytes) {
+  return Judge(push, push.Receive(bytes));
 }
 
 absl::Status LocalShard::Apply(const IncomingPush& push) {
@@ -233,14 +212,12 @@ absl::Status LocalShard::ApplyPush(const IncomingPush& push) {
   };
   // Values are not a step, and storing them again changes nothing.
   if (push.step() == 0) return apply();
-  absl::Status status = ledger_.ApplyOnce(push.rank(), push.previous_step(), push.step(), apply);
-  if (!status.ok()) ledger_.Refuse(push.rank(), status);
-  return status;
+  return Judge(push, ledger_.ApplyOnce(push.rank(), push.previous_step(), push.step(), apply));
 }
 
 absl::Status LocalShard::Push(const proto::PushHeader& header, const Buffer& payload) {
   ASSIGN_OR_RETURN(IncomingPush push, AdmitPush(header));
-  RETURN_IF_ERROR(CheckPush(push, payload, payload.size()));
+  RETURN_IF_ERROR(Judge(push, push.Adopt(payload)));
   return ApplyPush(push);
 }
 

@@ -49,7 +49,7 @@ class LocalShard final : public Shard {
 
   // Push in parts, for a payload that has yet to arrive. The first waits out a checkpoint.
   absl::StatusOr<IncomingPush> AdmitPush(const proto::PushHeader& header);
-  absl::Status CheckPush(IncomingPush& push, const Buffer& payload, size_t arrived);
+  absl::Status ReceivePush(IncomingPush& push, std::string_view bytes);
   absl::Status ApplyPush(const IncomingPush& push);
 
   // Takes the place of the process that wrote the journal in `folder`, and writes on in it. No call
@@ -71,6 +71,8 @@ class LocalShard final : public Shard {
   // As PushLedger's, with a warning.
   void SkipTo(int rank, int64_t step, bool next_follows);
   absl::Status Apply(const IncomingPush& push);
+  // Returns `verdict`, and tells the ledger if it refuses a step.
+  absl::Status Judge(const IncomingPush& push, absl::Status verdict);
   void SetPresent(int rank, bool present);
   absl::Status NoteMember(const proto::Caller& caller, bool left);
 

@@ -40,7 +40,7 @@ absl::StatusOr<int64_t> LocalShard::Replay(const std::filesystem::path& folder,
   int64_t count = 0;
   const auto apply = [&](const proto::PushHeader& header, const Buffer& payload) -> absl::Status {
     ASSIGN_OR_RETURN(IncomingPush push, IncomingPush::Create(header, tables(), place_));
-    RETURN_IF_ERROR(push.Check(payload, payload.size()));
+    RETURN_IF_ERROR(push.Adopt(payload));
     if (push.rank() < 0 || push.rank() >= cluster_.trainers) return BadInput("no such trainer");
     if (push.step() == 0) return tables_.Apply(push);
     if (push.previous_step() != steps[push.rank()]) {

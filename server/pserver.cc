@@ -71,6 +71,10 @@ absl::StatusOr<std::unique_ptr<Pserver>> Pserver::Start(const Cluster& cluster,
   grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder builder;
   ListenOn(endpoint, cluster.credentials, cluster.timeouts.heartbeat, builder, &parts->port);
+  if (cluster.unix_sockets && !cluster.pservers.empty()) {
+    const std::string unix_socket = UnixSocketFor(called_at);
+    if (!unix_socket.empty()) AlsoListenOn(unix_socket, cluster.credentials, builder);
+  }
   builder.RegisterService(&parts->service);
   // Keep idle threads rather than start one for nearly every call.
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 4 + cluster.trainers);

@@ -1,7 +1,5 @@
 #include "server/service.h"
 
-#include <algorithm>
-#include <new>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -63,23 +61,11 @@ absl::Status ShardService::ReceivePush(grpc::ServerReader<proto::PushChunk>& rea
   }
   absl::Cleanup release = [&] { push_budget_.Release(bytes); };
 
-  Buffer payload;
-  try {
-    payload = Buffer(bytes);
-  } catch (const std::bad_alloc&) {
-    return Failure("no memory for a push of ", bytes, " bytes");
-  }
-  char* next = payload.data();
-  const char* const end = next + bytes;
   while (true) {
-    if (std::cmp_greater(chunk.payload().size(), end - next)) {
-      return BadInput("a push has more than the ", bytes, " bytes that its header calls for");
-    }
     for (std::string_view slice : chunk.payload().Chunks()) {
-      next = std::ranges::copy(slice, next).out;
+      RETURN_IF_ERROR(shard_.ReceivePush(push, slice));
     }
-    RETURN_IF_ERROR(shard_.CheckPush(push, payload, next - payload.data()));
-    if (next == end) break;
+    if (push.complete()) break;
     if (!reader.Read(&chunk)) return BrokenStream();
   }
   // A joint push is about to wait for the others, which need the room.

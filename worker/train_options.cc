@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "common/status.h"
+#include "common/wire.h"
 
 namespace shardline {
 namespace {
@@ -14,6 +15,10 @@ constexpr double kMaxSteps = 1e15;
 
 Mode ModeNamed(std::string_view name) {
   return static_cast<Mode>(std::ranges::find(kModeNames, name) - kModeNames.begin());
+}
+
+Wire WireNamed(std::string_view name) {
+  return static_cast<Wire>(std::ranges::find(kWireNames, name) - kWireNames.begin());
 }
 
 Optimizer MakeOptimizer(const TrainOptions& options) {
@@ -76,6 +81,9 @@ void AddModeFlags(TrainOptions& to, Options& options) {
   options
       .Add("bucket_mb", &to.bucket_mb, "allreduce, hybrid: how much gradient is summed at a time.")
       .Range(0, 1 << 20);
+  options.Add("wire", &to.wire, "The type in which embedding rows and their gradients travel.")
+      .OneOf({kWireNames.begin(), kWireNames.end()})
+      .Saved();
   options.Add("sync_batch_norm", &to.sync_batch_norm,
               "sync, allreduce, hybrid: normalise by all trainers' batches together.");
 }
@@ -245,7 +253,7 @@ absl::StatusOr<StrategyOptions> TrainOptions::MakeStrategyOptions(int64_t total_
   StrategyOptions made{.mode = ModeNamed(mode),
                        .rule = {MakeOptimizer(*this), {weight_decay}},
                        .seed = static_cast<uint64_t>(seed),
-                       .retention = retention,
+                       .retention = retention, .wire = WireNamed(wire),
                        .clip_norm = clip_norm,
                        .overlap_after = overlap_after,
                        .merge_steps = merge_steps,
@@ -272,6 +280,7 @@ std::vector<std::string> TrainOptions::SharedFacts() const {
   add("shuffle", shuffle ? "true" : "false");
   add("drop_last", drop_last ? "true" : "false");
   add("bucket_mb", bucket_mb);
+  add("wire", wire);
   add("sync_batch_norm", sync_batch_norm ? "true" : "false");
   // Replicas that were updated differently would drift apart without any sign.
   add("optimizer", optimizer);

@@ -44,6 +44,7 @@ struct TrainOptions {
   int64_t staleness = 4;
   int64_t geo_steps = 10;
   double bucket_mb = 4;
+  std::string wire = "float32";
   bool sync_batch_norm = true;
 
   int epochs = 10;

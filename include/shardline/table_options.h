@@ -83,6 +83,10 @@ struct Retention {
   int64_t evict_after = 0;
 };
 
+// The type in which a table's rows are pulled and their gradients pushed. The narrow ones halve the
+// traffic, and round to nearest. The pservers store and update float32 either way.
+enum class Wire { kFloat32, kBfloat16, kFloat16 };
+
 // A table with a row of `dim` floats for every uint64.
 struct TableOptions {
   std::string name;
@@ -94,6 +98,7 @@ struct TableOptions {
   float init_range = 0.05f;
   uint64_t seed = 0;
   Retention retention;
+  Wire wire = Wire::kFloat32;
 };
 
 // A dense tensor, which is pulled and pushed whole.

@@ -65,9 +65,9 @@ class NodeClassifier : public Model {
     if (graph_.feature_dim == 0) {
       ASSIGN_OR_RETURN(batch->embedding_ids.emplace_back(), store_->Keys(nodes));
     } else if (!all_features_.defined()) {
-      const auto room = feature_buffers_.Lend(nodes.size() * shape_.inputs * sizeof(float));
+      const Buffer room = feature_buffers_.Lend(nodes.size() * shape_.inputs * sizeof(float));
       batch->features = at::from_blob(
-          room->data(), {std::ssize(nodes), shape_.inputs}, [room](void*) {}, at::kFloat);
+          room.data(), {std::ssize(nodes), shape_.inputs}, [room](void*) {}, at::kFloat);
       RETURN_IF_ERROR(store_->CopyFeatures(nodes, batch->features.data_ptr<float>()));
     }
     return batch;

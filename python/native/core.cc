@@ -10,6 +10,7 @@
 
 #include "common/endpoint.h"
 #include "common/version.h"
+#include "common/wire.h"
 #include "python/native/held_worker.h"
 #include "python/native/readers.h"
 #include "shardline/log.h"
@@ -58,11 +59,18 @@ void BindStruct(py::module_& module, const char* name) {
   }));
 }
 
-void BindOptions(py::module_& module) {
-  py::enum_<Mode> modes(module, "Mode");
-  for (size_t i = 0; i < kModeNames.size(); ++i) {
-    modes.value(std::string(kModeNames[i]).c_str(), static_cast<Mode>(i));
+// `names` are in the order of its values.
+template <typename Enum>
+void BindEnum(py::module_& module, const char* name, std::span<const std::string_view> names) {
+  py::enum_<Enum> values(module, name);
+  for (size_t i = 0; i < names.size(); ++i) {
+    values.value(std::string(names[i]).c_str(), static_cast<Enum>(i));
   }
+}
+
+void BindOptions(py::module_& module) {
+  BindEnum<Mode>(module, "Mode", kModeNames);
+  BindEnum<Wire>(module, "Wire", kWireNames);
   BindStruct<Sgd, double>(module, "Sgd");
   BindStruct<Momentum, double, double, bool>(module, "Momentum");
   BindStruct<Adagrad, double, double>(module, "Adagrad");
@@ -75,7 +83,7 @@ void BindOptions(py::module_& module) {
   BindStruct<UpdateRule, Optimizer, WeightDecay, Schedule>(module, "UpdateRule");
   BindStruct<Retention, int, int64_t>(module, "Retention");
   BindStruct<DistributeOptions, std::optional<Mode>, UpdateRule, std::optional<UpdateRule>,
-             uint64_t, Retention, double, int64_t, int64_t>(module, "DistributeOptions");
+             uint64_t, Retention, double, int64_t, int64_t, Wire>(module, "DistributeOptions");
 }
 
 // `store_port` is that of the program's own torch.distributed group, or 0.
@@ -114,10 +122,10 @@ void BindWorker(py::module_& module) {
       .def("flush", [](HeldWorker& self) { self.Run(std::mem_fn(&Worker::Flush)); })
       .def("open_table",
            [](HeldWorker& self, const std::string& name, int dim, const UpdateRule& rule,
-              float init_range, uint64_t seed, Retention retention) {
+              float init_range, uint64_t seed, Retention retention, Wire wire) {
              return self.Run([&](Worker& worker) {
                return worker.OpenTable({name, dim, rule.optimizer, rule.weight_decay, rule.schedule,
-                                        init_range, seed, retention});
+                                        init_range, seed, retention, wire});
              });
            })
       .def("pull",

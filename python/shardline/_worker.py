@@ -15,6 +15,13 @@ if TYPE_CHECKING:
     from shardline.nn import DistributedOptimizer
 
 type Mode = Literal["async", "stale", "sync", "geo", "allreduce", "hybrid"]
+type Wire = Literal["float32", "bfloat16", "float16"]
+
+
+def _choose[T](what: str, name: str, choices: Mapping[str, T]) -> T:
+    if name not in choices:
+        raise ValueError(f"{what} must be one of {', '.join(choices)}, not {name!r}")
+    return choices[name]
 
 
 class Worker:
@@ -66,16 +73,19 @@ class Worker:
         seed: int = 0,
         admit_after: int = 0,
         evict_after: int = 0,
+        wire: Wire = "float32",
     ) -> Table:
         """Opens a table. Every trainer that uses it gives the same settings.
 
         A row starts out uniform within `init_range` of 0, fixed by (seed, name, id). It is stored
         once `admit_after` updates have named it, and forgotten when `evict_after` have passed it
-        over. 0 turns either rule off.
+        over. 0 turns either rule off. Rows are pulled and gradients pushed as `wire`, and stored as
+        float32.
         """
         rule = optim._rule_of(optimizer, dense=False)
         retention = _core.Retention(admit_after, evict_after)
-        native = self._native.open_table(name, dim, rule, init_range, seed, retention)
+        sent_as = _choose("wire", wire, _core.Wire.__members__)
+        native = self._native.open_table(name, dim, rule, init_range, seed, retention, sent_as)
         return Table(self, native, name, dim)
 
     def pull(self, ids: Mapping[Table, ArrayLike]) -> dict[Table, NDArray[np.float32]]:
@@ -113,6 +123,7 @@ class Worker:
         geo_steps: int = 10,
         admit_after: int = 0,
         evict_after: int = 0,
+        wire: Wire = "float32",
     ) -> "DistributedOptimizer":
         """Has the job share a model's weights, and returns what takes its steps.
 
@@ -125,11 +136,8 @@ class Worker:
         """
         from shardline.nn import DistributedOptimizer
 
-        modes = _core.Mode.__members__
-        if mode is not None and mode not in modes:
-            raise ValueError(f"mode must be one of {', '.join(modes)}, not {mode!r}")
         options = _core.DistributeOptions(
-            None if mode is None else modes[mode],
+            None if mode is None else _choose("mode", mode, _core.Mode.__members__),
             optim._rule_of(optimizer, dense=True),
             optim._rule_of(embedding_optimizer or optimizer, dense=False),
             seed,
@@ -137,6 +145,7 @@ class Worker:
             clip_norm,
             staleness,
             geo_steps,
+            _choose("wire", wire, _core.Wire.__members__),
         )
         return DistributedOptimizer(self._native, model, options)
 

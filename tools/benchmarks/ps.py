@@ -1,143 +1,161 @@
-"""`tools/compare ps`: a pull and then a lazy-Adam push, on Shardline's and TensorFlow's pserver.
+"""A pull and then a lazy-Adam push, with a pserver and a worker that talk over loopback.
 
-    ps.py PROGRAM_FOLDER [PEER_PYTHON]
+    ps.py peers PROGRAMS TENSORFLOW_PYTHON PADDLE_PYTHON    against theirs, and a bare socket
+    ps.py python PROGRAMS                                   our Python client against our C++ one
+    ps.py wire PROGRAMS                                     narrow rows and Unix sockets
 
-With no peer it is `tools/compare python`: our Python client against our C++ one.
+Each worker reads the same generated arrays, fills its table with one push to every row, and gives
+an empty answer. It then takes these requests:
 
-Each side is a pserver and a worker, in separate processes, over TCP on loopback. Both workers read
-the same generated arrays, fill their table with one push to every row, print "ready", and then
-answer each line of their input with one line:
-
-    FIRST END   take those steps, and print the seconds of each pull and each push
-    dump        write the rows of every batch of ids to a file, and print "done"
+    FIRST END   take those steps, and answer with the seconds of each pull and each push
+    dump        write the rows of the first batch of ids to rows.f32
 """
 
 import json
-import os
-import select
 import socket
-import subprocess
 import sys
-import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from processes import Command, Process, free_ports, pserver_job, scratch_folder, script
 
 ROWS, DIM, BATCH = 1_000_000, 64, 16_384
-# Enough different batches that neither side finds its rows in a cache.
+# Enough different batches that no side finds its rows in a cache.
 BATCHES = 64
+ZIPF_EXPONENT = 1.0
 ROUNDS, STEPS_PER_ROUND = 10, 20
-TOLERANCE = 1e-4
-TIMEOUT_SECONDS = 300
+TOLERANCE, NARROW_TOLERANCE = 1e-4, 2e-2
+LR, BETA1, BETA2, EPSILON = 0.01, 0.9, 0.999, 1e-8
 
 
-def write_inputs(folder: Path) -> None:
-    random = np.random.default_rng(0)
-    ids = [random.choice(ROWS, BATCH, replace=False) for _ in range(BATCHES)]
-    np.save(folder / "ids.npy", np.stack(ids))
-    np.save(folder / "gradients.npy", random.standard_normal((3, BATCH, DIM), np.float32))
-    np.save(folder / "first_gradient.npy", random.standard_normal((ROWS, DIM), np.float32))
+class Inputs:
+    def __init__(self, folder: Path, distribution: str) -> None:
+        random = np.random.default_rng(0)
+        if distribution == "zipf":
+            shares = np.arange(1, ROWS + 1) ** -ZIPF_EXPONENT
+            self.ids = random.choice(random.permutation(ROWS), (BATCHES, BATCH), p=shares / shares.sum())
+        else:
+            self.ids = np.stack([random.choice(ROWS, BATCH, replace=False) for _ in range(BATCHES)])
+        self.gradients = random.standard_normal((3, BATCH, DIM), np.float32)
+        self.first_gradient = random.standard_normal((ROWS, DIM), np.float32)
+        self.folder = folder
+        for name in ("ids", "gradients", "first_gradient"):
+            np.save(folder / f"{name}.npy", getattr(self, name))
+
+    def rows_after(self, steps: int, counts_by_row: bool) -> NDArray[np.float64]:
+        """The first batch's, by Adam's formula. Paddle counts each row's updates, not the table's."""
+        watched, places = np.unique(self.ids[0], return_inverse=True)
+        weights, mean, square = np.zeros((3, len(watched), DIM))
+        counts = np.zeros((len(watched), 1))
+        pushes = [(watched, self.first_gradient[watched])]
+        pushes += [(self.ids[s % BATCHES], self.gradients[s % 3]) for s in range(steps)]
+        for number, (ids, gradients) in enumerate(pushes, 1):
+            kept = np.isin(ids, watched)
+            rows, of_id = np.unique(np.searchsorted(watched, ids[kept]), return_inverse=True)
+            sums = np.zeros((len(rows), DIM))
+            np.add.at(sums, of_id, gradients[kept])
+            mean[rows] += (1 - BETA1) * (sums - mean[rows])
+            square[rows] += (1 - BETA2) * (sums**2 - square[rows])
+            counts[rows] += 1
+            t = counts[rows] if counts_by_row else number
+            rate = LR * np.sqrt(1 - BETA2**t) / (1 - BETA1**t)
+            weights[rows] -= rate * mean[rows] / (np.sqrt(square[rows]) + EPSILON)
+        return np.asarray(weights[places])
 
 
-def free_ports(count: int) -> list[str]:
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [str(s.getsockname()[1]) for s in sockets]
+class Contest:
+    def __init__(self, stack: ExitStack, programs: Path, distribution: str) -> None:
+        self.stack = stack
+        self.programs = programs
+        self.inputs = Inputs(scratch_folder(stack), distribution)
+        self.workers: dict[str, Process] = {}
 
-
-class Side:
-    """A pserver and its worker."""
-
-    def __init__(
-        self, stack: ExitStack, log: Path, commands: list[list[str]], variables: dict[str, str]
+    def add(
+        self, name: str, server: Command, worker: Command, variables: Mapping[str, str] = {}
     ) -> None:
-        self.log = log
-        self.seconds: list[float] = []
-        errors = stack.enter_context(log.open("w"))
-        inherited = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
-        for command in commands:
-            self.worker = subprocess.Popen(
-                command,
-                env={**inherited, **variables},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-                text=True,
-            )
-            stack.enter_context(self.worker)
-            stack.callback(self.worker.kill)
-        self.answer()
+        of_server, of_worker = pserver_job(1, 1)
+        Process(self.stack, server, of_server | dict(variables))
+        command = [*worker, self.inputs.folder]
+        self.workers[name] = Process(self.stack, command, of_worker | dict(variables))
+        self.workers[name].answer()
 
-    def answer(self) -> str:
-        assert self.worker.stdout
-        ready, _, _ = select.select([self.worker.stdout], [], [], TIMEOUT_SECONDS)
-        line: str = self.worker.stdout.readline() if ready else ""
-        if not line:
-            sys.exit(f"{self.log.stem} did not answer:\n{self.log.read_text()[-2000:]}")
-        return line
+    def add_ours(self, name: str, wire: str = "float32", unix: bool = False) -> None:
+        worker = script("ps_python") if name == "python" else [self.programs / "ps_shardline", wire]
+        variables = {"SHARDLINE_UNIX_SOCKETS": str(int(unix))}
+        self.add(name, [self.programs / "shardline-pserver"], worker, variables)
 
-    def ask(self, request: str) -> str:
-        print(request, file=self.worker.stdin, flush=True)
-        return self.answer()
+    def add_peers(self, tensorflow: str, paddle: str) -> None:
+        program, ports = script("ps_tensorflow", tensorflow), free_ports(2)
+        self.add("tensorflow", [*program, "server", *ports], [*program, "worker", *ports])
+        self.add("bare_socket", script("ps_socket"), script("ps_socket"))
+        if socket.gethostbyname(socket.gethostname()).startswith("127."):
+            self.add("paddle", script("ps_paddle", paddle), script("ps_paddle", paddle))
+        else:
+            print("leaving out Paddle, which would listen beyond loopback", file=sys.stderr)
 
-    def medians(self) -> dict[str, float]:
-        """In milliseconds, without the first round, which warms up."""
-        pull, push = 1000 * np.reshape(self.seconds, (-1, 2))[STEPS_PER_ROUND:].T
-        times = {"pull_ms": pull, "push_ms": push, "total_ms": pull + push}
-        return {name: round(float(np.median(values)), 3) for name, values in times.items()}
+    def error_of(self, name: str, steps: int) -> float:
+        self.workers[name].ask("dump")
+        rows = np.fromfile(self.workers[name].folder / "rows.f32", np.float32).reshape(-1, DIM)
+        expected = self.inputs.rows_after(steps, counts_by_row=name == "paddle")
+        error = float(np.abs(rows - expected).max() / np.abs(expected).max())
+        if not error <= (NARROW_TOLERANCE if "float16" in name else TOLERANCE):
+            sys.exit(f"the rows of {name} differ from Adam's formula by {error:.3g}")
+        return float(f"{error:.2g}")
 
-
-def start_sides(stack: ExitStack, programs: Path, peer_python: str | None) -> tuple[Side, Side]:
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    write_inputs(folder)
-    port, *peer_ports = free_ports(3)
-
-    def on_shardline(name: str, worker: list[str], port: str) -> Side:
-        pserver = [f"{programs}/shardline-pserver", "--folder", str(folder / name)]
-        job = {"PADDLE_PSERVERS": "127.0.0.1", "PADDLE_PORT": port, "PADDLE_TRAINERS_NUM": "1"}
-        return Side(stack, folder / f"{name}.log", [pserver, [*worker, str(folder)]], job)
-
-    cpp = on_shardline("shardline", [f"{programs}/ps_shardline"], port)
-    if peer_python is None:
-        script = [sys.executable, str(Path(__file__).with_name("ps_python.py"))]
-        return on_shardline("python", script, peer_ports[0]), cpp
-    script = [peer_python, str(Path(__file__).with_name("ps_tensorflow.py"))]
-    commands = [[*script, "server", *peer_ports], [*script, "worker", *peer_ports, str(folder)]]
-    return cpp, Side(stack, folder / "tensorflow.log", commands, {})
+    def run(self) -> dict[str, dict[str, float]]:
+        """Medians in milliseconds, without the first round, which warms up."""
+        seconds: dict[str, list[float]] = {name: [] for name in self.workers}
+        steps = (ROUNDS + 1) * STEPS_PER_ROUND
+        checked_after = {"paddle": STEPS_PER_ROUND, "bare_socket": None}
+        results: dict[str, dict[str, float]] = {name: {} for name in self.workers}
+        for end in range(STEPS_PER_ROUND, steps + 1, STEPS_PER_ROUND):
+            for name, worker in self.workers.items():
+                seconds[name] += worker.ask(f"{end - STEPS_PER_ROUND} {end}")
+                if end == checked_after.get(name, steps):
+                    results[name]["error"] = self.error_of(name, end)
+        for name, own in seconds.items():
+            pull, push = 1000 * np.reshape(own, (-1, 2))[STEPS_PER_ROUND:].T
+            times = {"pull_ms": pull, "push_ms": push, "total_ms": pull + push}
+            results[name] |= {key: round(float(np.median(each)), 2) for key, each in times.items()}
+        return results
 
 
-def compare(ours: Side, peer: Side) -> dict[str, object]:
-    for first in range(0, (ROUNDS + 1) * STEPS_PER_ROUND, STEPS_PER_ROUND):
-        for side in (ours, peer):
-            side.seconds += map(float, side.ask(f"{first} {first + STEPS_PER_ROUND}").split())
-
-    for side in (ours, peer):
-        side.ask("dump")
-    mine, theirs = (np.fromfile(side.log.with_suffix(".f32"), np.float32) for side in (ours, peer))
-    error = float(np.abs(mine - theirs).max() / np.abs(theirs).max())
-    if not error <= TOLERANCE:
-        sys.exit(f"the two sides disagree: their rows differ by {error:.3g}")
-    return {
-        "ours": ours.medians(),
-        "peer": peer.medians(),
-        "error": error,
-        "ratio": round(peer.medians()["total_ms"] / ours.medians()["total_ms"], 2),
-    }
+def compare(kind: str, programs: Path, distribution: str, peers: list[str]) -> dict[str, Any]:
+    with ExitStack() as stack:
+        contest = Contest(stack, programs, distribution)
+        contest.add_ours("ours")
+        if kind == "peers":
+            contest.add_peers(*peers)
+        elif kind == "python":
+            contest.add_ours("python")
+        else:
+            contest.add_ours("unix", unix=True)
+            contest.add_ours("bfloat16", "bfloat16")
+            contest.add_ours("float16", "float16")
+            contest.add_ours("unix_bfloat16", "bfloat16", unix=True)
+        sides = contest.run()
+    ms = {name: side["total_ms"] for name, side in sides.items() if name != "bare_socket"}
+    ours = ms.pop("ours")
+    if kind == "peers":
+        return {"ids": distribution, **sides, "ratio": round(min(ms.values()) / ours, 2)}
+    return {**sides, "ratios": {name: round(ours / each, 2) for name, each in ms.items()}}
 
 
 def main() -> None:
-    peer_python = sys.argv[2] if len(sys.argv) > 2 else None
+    kind, programs, *peers = sys.argv[1:]
     print(
-        f"pull and push of {BATCH:,} of {ROWS:,} generated rows of {DIM} floats, "
-        f"{'against TensorFlow' if peer_python else 'from Python and C++'} (under a minute)",
+        f"pull and push of {BATCH:,} of {ROWS:,} generated rows of {DIM} floats (a minute or two)",
         file=sys.stderr,
     )
-    with ExitStack() as stack:
-        result = compare(*start_sides(stack, Path(sys.argv[1]), peer_python))
-        print(json.dumps({"name": "ps" if peer_python else "python"} | result))
+    if kind == "peers":
+        cases = [compare(kind, Path(programs), ids, peers) for ids in ("uniform", "zipf")]
+        print(json.dumps({"name": "ps", "cases": cases, "ratio": min(c["ratio"] for c in cases)}))
+    else:
+        print(json.dumps({"name": kind} | compare(kind, Path(programs), "uniform", [])))
 
 
 if __name__ == "__main__":

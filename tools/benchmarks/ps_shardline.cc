@@ -1,5 +1,5 @@
 // Shardline's side of `tools/compare ps`: a trainer that speaks the protocol that ps.py describes.
-// Usage: ps_shardline FOLDER, with a trainer's role variables.
+// Usage: ps_shardline WIRE FOLDER, with a trainer's role variables.
 
 #include <iostream>
 #include <numeric>
@@ -9,6 +9,7 @@
 #include "common/log.h"
 #include "common/machine.h"
 #include "common/mutex.h"
+#include "common/wire.h"
 #include "data/npy.h"
 #include "worker/client/client.h"
 
@@ -33,7 +34,7 @@ struct Stack {
   int64_t count;
 };
 
-absl::Status Run(const std::filesystem::path& folder) {
+absl::Status Run(std::string_view wire, const std::filesystem::path& folder) {
   ASSIGN_OR_RETURN(const auto batches, Stack<int64_t>::Read(folder / "ids.npy"));
   ASSIGN_OR_RETURN(const auto gradients, Stack<float>::Read(folder / "gradients.npy"));
   ASSIGN_OR_RETURN(const auto first, Stack<float>::Read(folder / "first_gradient.npy"));
@@ -46,22 +47,20 @@ absl::Status Run(const std::filesystem::path& folder) {
   ASSIGN_OR_RETURN(const Table table, client->OpenTable({.name = "rows",
                                                          .dim = static_cast<int>(first[0].size()),
                                                          .optimizer = LazyAdam{.lr = 0.01},
-                                                         .init_range = 0}));
+                                                         .init_range = 0, .wire = static_cast<Wire>(std::ranges::find(kWireNames, wire) - kWireNames.begin())}));
   std::vector<uint64_t> all(first.count);
   std::iota(all.begin(), all.end(), 0);
   RETURN_IF_ERROR(client->Push({{table, all, first.values}}));
-  std::cout << "ready\n" << std::flush;
+  std::cout << "=\n" << std::flush;
 
   std::vector<float> rows(gradients[0].size());
   for (std::string line; std::getline(std::cin, line); std::cout << '\n' << std::flush) {
+    std::cout << "= ";
     if (line == "dump") {
-      ASSIGN_OR_RETURN(FileWriter file, FileWriter::Create(folder / "shardline.f32"));
-      for (int64_t step = 0; step < batches.count; ++step) {
-        RETURN_IF_ERROR(client->Pull({{table, ids(step), rows}}));
-        RETURN_IF_ERROR(file.Append(AsBytes(std::span(rows))));
-      }
+      ASSIGN_OR_RETURN(FileWriter file, FileWriter::Create("rows.f32"));
+      RETURN_IF_ERROR(client->Pull({{table, ids(0), rows}}));
+      RETURN_IF_ERROR(file.Append(AsBytes(std::span(rows))));
       RETURN_IF_ERROR(file.Finish().status());
-      std::cout << "done";
       continue;
     }
     int64_t step = 0;
@@ -83,6 +82,6 @@ absl::Status Run(const std::filesystem::path& folder) {
 
 int main(int argc, char** argv) {
   shardline::KeepFreedMemory();
-  return shardline::ReportExit(argc == 2 ? shardline::Run(argv[1])
-                                         : shardline::BadInput("usage: ps_shardline FOLDER"));
+  return shardline::ReportExit(argc == 3 ? shardline::Run(argv[1], argv[2])
+                                         : shardline::BadInput("usage: ps_shardline WIRE FOLDER"));
 }

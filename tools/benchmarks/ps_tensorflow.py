@@ -7,14 +7,11 @@ The worker speaks the protocol that ps.py describes.
 """
 
 import sys
-import time
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import tensorflow.compat.v1 as tf
-
-LR, BETA1, BETA2, EPSILON = 0.01, 0.9, 0.999, 1e-8
+from ps import BETA1, BETA2, DIM, EPSILON, LR, ROWS
+from ps_worker import work
 
 
 def lazy_adam(weights: Any, ids: Any, gradient: Any) -> Any:
@@ -35,15 +32,12 @@ def lazy_adam(weights: Any, ids: Any, gradient: Any) -> Any:
     )
 
 
-def work(target: str, folder: Path) -> None:
-    batches, gradients, first_gradient = (
-        np.load(folder / f"{name}.npy") for name in ("ids", "gradients", "first_gradient")
-    )
+def run_worker(target: str) -> None:
     with tf.device("/job:worker/task:0"):
         ids = tf.placeholder(tf.int64, [None])
-        gradient = tf.placeholder(tf.float32, [None, gradients.shape[-1]])
+        gradient = tf.placeholder(tf.float32, [None, DIM])
     with tf.device("/job:ps/task:0"):
-        weights = tf.Variable(tf.zeros(first_gradient.shape))
+        weights = tf.Variable(tf.zeros([ROWS, DIM]))
         gathered = tf.gather(weights, ids)
         update = lazy_adam(weights, ids, gradient)
     with tf.device("/job:worker/task:0"):
@@ -54,26 +48,11 @@ def work(target: str, folder: Path) -> None:
 
     session = tf.Session(target)
     session.run(tf.global_variables_initializer())
-    pull = session.make_callable(corner, [ids])
-    push = session.make_callable(update, [ids, gradient])
-    push(np.arange(len(first_gradient)), first_gradient)
-    print("ready", flush=True)
-
-    for line in sys.stdin:
-        if line.strip() == "dump":
-            np.concatenate([session.run(arrived, {ids: batch}) for batch in batches]).tofile(
-                folder / "tensorflow.f32"
-            )
-            print("done", flush=True)
-            continue
-        for step in range(*map(int, line.split())):
-            batch = batches[step % len(batches)]
-            began = time.perf_counter()
-            pull(batch)
-            pulled = time.perf_counter()
-            push(batch, gradients[step % len(gradients)])
-            print(pulled - began, time.perf_counter() - pulled, end=" ")
-        print(flush=True)
+    work(
+        session.make_callable(corner, [ids]),
+        session.make_callable(update, [ids, gradient]),
+        session.make_callable(arrived, [ids]),
+    )
 
 
 def main() -> None:
@@ -84,7 +63,7 @@ def main() -> None:
     if role == "server":
         sys.stdin.read()
     else:
-        work(server.target, Path(sys.argv[4]))
+        run_worker(server.target)
 
 
 if __name__ == "__main__":

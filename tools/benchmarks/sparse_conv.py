@@ -3,15 +3,17 @@
     sparse_conv.py CLOUD
 
 Shardline, spconv and plain PyTorch take turns in one process, on the same threads and tensors. Each
-has its kernel map already, as all but the first layer at a resolution do. spconv's CPU build
-sits out on a GPU.
+is timed with its kernel map at hand, as all but the first layer at a resolution have it, and from
+bare coordinates. spconv's CPU build sits out on a GPU.
 """
 
 import json
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import gather_scatter
 import numpy as np
 import spconv.pytorch as spconv
 import torch
@@ -23,102 +25,88 @@ from voxelize import MAX_VOXELS, RANGE, SIZE
 import shardline
 
 GRID_ZYX = [80, 1600, 1600]
-CENTRE = 13
 ROUNDS = 9
 TOLERANCE = 1e-4
 
-# Returns the output, and the gradients of the features and of the weight.
-type Pass = Callable[[], tuple[Tensor, ...]]
+# Its backward pass asks for a CUDA stream even on the CPU, where it does not use it.
+spconv.ops.get_current_stream = lambda: 0
+
+# A side turns coordinates and a weight into a function from features to outputs and the leaf that
+# holds its weight. That function has no kernel map before its first call.
+type Layer = Callable[[Tensor], tuple[Tensor, Tensor]]
+type Side = Callable[[Tensor, Tensor], Layer]
 
 
-def with_gradients(output: Tensor, inputs: list[Tensor], gradient: Tensor) -> tuple[Tensor, ...]:
-    return output.detach(), *torch.autograd.grad(output, inputs, gradient)
+def ours(cells: Tensor, weight: Tensor) -> Layer:
+    sites = shardline.sparse.SparseTensor(torch.empty(len(cells), 0), cells[:, [0, 3, 2, 1]])
+    conv = shardline.sparse.Conv(weight.shape[1], weight.shape[2], 3)
+    conv.weight.data = weight.detach()
+    return lambda x: (conv(sites.with_features(x)).features, conv.weight)
 
 
-def shardline_pass(cells: Tensor, features: Tensor, weight: Tensor, gradient: Tensor) -> Pass:
-    sparse = shardline.sparse.SparseTensor(features, cells[:, [0, 3, 2, 1]])
-    layer = shardline.sparse.Conv(weight.shape[1], weight.shape[2], 3)
-    layer.weight.data = weight.detach()
-
-    def run() -> tuple[Tensor, ...]:
-        return with_gradients(layer(sparse).features, [features, layer.weight], gradient)
-
-    return run
+def pytorch(cells: Tensor, weight: Tensor) -> Layer:
+    pairs = gather_scatter.submanifold_map(cells[:, 1:], 3)
+    return lambda x: (gather_scatter.convolve(x, weight, pairs, len(x)), weight)
 
 
-def spconv_pass(cells: Tensor, features: Tensor, weight: Tensor, gradient: Tensor) -> Pass:
-    # Its backward pass asks for a CUDA stream even on the CPU, where it does not use it.
-    spconv.ops.get_current_stream = lambda: 0
-    channels = features.shape[1]
-    layer = spconv.SubMConv3d(channels, channels, 3, bias=False, indice_key="map")
-    layer.weight.data = weight.detach().permute(2, 0, 1).reshape(layer.weight.shape).contiguous()
-    sparse = layer(spconv.SparseConvTensor(features, cells, GRID_ZYX, 1)).replace_feature(features)
+def of_spconv(cells: Tensor, weight: Tensor) -> Layer:
+    conv = spconv.SubMConv3d(weight.shape[1], weight.shape[2], 3, bias=False, indice_key="map")
+    conv.weight.data = weight.detach().permute(2, 0, 1).reshape(conv.weight.shape).contiguous()
+    sites = spconv.SparseConvTensor(torch.empty(len(cells), 0), cells, GRID_ZYX, 1)
 
-    def run() -> tuple[Tensor, ...]:
-        *rest, of_weight = with_gradients(
-            layer(sparse).features, [features, layer.weight], gradient
-        )
-        return *rest, of_weight.flatten(1, 3).permute(1, 2, 0)
+    def run(x: Tensor) -> tuple[Tensor, Tensor]:
+        nonlocal sites
+        sites = conv(sites.replace_feature(x))
+        return sites.features, conv.weight
 
     return run
 
 
-def pytorch_pass(cells: Tensor, features: Tensor, weight: Tensor, gradient: Tensor) -> Pass:
-    """Its backward pass is written out, as autograd would fill a dense gradient for each offset."""
-    steps = torch.tensor([1 << 32, 1 << 16, 1])
-    keys = (cells[:, 1:] * steps).sum(1)
-    ordered, rows = keys.sort()
-    pairs = {}
-    for k, offset in enumerate(torch.cartesian_prod(*[torch.arange(-1, 2)] * 3)):
-        wanted = keys + offset @ steps
-        at = torch.searchsorted(ordered, wanted).clamp(max=len(keys) - 1)
-        found = (ordered[at] == wanted).nonzero()[:, 0]
-        pairs[k] = rows[at[found]], found
-    del pairs[CENTRE]
-
-    def run() -> tuple[Tensor, ...]:
-        x, w = features.detach(), weight.detach()
-        output = x @ w[CENTRE]
-        for k, (sources, targets) in pairs.items():
-            output.index_add_(0, targets, x.index_select(0, sources) @ w[k])
-        of_x, of_w = gradient @ w[CENTRE].T, torch.empty_like(w)
-        of_w[CENTRE] = x.T @ gradient
-        for k, (sources, targets) in pairs.items():
-            gathered = gradient.index_select(0, targets)
-            of_x.index_add_(0, sources, gathered @ w[k].T)
-            of_w[k] = x.index_select(0, sources).T @ gathered
-        return output, of_x, of_w
-
-    return run
+def both_passes(layer: Layer, x: Tensor, gradient: Tensor) -> list[Tensor]:
+    output, weight = layer(x)
+    of_x, of_weight = torch.autograd.grad(output, [x, weight], gradient)
+    if of_weight.dim() > 3:
+        of_weight = of_weight.flatten(1, 3).permute(1, 2, 0)
+    return [output.detach(), of_x, of_weight]
 
 
-def error(results: tuple[Tensor, ...], expected: tuple[Tensor, ...]) -> float:
+def error(results: list[Tensor], expected: list[Tensor]) -> float:
     pairs = zip(results, expected, strict=True)
-    return float(torch.stack([(a - b).abs().max() / b.abs().max() for a, b in pairs]).max())
+    largest = torch.stack([(a - b).abs().max() / b.abs().max() for a, b in pairs]).max()
+    return float(f"{largest:.2g}")
+
+
+def race(work: dict[str, Callable[[], object]]) -> dict[str, float]:
+    seconds: dict[str, list[float]] = {name: [] for name in work}
+    for _ in range(ROUNDS):
+        for name, run in work.items():
+            seconds[name].append(seconds_of(run))
+    ms = {name: round(1000 * float(np.median(each)), 1) for name, each in seconds.items()}
+    return ms | {"ratio": round(min(ms[name] for name in ms if name != "ours") / ms["ours"], 2)}
 
 
 def compare(cells: Tensor, channels: int) -> dict[str, Any]:
-    features, gradient = (torch.randn(len(cells), channels) for _ in range(2))
-    weight = torch.randn(27, channels, channels)
-    inputs = cells, features.requires_grad_(), weight.requires_grad_(), gradient
-    passes = {
-        "ours": shardline_pass(*inputs),
-        "pytorch": pytorch_pass(*inputs),
-    }
+    x, gradient = (torch.randn(len(cells), channels) for _ in range(2))
+    weight = torch.randn(27, channels, channels, requires_grad=True)
+    run = partial(both_passes, x=x.requires_grad_(), gradient=gradient)
+    sides: dict[str, Side] = {"ours": ours, "pytorch": pytorch}
     if DEVICE == "cpu":
-        passes["spconv"] = spconv_pass(*inputs)
-    expected = passes["pytorch"]()
-    errors = {name: error(passes[name](), expected) for name in passes if name != "pytorch"}
+        sides["spconv"] = of_spconv
+    layers = {name: side(cells, weight) for name, side in sides.items()}
+    expected = run(layers["pytorch"])
+    errors = {name: error(run(layers[name]), expected) for name in sides if name != "pytorch"}
     if not errors["ours"] <= TOLERANCE:
         sys.exit(f"with {channels} channels, our results differ by {errors['ours']:.3g}")
 
-    seconds: dict[str, list[float]] = {name: [] for name in passes}
-    for _ in range(ROUNDS):
-        for name, run in passes.items():
-            seconds[name].append(seconds_of(run))
-    ms = {name: round(1000 * float(np.median(each)), 1) for name, each in seconds.items()}
-    ratio = round(min(each for name, each in ms.items() if name != "ours") / ms["ours"], 2)
-    return {"channels": channels, "ms": ms, "errors": errors, "ratio": ratio}
+    def from_coordinates(side: Side) -> object:
+        return run(side(cells, weight))
+
+    return {
+        "channels": channels,
+        "errors": errors,
+        "map_at_hand": race({name: partial(run, layer) for name, layer in layers.items()}),
+        "with_map": race({name: partial(from_coordinates, side) for name, side in sides.items()}),
+    }
 
 
 def main() -> None:
@@ -129,12 +117,12 @@ def main() -> None:
     threads = torch.get_num_threads()
     print(
         f"convolving {len(cells):,} voxels on {threads} threads, against spconv and PyTorch "
-        "(about a minute)",
+        "(a minute or two)",
         file=sys.stderr,
     )
     torch.set_default_device(DEVICE)
     cases = [compare(cells.to(DEVICE), channels) for channels in (32, 64, 128)]
-    ratio = min(case["ratio"] for case in cases)
+    ratio = min(case[kind]["ratio"] for case in cases for kind in ("map_at_hand", "with_map"))
     setting = {"name": "sparse_conv", "device": DEVICE, "threads": threads}
     print(json.dumps(setting | {"cases": cases, "ratio": ratio}))
 

@@ -8,13 +8,13 @@ loop. PyTorch's batch is random and already in memory, and it gets the faster of
 
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from our_training import Training
 from timing import DEVICE, seconds_of
 from torch import Tensor, nn
 
@@ -22,7 +22,6 @@ from tests.reference import bmn_twin, psenet_twin
 
 BATCH = 4
 ROUNDS, WARM_UP, STEPS = (3, 1, 2) if DEVICE == "cpu" else (3, 4, 8)
-TIMEOUT_SECONDS = 900
 FLAGS = {"bmn": [], "psenet": ["--train_size=640", "--augment=true"]}
 
 type Step = Callable[[], None]
@@ -63,20 +62,9 @@ def psenet_step(layout: torch.memory_format) -> Step:
 
 
 def our_seconds(program: str, model: str) -> list[float]:
-    command = [program, "train", model, "--data=demo", f"--batch_size={BATCH}", *FLAGS[model]]
-    command += [f"--steps={WARM_UP + STEPS}", "--steps_per_metric=1", "--metrics_dir=."]
-    command += [f"--device={DEVICE}"]
+    flags = ["--data=demo", f"--batch_size={BATCH}", f"--steps={WARM_UP + STEPS}", *FLAGS[model]]
     with tempfile.TemporaryDirectory() as folder:
-        run = subprocess.run(
-            command, cwd=folder, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
-        )
-        if run.returncode != 0:
-            sys.exit(run.stderr)
-        lines = (Path(folder) / "trainer-0/metrics.jsonl").read_text().splitlines()
-    steps = [record for record in map(json.loads, lines) if record["kind"] == "train"]
-    if steps[-1]["skipped_steps"] > 0:
-        sys.exit("a step's gradients were not finite")
-    return [BATCH / record["samples_per_second"] for record in steps[WARM_UP:]]
+        return Training(program, Path(folder), model, *flags, f"--device={DEVICE}").seconds[WARM_UP:]
 
 
 def main() -> None:

@@ -1,10 +1,12 @@
 // Shardline's side of voxelize.py: voxelize_shardline FOLDER MAX_POINTS MAX_VOXELS CALLS
 //
 // Voxelizes the clouds of FOLDER/clouds.npy in turn, and writes the last result to ours.npz. Prints
-// the bytes that it used beyond input and output, and then the seconds of each call.
+// the bytes that it used beyond input and output, and then the seconds of each call. A MAX_POINTS
+// of 0 asks for means.
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <chrono>
 #include <fstream>
 #include <iostream>
@@ -47,7 +49,7 @@ absl::Status Run(const std::filesystem::path& folder, const VoxelCaps& caps, int
     const Points<float> points{
         std::span(clouds).subspan(call * cloud_size % clouds.size(), cloud_size)};
     const auto start = std::chrono::steady_clock::now();
-    ASSIGN_OR_RETURN(voxels, voxelizer.Capped(points, caps));
+    ASSIGN_OR_RETURN(voxels, caps.max_points == 0 ? voxelizer.Mean(points) : voxelizer.Capped(points, caps));
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     absl::StrAppend(&seconds, " ", took.count());
   }
@@ -55,7 +57,7 @@ absl::Status Run(const std::filesystem::path& folder, const VoxelCaps& caps, int
                          voxels.counts.size_bytes() + voxels.voxel_of_point.size_bytes();
   std::cout << PeakBytes() - before - output << seconds << '\n';
 
-  return WriteNpz({{"voxels", ArrayView::Of(voxels.values, {voxels.size(), caps.max_points, 3})},
+  return WriteNpz({{"voxels", ArrayView::Of(voxels.values, {voxels.size(), std::max(caps.max_points, 1), 3})},
                    {"cells", ArrayView::Of(voxels.cells)},
                    {"counts", ArrayView::Of(voxels.counts)},
                    {"ids", ArrayView::Of(voxels.voxel_of_point)}},

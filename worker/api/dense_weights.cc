@@ -12,6 +12,18 @@ namespace shardline::internal {
 
 using at::Tensor;
 
+namespace {
+
+// The strategy overwrites the result, so it is a copy unless only the parameter can see `gradient`.
+Tensor Scaled(const Tensor& gradient, double weight) {
+  const bool alone = gradient.layout() == at::kStrided && gradient.is_contiguous() &&
+                     gradient.use_count() == 1 && gradient.storage().use_count() == 1;
+  if (!alone) return gradient.to_dense().mul(weight);
+  return weight == 1 ? gradient : gradient.mul_(weight);
+}
+
+}  // namespace
+
 absl::Status CheckUsable(at::Device device, std::string_view what) {
   if (device.is_cpu() || device.type() == ops::GpuType()) return absl::OkStatus();
   return BadInput(what, " is on the device ", device.str(), ", which this build cannot use");
@@ -72,28 +84,30 @@ std::vector<std::span<float>> DenseWeights::CopyValues(std::vector<Tensor>& held
   return values;
 }
 
-absl::StatusOr<std::vector<std::span<float>>> DenseWeights::CopyGradients(
+absl::StatusOr<std::vector<std::span<float>>> DenseWeights::TakeGradients(
     double weight, bool on_gpu, std::vector<Tensor>& held) {
   const at::NoGradGuard no_grad;
+  for (const Weight& each : weights_) {
+    RETURN_IF_ERROR(CheckForm(each));
+    if (each.layout.statistic || each.tensor._version() == each.version) continue;
+    return BadInput("parameter ", each.layout.name, " was changed in place, which the job would ",
+                    "undo; set weights before distributing the model, or load a checkpoint");
+  }
   std::vector<std::span<float>> gradients;
   for (Weight& each : weights_) {
-    RETURN_IF_ERROR(CheckForm(each));
     Tensor gradient;
     if (each.layout.statistic) {
       each.live = each.live || !each.tensor.equal(each.fetched);
       if (each.live && weight > 0) gradient = each.tensor.mul(-weight);
-    } else if (each.tensor._version() != each.version) {
-      return BadInput("parameter ", each.layout.name, " was changed in place, which the job would ",
-                      "undo; set weights before distributing the model, or load a checkpoint");
     } else if (each.tensor.grad().defined() && weight > 0) {
       each.live = true;
-      // Always a copy, as the strategy overwrites it and two gradients may share their memory.
-      gradient = each.tensor.grad().to_dense().mul(weight);
+      gradient = Scaled(each.tensor.grad(), weight);
     }
     if (gradient.defined()) gradient = on_gpu ? gradient.contiguous() : StartDownload(gradient);
     gradients.push_back(Floats(held.emplace_back(gradient)));
   }
   AwaitDownloads(device_);
+  ZeroGrad();
   return gradients;
 }
 

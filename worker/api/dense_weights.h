@@ -28,8 +28,8 @@ class DenseWeights {
 
   // In these two, `held` keeps the floats alive.
   std::vector<std::span<float>> CopyValues(std::vector<at::Tensor>& held) const;
-  // As Strategy::Step takes them, for a loss that counts `weight` times.
-  absl::StatusOr<std::vector<std::span<float>>> CopyGradients(double weight, bool on_gpu,
+  // As Strategy::Step takes them, for a loss that counts `weight` times. Clears them.
+  absl::StatusOr<std::vector<std::span<float>>> TakeGradients(double weight, bool on_gpu,
                                                               std::vector<at::Tensor>& held);
   void ZeroGrad();
 

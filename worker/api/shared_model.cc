@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "common/wire.h"
 #include "google/protobuf/text_format.h"
 #include "worker/agreement.h"
 #include "worker/catching.h"
@@ -40,7 +41,7 @@ absl::StatusOr<StrategyOptions> ToStrategyOptions(const DistributeOptions& optio
                          .rule = options.rule,
                          .embedding_rule = options.embedding_rule,
                          .seed = options.seed,
-                         .retention = options.retention,
+                         .retention = options.retention, .wire = options.wire,
                          .gpu = device.is_cpu() ? -1 : static_cast<unsigned char>(device.index()),
                          .clip_norm = options.clip_norm,
                          .overlap_after = 0,
@@ -66,7 +67,7 @@ std::vector<std::string> SharedFacts(const StrategyOptions& options, const Weigh
       absl::StrCat("seed ", options.seed),
       absl::StrCat("clip_norm ", options.clip_norm),
       absl::StrCat("admit_after ", options.retention.admit_after),
-      absl::StrCat("evict_after ", options.retention.evict_after)};
+      absl::StrCat("evict_after ", options.retention.evict_after), absl::StrCat("wire ", WireName(options.wire))};
   for (const Model::Embedding& each : layout.embeddings) {
     facts.push_back(absl::StrCat(each.name, " with an init_range of ", each.init_range));
   }
@@ -146,7 +147,7 @@ absl::StatusOr<StepTotals> SharedModel::TakeStep(StepTotals own) {
     std::vector<at::Tensor> held;
     Gradients gradients;
     ASSIGN_OR_RETURN(gradients.dense,
-                     dense_.CopyGradients(own.weight, strategy_->takes_gpu_gradients(), held));
+                     dense_.TakeGradients(own.weight, strategy_->takes_gpu_gradients(), held));
     std::list<EmbeddingRows::Gradient> of_rows;
     for (EmbeddingRows& rows : embeddings_) {
       auto& [ids, values] = of_rows.emplace_back(rows.TakeGradient());
@@ -154,7 +155,6 @@ absl::StatusOr<StepTotals> SharedModel::TakeStep(StepTotals own) {
                                               : WeightValues::Rows());
     }
     if (own.weight != 1) Scale({.rows = gradients.rows}, own.weight);
-    dense_.ZeroGrad();
     if (IsLockstep(mode_)) client_.BeginNextPhase();
     return strategy_->Step(gradients, own);
   });

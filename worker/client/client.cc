@@ -39,8 +39,9 @@ class Client::Impl {
       table.handles[index] = response.table();
       return absl::OkStatus();
     }));
+    const Wire wire = table.wire;
     Table handle;
-    handle.open_ = &tables_.try_emplace(request.spec().name(), std::move(table)).first->second;
+    handle.open_ = &tables_.try_emplace({request.spec().name(), wire}, std::move(table)).first->second;
     known_.insert(handle.open_);
     return handle;
   }
@@ -62,10 +63,10 @@ class Client::Impl {
                                     const proto::PushHeader& header) {
     RETURN_IF_ERROR(failure());
     ASSIGN_OR_RETURN(const internal::PushPlan plan, Plan(list));
-    std::set<const internal::OpenTable*> seen;
+    std::set<std::string_view> seen;
     for (size_t i = 0; i < list.size(); ++i) {
       const std::string& name = plan[i].table().spec.name();
-      if (!seen.insert(&plan[i].table()).second) {
+      if (!seen.insert(name).second) {
         return BadInput("table ", name, " appears twice in one push");
       }
       if (header.kind() == proto::PushHeader::VALUES &&
@@ -75,8 +76,7 @@ class Client::Impl {
     }
     PackedPushes pushes(session.shards());
     RETURN_IF_ERROR(session.ForEachShard([&](Shard&, int index) -> absl::Status {
-      ASSIGN_OR_RETURN(pushes[index], internal::PackForShard(plan, index, session.shards()));
-      pushes[index].header.MergeFrom(header);
+      ASSIGN_OR_RETURN(pushes[index], internal::PackForShard(plan, header, index, session.shards(), payloads_));
       return absl::OkStatus();
     }));
     return pushes;
@@ -187,8 +187,9 @@ class Client::Impl {
     failure_.Update(cause);
   }
 
-  std::map<std::string, internal::OpenTable> tables_;
+  std::map<std::pair<std::string, Wire>, internal::OpenTable> tables_;
   std::set<const internal::OpenTable*> known_;
+  BufferPool payloads_;
   bool closed_ = false;
   Mutex mutex_;
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);

@@ -67,7 +67,7 @@ proto::Optimizer Encode(const Optimizer& rule, const WeightDecay& weight_decay,
 }
 
 absl::StatusOr<OpenTable> Describe(const TableOptions& options) {
-  OpenTable table{.spec = StartSpec(options)};
+  OpenTable table{.spec = StartSpec(options), .wire = options.wire};
   table.spec.set_dim(options.dim);
   table.spec.mutable_initializer()->set_range(options.init_range);
   table.spec.mutable_initializer()->set_seed(options.seed);

@@ -15,6 +15,7 @@ struct OpenTable {
   bool dense() const { return !slice_ids.empty(); }
 
   proto::TableSpec spec;
+  Wire wire = Wire::kFloat32;
   // What each shard calls the table.
   std::vector<int> handles;
   // For a dense tensor, the ids of its slices.

@@ -1,7 +1,7 @@
 #include "worker/client/plans.h"
 
 #include <algorithm>
-#include <cstring>
+#include <string>
 #include <string_view>
 
 #include "common/limits.h"
@@ -18,18 +18,19 @@ struct Run {
   std::span<const uint64_t> ids() const {
     return selection->groups().ids().subspan(begin, end - begin);
   }
-  size_t row_bytes() const { return selection->dim() * sizeof(float); }
+  size_t row_bytes() const { return selection->dim() * WireCodec::Of(wire).value_bytes; }
   size_t bytes() const { return (end - begin) * row_bytes(); }
 
   const Selection<Float>* selection;
   int64_t begin;
   int64_t end;
+  Wire wire;
 };
 
 template <typename Float>
 Run<Float> RunOfShard(const Selection<Float>& selection, int index, int shards) {
   return {&selection, selection.groups().FirstOfShard(index, shards),
-          selection.groups().FirstOfShard(index + 1, shards)};
+          selection.groups().FirstOfShard(index + 1, shards), selection.table().wire};
 }
 
 // Copies the reply to a pull from gRPC's slices to each place where the caller wants it.
@@ -45,7 +46,7 @@ class ReplyReader {
     for (std::string_view slice : chunk.rows().Chunks()) {
       while (!slice.empty()) {
         if (done()) return Failure("a reply has more rows than were asked for");
-        slice.remove_prefix(FillRow(slice));
+        slice.remove_prefix(Take(slice));
       }
     }
     return absl::OkStatus();
@@ -54,32 +55,49 @@ class ReplyReader {
   bool done() const { return run_ == runs_.size(); }
 
  private:
-  // Takes as much of the current row as `slice` has, and returns how much that is.
-  size_t FillRow(std::string_view slice) {
+  // Takes whole rows of the current run, or else a piece of one. Returns how many bytes.
+  size_t Take(std::string_view slice) {
     const Run<float>& run = runs_[run_];
-    run.selection->PrefetchAfter(run.begin + row_);
-    const size_t taken = std::min(slice.size(), run.row_bytes() - byte_);
-    for (uint32_t position : run.selection->groups().positions(run.begin + row_)) {
-      const std::span<std::byte> row = std::as_writable_bytes(run.selection->row(position));
-      if (byte_ >= row.size()) continue;
-      std::memcpy(row.data() + byte_, slice.data(), std::min(taken, row.size() - byte_));
+    const size_t row_bytes = run.row_bytes();
+    if (split_row_.empty() && slice.size() >= row_bytes) {
+      const int64_t rows = std::min<int64_t>(slice.size() / row_bytes, run.end - run.begin - row_);
+      FillRows(slice.data(), rows);
+      return rows * row_bytes;
     }
-    byte_ += taken;
-    if (byte_ == run.row_bytes()) {
-      byte_ = 0;
-      if (++row_ == run.end - run.begin) {
-        row_ = 0;
-        ++run_;
+    const std::string_view piece = slice.substr(0, row_bytes - split_row_.size());
+    split_row_ += piece;
+    if (split_row_.size() == row_bytes) {
+      FillRows(split_row_.data(), 1);
+      split_row_.clear();
+    }
+    return piece.size();
+  }
+
+  void FillRows(const char* bytes, int64_t rows) {
+    const Run<float>& run = runs_[run_];
+    const Selection<float>& selection = *run.selection;
+    const auto decode = WireCodec::Of(run.wire).decode;
+    const size_t row_bytes = run.row_bytes();
+    const int64_t first = run.begin + row_;
+    for (int64_t group = first; group < first + rows; ++group, bytes += row_bytes) {
+      selection.PrefetchAfter(group);
+      for (uint32_t position : selection.groups().positions(group)) {
+        const std::span<float> row = selection.row(position);
+        decode(bytes, row.size(), row.data());
       }
     }
-    return taken;
+    row_ += rows;
+    if (row_ < run.end - run.begin) return;
+    row_ = 0;
+    ++run_;
   }
 
   std::span<const Run<float>> runs_;
   int64_t received_ = 0;
   size_t run_ = 0;
   int64_t row_ = 0;
-  size_t byte_ = 0;
+  // The start of a row that the next slice goes on with.
+  std::string split_row_;
 };
 
 absl::Status PullRuns(std::span<const Run<float>> runs, const proto::Caller& caller, Shard& shard,
@@ -89,6 +107,7 @@ absl::Status PullRuns(std::span<const Run<float>> runs, const proto::Caller& cal
   for (const Run<float>& run : runs) {
     proto::PullRequest::Part& part = *request.add_parts();
     part.set_table(run.selection->table().handles[index]);
+    part.set_wire(ToProto(run.wire));
     part.mutable_ids()->Assign(run.ids().begin(), run.ids().end());
   }
   ReplyReader reader(runs);
@@ -97,25 +116,28 @@ absl::Status PullRuns(std::span<const Run<float>> runs, const proto::Caller& cal
   return reader.done() ? absl::OkStatus() : Failure("a reply has fewer rows than were asked for");
 }
 
-absl::Status SumRows(const Run<const float>& run, float* sum) {
+absl::Status SumRows(const Run<const float>& run, char* bytes) {
   const Selection<const float>& selection = *run.selection;
   const size_t dim = selection.dim();
-  for (int64_t group = run.begin; group < run.end; ++group, sum += dim) {
+  const auto encode = WireCodec::Of(run.wire).encode;
+  const size_t row_bytes = run.row_bytes();
+  std::vector<float> sum;
+  for (int64_t group = run.begin; group < run.end; ++group, bytes += row_bytes) {
     selection.PrefetchAfter(group);
     const std::span<const uint32_t> positions = selection.groups().positions(group);
-    const std::span<const float> first = selection.row(positions[0]);
-    bool finite = CopyAndCheckFinite(first, sum);
-    if (first.size() < dim) std::fill(sum + first.size(), sum + dim, 0);
-    if (positions.size() > 1) {
-      for (uint32_t position : positions.subspan(1)) AddTo(sum, selection.row(position));
-      finite = AllFinite({sum, dim});
+    std::span<const float> row = selection.row(positions[0]);
+    if (positions.size() > 1 || row.size() < dim) {
+      sum.assign(row.begin(), row.end());
+      sum.resize(dim);
+      for (uint32_t position : positions.subspan(1)) AddTo(sum.data(), selection.row(position));
+      row = sum;
     }
-    if (finite) continue;
+    if (encode(row.data(), dim, bytes)) continue;
     const OpenTable& table = selection.table();
     return absl::OutOfRangeError(
         absl::StrCat("table ", table.spec.name(), ": a value",
                      table.dense() ? "" : absl::StrCat(" for id ", selection.groups().ids()[group]),
-                     " is not finite"));
+                     " is not finite", AllFinite(row) ? absl::StrCat(" as a ", WireName(run.wire)) : ""));
   }
   return absl::OkStatus();
 }
@@ -154,7 +176,7 @@ absl::Status PullFromShard(const PullPlan& plan, const proto::Caller& caller, Sh
   for (const Selection<float>& selection : plan) {
     for (Run<float> rest = RunOfShard(selection, index, shards); rest.begin < rest.end;) {
       const int64_t count = std::min(room, rest.end - rest.begin);
-      runs.push_back({&selection, rest.begin, rest.begin + count});
+      runs.push_back({&selection, rest.begin, rest.begin + count, rest.wire});
       rest.begin += count;
       room -= count;
       if (room > 0) continue;
@@ -166,25 +188,28 @@ absl::Status PullFromShard(const PullPlan& plan, const proto::Caller& caller, Sh
   return runs.empty() ? absl::OkStatus() : PullRuns(runs, caller, shard, index);
 }
 
-absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, int index, int shards) {
-  PackedPush push;
+absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, const proto::PushHeader& header, int index, int shards, BufferPool& buffers) {
+  PackedPush push{header};
   std::vector<Run<const float>> runs;
   size_t bytes = 0;
   for (const Selection<const float>& selection : plan) {
-    const Run<const float>& run = runs.emplace_back(RunOfShard(selection, index, shards));
+    Run<const float>& run = runs.emplace_back(RunOfShard(selection, index, shards));
+    // Only gradients are rounded.
+    if (header.step() == 0) run.wire = Wire::kFloat32;
     proto::PushHeader::Part& part = *push.header.add_parts();
     part.set_table(selection.table().handles[index]);
     part.set_rows(run.end - run.begin);
+    part.set_wire(ToProto(run.wire));
     bytes += run.ids().size_bytes() + run.bytes();
   }
-  push.payload = Buffer(bytes);
+  push.payload = buffers.Lend(bytes);
   char* next = push.payload.data();
   for (const Run<const float>& run : runs) {
     std::ranges::copy(run.ids(), reinterpret_cast<uint64_t*>(next));
     next += run.ids().size_bytes();
   }
   for (const Run<const float>& run : runs) {
-    RETURN_IF_ERROR(SumRows(run, reinterpret_cast<float*>(next)));
+    RETURN_IF_ERROR(SumRows(run, next));
     next += run.bytes();
   }
   return push;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/buffer_pool.h"
 #include "common/prefetch.h"
 #include "common/shard.h"
 #include "worker/client/open_table.h"
@@ -69,7 +70,7 @@ struct PackedPush {
   Buffer payload;
 };
 
-// Sums the rows of equal ids, and fails if a sum is not finite. Leaves caller and step unset.
-absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, int index, int shards);
+// Sums the rows of equal ids, and fails if a sum is not finite. `header` has no parts yet.
+absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, const proto::PushHeader& header, int index, int shards, BufferPool& buffers);
 
 }  // namespace shardline::internal

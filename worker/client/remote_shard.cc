@@ -21,8 +21,9 @@ class RemoteShard final : public Shard {
   RemoteShard(std::string_view name, const std::string& endpoint, const Cluster& cluster,
               const std::stop_token& interrupt)
       : timeouts_(cluster.timeouts),
-        peer_(absl::StrCat(name, " at ", endpoint)),
-        stub_(MakeChannel(endpoint, cluster.credentials, timeouts_.heartbeat)),
+        unix_socket_(cluster.unix_sockets && !cluster.pservers.empty() ? UnixSocketFor(endpoint) : ""),
+        peer_(absl::StrCat(name, " at ", endpoint, unix_socket_.empty() ? "" : " (with SHARDLINE_UNIX_SOCKETS)")),
+        stub_(MakeChannel(endpoint, cluster.credentials, timeouts_.heartbeat, unix_socket_)),
         farewell_(peer_, cluster.credentials.token),
         connection_(peer_, cluster.credentials.token),
         on_interrupt_(interrupt, [this] { connection_.GiveUp(Interruption()); }) {}
@@ -175,6 +176,7 @@ class RemoteShard final : public Shard {
   }
 
   const Timeouts timeouts_;
+  const std::string unix_socket_;
   const std::string peer_;
   bool joined_ = false;
   std::atomic<int64_t> acknowledged_step_ = 0;

@@ -16,6 +16,7 @@ absl::StatusOr<std::unique_ptr<Strategy>> GeoStrategy::Create(Job& job, const We
   ASSIGN_OR_RETURN(geo->local_client_, ConnectToOwnShard());
   WeightTables::Settings local = options.TableSettings();
   local.retention = {};
+  local.wire = Wire::kFloat32;
   ASSIGN_OR_RETURN(geo->local_, WeightTables::Open(*geo->local_client_, layout, initial, local));
   RETURN_IF_ERROR(geo->CatchUp());
   return geo;

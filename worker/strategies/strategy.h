@@ -15,7 +15,7 @@ namespace shardline {
 
 struct StrategyOptions {
   WeightTables::Settings TableSettings(Client::Tables which = Client::Tables::kAll) const {
-    return {rule, embedding_rule.value_or(rule), seed, retention, which};
+    return {rule, embedding_rule.value_or(rule), seed, retention, wire, which};
   }
 
   Mode mode = Mode::kAsync;
@@ -25,6 +25,7 @@ struct StrategyOptions {
   uint64_t seed = 0;
   // Of the embeddings.
   Retention retention;
+  Wire wire = Wire::kFloat32;
   // The number of the GPU that computes the gradients, if one does.
   int gpu = -1;
   // The rest are explained with the flags of the same names, in worker/train_options.cc.

@@ -20,6 +20,7 @@ class WeightTables {
     UpdateRule embedding_rule;
     uint64_t seed = 0;
     Retention retention;
+    Wire wire = Wire::kFloat32;
     Client::Tables which = Client::Tables::kAll;
   };
 

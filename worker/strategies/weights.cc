@@ -38,9 +38,8 @@ bool AllFinite(const Gradients& gradients) {
 }
 
 void Scale(const Gradients& gradients, double factor) {
-  const auto scale = [by = static_cast<float>(factor)](std::span<float> values) {
-    for (float& value : values) value *= by;
-  };
+  if (factor == 1) return;
+  const auto scale = [&](std::span<float> values) { Multiply(values, static_cast<float>(factor)); };
   std::ranges::for_each(gradients.dense, scale);
   std::ranges::for_each(gradients.rows, scale, &WeightValues::Rows::values);
 }

@@ -43,6 +43,8 @@ struct DistributeOptions {
   int64_t staleness = 4;
   // In geo mode, the local steps between exchanges.
   int64_t geo_steps = 10;
+  // Of the embeddings. Dense weights always travel as float32.
+  Wire wire = Wire::kFloat32;
 };
 
 // A handle, which works until the worker closes. Use it from the worker's thread.
