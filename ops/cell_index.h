@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <vector>
 
@@ -23,18 +22,20 @@ class CellIndex {
  public:
   using Cell = std::array<int32_t, kAxes>;
 
+  // In 32 bits throughout, so that a loop of them is vectorised.
   static constexpr uint32_t Hash(const Cell& cell) {
-    constexpr std::array<uint64_t, 4> kFactors = {0x9e3779b97f4a7c15, 0xbf58476d1ce4e5b9,
-                                                  0x94d049bb133111eb, 0xd6e8feb86659fd93};
-    uint64_t sum = 0;
+    constexpr std::array<uint32_t, 4> kFactors = {0x9e3779b1, 0x85ebca77, 0xc2b2ae3d, 0x27d4eb2f};
+    uint32_t sum = 0;
+#pragma GCC unroll 4
     for (size_t axis = 0; axis < kAxes; ++axis) sum += cell[axis] * kFactors[axis];
-    return ((sum ^ sum >> 32) * kFactors[0]) >> 32;
+    sum = (sum ^ sum >> 15) * kFactors[1];
+    return sum ^ sum >> 15;
   }
 
   // Forgets all cells but keeps the memory, with room for `cells` before it has to grow.
   void Reset(int64_t cells) {
-    cells_.clear();
-    cells_.reserve(cells);
+    size_ = room_ = 0;
+    cells_.reserve(cells + kGrowthStep);
     Rehash(cells);
   }
 
@@ -46,48 +47,78 @@ class CellIndex {
   // The row of `cell`, which is the next one if it is new. There may be at most kMaxRows.
   int32_t Insert(const Cell& cell) { return Insert(cell, Hash(cell)); }
   int32_t Insert(const Cell& cell, uint32_t hash) {
-    uint32_t& slot = slots_[Probe(cell, hash)];
-    if (slot != 0) return RowIn(slot);
-    const int32_t row = size();
-    cells_.push_back(cell);
-    slot = (hash & ~mask_) | (row + 1);
-    if (static_cast<uint32_t>(row) > mask_ / 2) Rehash(size());
-    return row;
+    Reserve(1);
+    return InsertReserved(cell, hash);
   }
 
-  int32_t size() const { return static_cast<int32_t>(cells_.size()); }
-  std::span<const Cell> cells() const { return cells_; }
-
- private:
-  int32_t RowIn(uint32_t slot) const { return static_cast<int32_t>(slot & mask_) - 1; }
-
-  // Where `cell` is, or else the empty slot where it belongs.
-  uint32_t Probe(const Cell& cell, uint32_t hash) const {
-    for (uint32_t at = hash & mask_;; at = (at + 1) & mask_) {
+  // These two do the same, and keep a loop of insertions free of calls.
+  void Reserve(size_t more) {
+    if (size_ + more > room_) [[unlikely]] MakeRoom(size_ + more);
+  }
+  int32_t InsertReserved(const Cell& cell, uint32_t hash) {
+    // Whether a cell is new cannot be predicted, so both cases take the same path.
+    cells_[size_] = cell;
+    for (size_t at = hash & mask_;; at = (at + 1) & mask_) {
       const uint32_t slot = slots_[at];
-      if (slot == 0) return at;
-      if ((slot ^ hash) <= mask_ && std::memcmp(&cells_[RowIn(slot)], &cell, sizeof(Cell)) == 0) {
-        return at;
+      const uint32_t is_new = slot == 0;
+      const uint32_t filled = slot | (-is_new & SlotOf(size_, hash));
+      if (Holds(filled, cell, hash)) [[likely]] {
+        slots_[at] = filled;
+        size_ += is_new;
+        return RowIn(filled);
       }
     }
+  }
+
+  int32_t size() const { return static_cast<int32_t>(size_); }
+  std::span<const Cell> cells() const { return {cells_.data(), size_}; }
+
+ private:
+  uint32_t SlotOf(size_t row, uint32_t hash) const { return (hash & ~mask_) | (row + 1); }
+  int32_t RowIn(uint32_t slot) const { return static_cast<int32_t>(slot & mask_) - 1; }
+
+  bool Holds(uint32_t slot, const Cell& cell, uint32_t hash) const {
+    if ((slot ^ hash) > mask_) return false;
+    const Cell& held = cells_[RowIn(slot)];
+    int32_t difference = 0;
+#pragma GCC unroll 4
+    for (size_t axis = 0; axis < kAxes; ++axis) difference |= held[axis] ^ cell[axis];
+    return difference == 0;
+  }
+
+  // Where `cell` is, or else the empty slot where it belongs.
+  size_t Probe(const Cell& cell, uint32_t hash) const {
+    size_t at = hash & mask_;
+    while (slots_[at] != 0 && !Holds(slots_[at], cell, hash)) at = (at + 1) & mask_;
+    return at;
+  }
+
+  [[gnu::noinline]] void MakeRoom(size_t cells) {
+    if (2 * cells > slots_.size()) Rehash(cells);
+    room_ = std::min(cells + kGrowthStep, slots_.size() / 2);
+    if (cells_.size() < room_) cells_.resize(room_);
   }
 
   void Rehash(int64_t cells) {
     slots_.assign(std::bit_ceil(std::max<uint64_t>(2 * cells, kFewestSlots)), 0);
     mask_ = slots_.size() - 1;
-    for (int32_t row = 0; row < size(); ++row) {
+    for (size_t row = 0; row < size_; ++row) {
       const uint32_t hash = Hash(cells_[row]);
-      slots_[Probe(cells_[row], hash)] = (hash & ~mask_) | (row + 1);
+      slots_[Probe(cells_[row], hash)] = SlotOf(row, hash);
     }
   }
 
-  static constexpr uint32_t kFewestSlots = 16;
+  static constexpr size_t kFewestSlots = 16;
+  static constexpr size_t kGrowthStep = 1024;
 
+  // The first `size_` count, and there is room in both vectors until that reaches `room_`.
   std::vector<Cell> cells_;
+  size_t size_ = 0;
+  size_t room_ = 0;
   // Within `mask_` a slot has its row plus one. Its other bits are those of the hash, which rule
   // out most wrong cells without a look at them.
   std::vector<uint32_t> slots_ = std::vector<uint32_t>(kFewestSlots);
-  uint32_t mask_ = kFewestSlots - 1;
+  size_t mask_ = kFewestSlots - 1;
 };
 
 }  // namespace shardline

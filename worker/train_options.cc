@@ -17,10 +17,6 @@ Mode ModeNamed(std::string_view name) {
   return static_cast<Mode>(std::ranges::find(kModeNames, name) - kModeNames.begin());
 }
 
-Wire WireNamed(std::string_view name) {
-  return static_cast<Wire>(std::ranges::find(kWireNames, name) - kWireNames.begin());
-}
-
 Optimizer MakeOptimizer(const TrainOptions& options) {
   if (options.optimizer == "sgd") return Sgd{.lr = options.lr};
   if (options.optimizer == "momentum") return Momentum{options.lr, options.momentum};

@@ -22,6 +22,18 @@ struct Points {
   int64_t columns = 3;
 };
 
+// The cells of some consecutive points, and CellIndex's hash of each as z, y, x.
+struct CellBlock {
+  static constexpr int64_t kSize = 256;
+
+  bool inside(int64_t i) const { return (x[i] | y[i] | z[i]) >= 0; }
+  std::array<int32_t, 3> cell(int64_t i) const { return {z[i], y[i], x[i]}; }
+
+  int64_t count = 0;
+  std::array<int32_t, kSize> x{}, y{}, z{};
+  std::array<uint32_t, kSize> hashes{};
+};
+
 // A box of cells. A point is in cell floor((p - origin) / size), worked out in T with a true
 // division: a wider type or a reciprocal would move points that lie on a border.
 template <typename T>
@@ -35,9 +47,8 @@ struct VoxelGrid {
     return cell >= 0 && cell < static_cast<T>(cells[axis]) ? static_cast<int32_t>(cell) : -1;
   }
 
-  // The same in vectors, for `count` points from `first` on, into an array for each axis.
-  void Locate(const Points<T>& points, int64_t first, int64_t count,
-              std::array<int32_t*, 3> out) const;
+  // The same in vectors, for a block of the points from `first` on.
+  void Locate(const Points<T>& points, int64_t first, CellBlock& block) const;
 
   // All by x, y, z.
   std::array<T, 3> origin;

@@ -26,19 +26,19 @@ HWY_INLINE auto ToIntegers(Integers di, Vector whole) {
 }
 
 template <typename T>
-void LocatePoints(const VoxelGrid<T>& grid, const Points<T>& points, int64_t first, int64_t count,
-                  std::array<int32_t*, 3> out) {
+void LocatePoints(const VoxelGrid<T>& grid, const Points<T>& points, int64_t first, CellBlock& block) {
+  const int64_t count = block.count = std::min(CellBlock::kSize, points.count() - first);
   const hn::ScalableTag<T> d;
   const hn::Rebind<int32_t, decltype(d)> di;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   for (int64_t i = 0; i < count; i += lanes) {
     const int64_t n = std::min(lanes, count - i);
-    const auto locate = [&](int axis, auto position) HWY_ATTR {
+    const auto locate = [&](int axis, auto position, int32_t* out) HWY_ATTR {
       const auto cell =
           hn::Floor((position - hn::Set(d, grid.origin[axis])) / hn::Set(d, grid.size[axis]));
       const auto inside = hn::And(cell >= hn::Zero(d), cell < hn::Set(d, grid.cells[axis]));
       const auto whole = ToIntegers(di, hn::IfThenElse(inside, cell, hn::Set(d, -1)));
-      n == lanes ? hn::StoreU(whole, di, out[axis] + i) : hn::StoreN(whole, di, out[axis] + i, n);
+      hn::StoreU(whole, di, out + i);
     };
     const T* from = points[first + i];
     hn::Vec<decltype(d)> x, y, z, unused;
@@ -51,10 +51,11 @@ void LocatePoints(const VoxelGrid<T>& grid, const Points<T>& points, int64_t fir
       for (int64_t j = 0; j < n; ++j) std::copy_n(points[first + i + j], 3, packed + 3 * j);
       hn::LoadInterleaved3(d, packed, x, y, z);
     }
-    locate(0, x);
-    locate(1, y);
-    locate(2, z);
+    locate(0, x, block.x.data());
+    locate(1, y, block.y.data());
+    locate(2, z, block.z.data());
   }
+  for (int64_t i = 0; i < CellBlock::kSize; ++i) block.hashes[i] = CellIndex<3>::Hash(block.cell(i));
 }
 
 }  // namespace shardline::HWY_NAMESPACE
@@ -103,9 +104,8 @@ absl::StatusOr<VoxelGrid<T>> VoxelGrid<T>::Create(std::array<double, 3> size,
 }
 
 template <typename T>
-void VoxelGrid<T>::Locate(const Points<T>& points, int64_t first, int64_t count,
-                          std::array<int32_t*, 3> out) const {
-  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(LocatePoints<T>)(*this, points, first, count, out);
+void VoxelGrid<T>::Locate(const Points<T>& points, int64_t first, CellBlock& block) const {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(LocatePoints<T>)(*this, points, first, block);
 }
 
 template struct Points<float>;

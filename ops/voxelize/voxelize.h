@@ -59,12 +59,19 @@ class Voxelizer {
   absl::StatusOr<Voxels<T>> Mean(const Points<T>& points);
 
  private:
+  struct Placed {
+    std::array<int32_t, 3> cell;
+    int32_t point;
+  };
+
   // Fills `index_` and `voxel_of_point_`, and returns how many points are outside.
   int64_t Assign(const Points<T>& points, int64_t max_voxels);
   // Keeps only these voxels, in this order, with their cells in `renumbered_cells_`.
   void Renumber(std::span<const int32_t> voxels);
   void Store(const Points<T>& points, int64_t voxels, int32_t max_points);
   void PadWithMeans();
+  // Fills `sorted_` with the points that are inside, by a stable radix sort.
+  void SortByCell(const Points<T>& points);
 
   VoxelGrid<T> grid_;
   CellIndex<3> index_;
@@ -81,7 +88,8 @@ class Voxelizer {
   int32_t max_points_ = 0;
   int64_t columns_ = 0;
 
-  std::vector<double> sums_;
+  std::vector<Placed> sorted_;
+  std::vector<Placed> unsorted_;
   std::vector<T> means_;
 };
 

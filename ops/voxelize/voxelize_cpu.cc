@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <numeric>
-#include <tuple>
 
 #include "common/status.h"
 #include "ops/voxelize/voxelize.h"
@@ -8,10 +7,15 @@
 namespace shardline {
 namespace {
 
-// Points whose table slots are fetched together, so that their cache misses overlap.
-constexpr int64_t kBlock = 128;
-// Voxels are numbered as they appear, so the one this far after the current one is written soon.
-constexpr int64_t kVoxelsAhead = 24;
+// How many points ahead their slots are fetched, so that the cache misses overlap.
+constexpr int64_t kPointsAhead = 24;
+// Points that are stored after one round of clearing.
+constexpr int64_t kBlock = 32;
+// Voxels are numbered as they appear, so the one this far after the current one is cleared soon.
+constexpr int64_t kVoxelsAhead = 48;
+// So much of a voxel is cleared unasked, which is mostly enough and costs less than a wrong branch.
+constexpr int64_t kClearedValues = 12;
+constexpr int kDigitBits = 11;
 
 // Cheaper than a call to memcpy, for the three to five columns that are usual.
 template <typename T>
@@ -20,6 +24,23 @@ void CopyPoint(const T* from, int64_t columns, T* to) {
   to[1] = from[1];
   to[2] = from[2];
   for (int64_t column = 3; column < columns; ++column) to[column] = from[column];
+}
+
+// Returns how many of its points are outside. `number(cell, hash)` gives a voxel.
+template <typename Number>
+[[gnu::noinline]] int64_t NumberBlock(const CellBlock& block, const CellIndex<3>& index, int32_t* voxels, Number number) {
+  int64_t outside = 0;
+  for (int64_t i = 0; i < kPointsAhead; ++i) index.PrefetchSlot(block.hashes[i]);
+  for (int64_t i = 0; i < block.count; ++i) {
+    index.PrefetchSlot(block.hashes[(i + kPointsAhead) & (CellBlock::kSize - 1)]);
+    if (block.inside(i)) {
+      voxels[i] = number(block.cell(i), block.hashes[i]);
+    } else {
+      voxels[i] = kNoRow;
+      ++outside;
+    }
+  }
+  return outside;
 }
 
 }  // namespace
@@ -44,25 +65,19 @@ int64_t Voxelizer<T>::Assign(const Points<T>& points, int64_t max_voxels) {
   index_.Reset(std::min(total, max_voxels));
   voxel_of_point_.resize(total);
   int64_t outside = 0;
-  std::array<int32_t, kBlock> x, y, z;
-  std::array<uint32_t, kBlock> hashes;
-  for (int64_t first = 0; first < total; first += kBlock) {
-    const int64_t count = std::min(kBlock, total - first);
-    grid_.Locate(points, first, count, {x.data(), y.data(), z.data()});
-    for (int64_t i = 0; i < count; ++i) {
-      hashes[i] = CellIndex<3>::Hash({z[i], y[i], x[i]});
-      index_.PrefetchSlot(hashes[i]);
-    }
-    for (int64_t i = 0; i < count; ++i) {
-      int32_t& voxel = voxel_of_point_[first + i];
-      if ((x[i] | y[i] | z[i]) < 0) {
-        voxel = kNoRow;
-        ++outside;
-      } else if (index_.size() < max_voxels) {
-        voxel = index_.Insert({z[i], y[i], x[i]}, hashes[i]);
-      } else {
-        voxel = index_.Find({z[i], y[i], x[i]}, hashes[i]);
-      }
+  CellBlock block;
+  for (int64_t first = 0; first < total; first += block.count) {
+    grid_.Locate(points, first, block);
+    int32_t* const voxels = &voxel_of_point_[first];
+    if (index_.size() + block.count <= max_voxels) {
+      index_.Reserve(block.count);
+      outside += NumberBlock(block, index_, voxels, [this](const auto& cell, uint32_t hash) {
+        return index_.InsertReserved(cell, hash);
+      });
+    } else {
+      outside += NumberBlock(block, index_, voxels, [&](const auto& cell, uint32_t hash) {
+        return index_.size() < max_voxels ? index_.Insert(cell, hash) : index_.Find(cell, hash);
+      });
     }
   }
   return outside;
@@ -84,7 +99,9 @@ void Voxelizer<T>::Renumber(std::span<const int32_t> voxels) {
 template <typename T>
 void Voxelizer<T>::Store(const Points<T>& points, int64_t voxels, int32_t max_points) {
   const int64_t columns = points.columns;
-  const size_t values = voxels * max_points * columns;
+  const int64_t row_values = max_points * columns;
+  // Beyond the voxels there is room for clearing too much, and for the points that are not kept.
+  const size_t values = voxels * row_values + std::max(kClearedValues, columns);
   if (max_points != max_points_ || columns != columns_ || values > slots_.capacity()) {
     // Freed first, so that two buffers never exist at once. Spare room is not touched until used.
     slots_ = std::vector<T>();
@@ -93,29 +110,40 @@ void Voxelizer<T>::Store(const Points<T>& points, int64_t voxels, int32_t max_po
     max_points_ = max_points;
     columns_ = columns;
   }
-  if (voxels > std::ssize(written_)) {
+  if (voxels >= std::ssize(written_)) {
     slots_.resize(values);
-    written_.resize(voxels);
+    written_.resize(voxels + 1);
   }
   counts_.assign(voxels, 0);
   T* const slots = slots_.data();
-  int32_t* const counts = counts_.data();
-  const int64_t ahead = kVoxelsAhead * max_points * columns;
-  for (int64_t i = 0; i < std::ssize(voxel_of_point_); ++i) {
-    const int64_t voxel = voxel_of_point_[i];
-    if (voxel == kNoRow || counts[voxel] == max_points) continue;
-    T* const row = slots + voxel * max_points * columns;
-    Prefetch<Access::kWrite>(row + ahead);
-    CopyPoint(points[i], columns, row + counts[voxel]++ * columns);
-  }
-  for (int64_t voxel = 0; voxel < voxels; ++voxel) {
-    T* const row = slots + voxel * max_points * columns;
-    Prefetch<Access::kWrite>(row + ahead);
-    if (written_[voxel] > counts[voxel]) {
-      std::fill(row + counts[voxel] * columns, row + written_[voxel] * columns, 0);
+  T* const nowhere = slots + voxels * row_values;
+  written_[voxels] = max_points;
+  const std::span<const int32_t> all = voxel_of_point_;
+  int64_t cleared = 0;
+  for (size_t first = 0; first < all.size(); first += kBlock) {
+    const auto block = all.subspan(first, std::min<size_t>(kBlock, all.size() - first));
+    for (const int64_t last = std::ranges::max(block); cleared <= last; ++cleared) {
+      T* const row = slots + cleared * row_values;
+      std::fill_n(row, kClearedValues, 0);
+      const int64_t stale = written_[cleared] * columns;
+      if (stale > kClearedValues) std::fill(row + kClearedValues, row + stale, 0);
     }
-    written_[voxel] = counts[voxel];
+    const T* point = points[first];
+    for (const int64_t voxel : block) {
+      if (voxel != kNoRow) {
+        const T* const soon = slots + (voxel + kVoxelsAhead) * row_values;
+        Prefetch<Access::kWrite>(soon);
+        Prefetch<Access::kWrite>(soon + kClearedValues - 1);
+        const int32_t count = counts_[voxel];
+        const int64_t fits = count < max_points;
+        const int64_t place = (voxel - voxels) * row_values + count * columns;
+        CopyPoint(point, columns, nowhere + (-fits & place));
+        counts_[voxel] = count + fits;
+      }
+      point += columns;
+    }
   }
+  std::ranges::copy(counts_, written_.begin());
 }
 
 template <typename T>
@@ -152,30 +180,85 @@ absl::StatusOr<Voxels<T>> Voxelizer<T>::Capped(const Points<T>& points, const Vo
 }
 
 template <typename T>
+void Voxelizer<T>::SortByCell(const Points<T>& points) {
+  const int64_t total = points.count();
+  sorted_.resize(total);
+  size_t inside = 0;
+  CellBlock block;
+  for (int64_t first = 0; first < total; first += block.count) {
+    grid_.Locate(points, first, block);
+    for (int64_t i = 0; i < block.count; ++i) {
+      sorted_[inside] = {block.cell(i), static_cast<int32_t>(first + i)};
+      inside += block.inside(i);
+    }
+  }
+  sorted_.resize(inside);
+  unsorted_.resize(inside);
+  for (int axis = 0; axis < 3; ++axis) {
+    const int64_t highest = grid_.cells[2 - axis] - 1;
+    for (int shift = 0; highest >> shift > 0; shift += kDigitBits) {
+      const auto digit = [&](const Placed& each) {
+        return each.cell[axis] >> shift & ((1 << kDigitBits) - 1);
+      };
+      sorted_.swap(unsorted_);
+      std::array<int32_t, 1 << kDigitBits> next{};
+      for (const Placed& each : unsorted_) ++next[digit(each)];
+      std::exclusive_scan(next.begin(), next.end(), next.begin(), 0);
+      for (const Placed& each : unsorted_) {
+        Placed* const place = &sorted_[next[digit(each)]++];
+        *place = each;
+        Prefetch<Access::kWrite>(place + kCacheLineBytes / sizeof(Placed));
+      }
+    }
+  }
+}
+
+template <typename T>
 absl::StatusOr<Voxels<T>> Voxelizer<T>::Mean(const Points<T>& points) {
   RETURN_IF_ERROR(points.Validate());
-  const int64_t outside = Assign(points, kMaxRows);
-  order_.resize(index_.size());
-  std::iota(order_.begin(), order_.end(), 0);
-  std::ranges::sort(order_, {}, [cells = index_.cells()](int32_t voxel) {
-    return std::tuple(cells[voxel][2], cells[voxel][1], cells[voxel][0]);
-  });
-  Renumber(order_);
+  SortByCell(points);
+  const int64_t inside = std::ssize(sorted_);
+  voxel_of_point_.assign(points.count(), kNoRow);
+  renumbered_cells_.resize(inside);
+  // First where each voxel's points end.
+  counts_.resize(inside);
+  int32_t last = -1;
+  std::array<int32_t, 3> before = {-1, -1, -1};
+  for (int32_t i = 0; i < inside; ++i) {
+    const auto& [cell, point] = sorted_[i];
+    last += ((cell[0] ^ before[0]) | (cell[1] ^ before[1]) | (cell[2] ^ before[2])) != 0;
+    renumbered_cells_[last] = before = cell;
+    counts_[last] = i + 1;
+    voxel_of_point_[point] = last;
+  }
+  renumbered_cells_.resize(last + 1);
+  counts_.resize(last + 1);
+  std::adjacent_difference(counts_.begin(), counts_.end(), counts_.begin());
 
   const int64_t columns = points.columns;
-  counts_.assign(index_.size(), 0);
-  sums_.assign(index_.size() * columns, 0);
-  for (int64_t i = 0; i < std::ssize(voxel_of_point_); ++i) {
-    const int32_t voxel = voxel_of_point_[i];
-    if (voxel == kNoRow) continue;
-    ++counts_[voxel];
-    for (int64_t c = 0; c < columns; ++c) sums_[voxel * columns + c] += points[i][c];
+  means_.resize(counts_.size() * columns);
+  const Placed* own = sorted_.data();
+  T* mean = means_.data();
+  for (const int32_t count : counts_) {
+    Prefetch<Access::kRead>(points[own[std::min(kPointsAhead, &sorted_.back() - own)].point]);
+    // Three at a time, as the end of each loop is a branch that cannot be predicted.
+    for (int64_t next = 0; next < columns; next += 3) {
+      const int64_t column = std::min(next, columns - 3);
+      double a = 0, b = 0, c = 0;
+      for (int32_t i = 0; i < count; ++i) {
+        const T* const values = points[own[i].point] + column;
+        a += values[0];
+        b += values[1];
+        c += values[2];
+      }
+      mean[column] = a / count;
+      mean[column + 1] = b / count;
+      mean[column + 2] = c / count;
+    }
+    mean += columns;
+    own += count;
   }
-  means_.resize(sums_.size());
-  for (int64_t voxel = 0, at = 0; voxel < index_.size(); ++voxel) {
-    for (int64_t c = 0; c < columns; ++c, ++at) means_[at] = sums_[at] / counts_[voxel];
-  }
-  return Voxels<T>{means_, renumbered_cells_, counts_, voxel_of_point_, outside};
+  return Voxels<T>{means_, renumbered_cells_, counts_, voxel_of_point_, points.count() - inside};
 }
 
 template class Voxelizer<float>;

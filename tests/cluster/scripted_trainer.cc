@@ -9,6 +9,7 @@
 
 #include "common/file.h"
 #include "common/log.h"
+#include "common/wire.h"
 #include "nlohmann/json.hpp"
 #include "worker/client/client.h"
 
@@ -107,6 +108,7 @@ class Script {
       options.init_range = request.value("init_range", 0.0f);
       options.seed = request.value("seed", 0);
       options.retention = {request.value("admit_after", 0), request.value("evict_after", 0)};
+      options.wire = WireNamed(request.value("wire", "float32"));
       ASSIGN_OR_RETURN(tables_[options.name], client_.OpenTable(options));
     }
     return absl::OkStatus();

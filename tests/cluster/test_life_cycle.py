@@ -92,21 +92,24 @@ def test_a_dead_or_stopped_trainer_ends_the_job_by_name(lab, fate):
     assert [pserver.wait() for pserver in job.pservers] == [1, 1]
 
 
-@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_dead_or_stopped_pserver_ends_a_push_by_name(lab, fate):
-    job = lab.job(servers=2, **BRISK).start()
+@pytest.mark.parametrize(
+    ("fate", "unix"), [(signal.SIGKILL, 0), (signal.SIGSTOP, 0), (signal.SIGSTOP, 1)]
+)
+def test_a_dead_or_stopped_pserver_ends_a_push_by_name(lab, fate, unix):
+    job = lab.job(servers=2, SHARDLINE_UNIX_SOCKETS=unix, **BRISK).start()
     (trainer,) = job.trainers
     trainer.open_table("t", 256)
     job.pservers[1].signal(fate)
-    with pytest.raises(ClientError, match=r"pserver 1 at \S+ did not answer a heartbeat within 2s"):
+    with pytest.raises(ClientError, match=r"pserver 1 at .+ did not answer a heartbeat within 2s"):
         trainer.push(("t", np.arange(40_000), np.ones((40_000, 256))))
     with pytest.raises(ClientError, match="pserver 1"):
         trainer.close()
     assert job.pservers[0].wait() == 1
 
 
-def test_a_pserver_gives_up_on_trainers_that_stop_in_the_middle_of_a_reply(lab):
-    job = lab.job(trainers=4, **BRISK).start()
+@pytest.mark.parametrize("unix", [0, 1])
+def test_a_pserver_gives_up_on_trainers_that_stop_in_the_middle_of_a_reply(lab, unix):
+    job = lab.job(trainers=4, SHARDLINE_UNIX_SOCKETS=unix, **BRISK).start()
     (pserver,) = job.pservers
     for trainer in job.trainers:
         trainer.open_table("t", 1024)

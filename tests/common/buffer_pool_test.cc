@@ -7,13 +7,15 @@ namespace {
 
 TEST(BufferPool, LendsAReturnedBufferAgainAndNeverOneThatIsOut) {
   BufferPool pool;
-  auto first = pool.Lend(8000);
-  const Buffer remembered = *first;
-  const auto second = pool.Lend(8000);
-  EXPECT_NE(second->data(), remembered.data());
-  first.reset();
-  EXPECT_EQ(pool.Lend(8500)->data(), remembered.data());
-  EXPECT_GE(pool.Lend(20000)->size(), 20000u);
+  Buffer first = pool.Lend(8000);
+  Buffer copy = first;
+  const char* const address = first.data();
+  first = {};
+  const Buffer second = pool.Lend(8000);
+  EXPECT_NE(second.data(), address);
+  copy = {};
+  EXPECT_EQ(pool.Lend(8500).data(), address);
+  EXPECT_EQ(pool.Lend(20000).size(), 20000u);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "common/random.h"
-#include "hwy/targets.h"
+#include "tests/instruction_sets.h"
 #include "tests/matchers.h"
 
 namespace shardline {
@@ -21,16 +21,13 @@ void CheckAtEveryVectorWidth(const SparseMatrix& matrix, int64_t channels) {
       expected[place] += matrix.values[i] * input[matrix.columns[i] * channels + place % channels];
     }
   }
-  for (int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
+  ForEachInstructionSet([&] {
     std::vector<T> output(expected.size(), 99);
     for (int64_t block = 0; block * kMatchingBlock < channels; ++block) {
       MultiplyBlock(matrix, input.data(), channels, block, output.data());
     }
-    EXPECT_THAT(output, testing::Pointwise(testing::DoubleNear(1e-5), expected))
-        << hwy::TargetName(target);
-  }
-  hwy::SetSupportedTargetsForTest(0);
+    EXPECT_THAT(output, testing::Pointwise(testing::DoubleNear(1e-5), expected));
+  });
 }
 
 TEST(BoundaryMatching, MultipliesAnyChannelsAtEveryVectorWidth) {

@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "gtest/gtest.h"
-#include "hwy/targets.h"
+#include "tests/instruction_sets.h"
 
 namespace shardline::ops {
 namespace {
@@ -40,18 +40,16 @@ void ExpectSameAsPyTorch(bool max, at::ScalarType type, int64_t count, int64_t c
 TEST(Segment, OutputsAndGradientsMatchScatterReduceOnEveryInstructionSet) {
   at::manual_seed(0);
   at::set_num_threads(3);
-  for (int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
+  ForEachInstructionSet([&] {
     for (bool max : {false, true}) {
       for (at::ScalarType type : {at::kFloat, at::kDouble}) {
         for (auto [count, channels] : {std::pair(0, 4), {1, 1}, {9, 16}, {40, 19}, {400, 301}}) {
-          SCOPED_TRACE(testing::Message() << hwy::TargetName(target) << max << type << channels);
+          SCOPED_TRACE(testing::Message() << max << type << channels);
           ExpectSameAsPyTorch(max, type, count, channels);
         }
       }
     }
-  }
-  hwy::SetSupportedTargetsForTest(0);
+  });
 }
 
 TEST(Segment, MaxGivesATieToTheFirstAndPassesOnANan) {

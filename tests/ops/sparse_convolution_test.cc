@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "common/random.h"
-#include "hwy/targets.h"
+#include "tests/instruction_sets.h"
 #include "ops/cell_index.h"
 #include "ops/sparse/convolution.h"
 #include "ops/sparse/site_family.h"
@@ -91,12 +91,10 @@ void CheckAtEveryVectorWidth(const SparseConvolution<T>& layer) {
   Random random(2);
   const Tensors<T> given = Filled(layer, [&] { return static_cast<T>(random.Below(7)) - 3; });
   const Tensors<T> expected = ByDefinition(layer, given);
-  for (int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    hwy::SetSupportedTargetsForTest(target);
+  ForEachInstructionSet([&] {
     EXPECT_TRUE(Fused(layer, given) == expected)
-        << hwy::TargetName(target) << ", " << layer.in_channels << " to " << layer.out_channels;
-  }
-  hwy::SetSupportedTargetsForTest(0);
+        << layer.in_channels << " to " << layer.out_channels;
+  });
 }
 
 TEST(SparseConvolution, EqualsItsDefinitionForAnyChannels) {

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "common/random.h"
-#include "hwy/targets.h"
+#include "tests/instruction_sets.h"
 #include "ops/voxelize/quantize.h"
 #include "tests/matchers.h"
 
@@ -95,13 +95,10 @@ void CheckRandomClouds() {
 }
 
 TEST(Voxelizer, PutsPointsOnBordersWhereThePlainLoopDoesAtEveryVectorWidth) {
-  for (int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
+  ForEachInstructionSet([&] {
     CheckRandomClouds<float>();
     CheckRandomClouds<double>();
-  }
-  hwy::SetSupportedTargetsForTest(0);
+  });
 }
 
 TEST(Voxelizer, ReusesItsBuffers) {

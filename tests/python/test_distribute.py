@@ -226,3 +226,14 @@ def prefetch_before_a_step(mode):
 @pytest.mark.parametrize(("mode", "prefetched"), [("async", 0), ("sync", -1), ("geo", -1)])
 def test_prefetched_rows_lack_the_step_between_only_where_the_mode_allows(lab, mode, prefetched):
     assert run_job(lab, 1, 1, prefetch_before_a_step, mode) == [(prefetched, -1)]
+
+
+def test_gradients_that_share_memory_or_that_the_caller_keeps_are_not_overwritten(worker):
+    model = torch.nn.ParameterList(torch.zeros(2) for _ in range(4))
+    optimizer = worker.distribute(model, optim.SGD(1), clip_norm=1)
+    model[0].grad = model[1].grad = torch.ones(2)
+    model[2].grad = kept = torch.ones(2)
+    model[3].grad = torch.ones(2)
+    optimizer.step()
+    assert kept.tolist() == [1, 1]
+    assert torch.cat([*model]).tolist() == pytest.approx([-(8**-0.5)] * 8, rel=1e-5)

@@ -31,6 +31,13 @@ def test_ids_of_any_shape_and_size_name_rows_whose_gradients_are_summed(worker):
     assert room.tolist() == [[3, 4]]
 
 
+@pytest.mark.parametrize("wire", ["bfloat16", "float16"])
+def test_a_narrow_wire_rounds_in_one_process_as_between_two(worker, wire):
+    table = worker.open_table("t", 1, SGD, init_range=0, wire=wire)
+    table.push([1], ones(1, 1) / 3)
+    assert table.pull(1) == torch.tensor(-1 / 3).to(getattr(torch, wire)).item()
+
+
 @pytest.mark.parametrize(
     ("decay", "factors"),
     [

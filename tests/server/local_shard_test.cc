@@ -100,10 +100,37 @@ TEST_F(LocalShardTest, APayloadIsCheckedWhollyHoweverItIsCut) {
          {Payload(own, rows), Payload({own[1], own[0], own[2]}, {1, 2, 3})}) {
       for (size_t cut = 0; cut <= payload.size(); ++cut) {
         IncomingPush push = shard.AdmitPush(Header(1, 3)).value();
-        EXPECT_FALSE(push.Check(payload, cut).ok() && push.Check(payload, payload.size()).ok());
+        const std::string_view bytes(payload.data(), payload.size());
+        EXPECT_FALSE(push.Receive(bytes.substr(0, cut)).ok() && push.Receive(bytes.substr(cut)).ok());
       }
     }
   }
+}
+
+TEST_F(LocalShardTest, PartsOfDifferentTypesAreKeptAsFloatsHoweverTheyAreCut) {
+  proto::OpenTableRequest open;
+  *open.mutable_spec() = shard.tables()[0]->spec();
+  open.mutable_spec()->set_name("another");
+  ASSERT_OK(shard.OpenTable(open));
+  proto::PushHeader header = Header(1, 3);
+  header.mutable_parts(0)->set_wire(ToProto(Wire::kBfloat16));
+  *header.add_parts() = Header(1, 1, 1).parts(0);
+  const Buffer floats = Payload({own[0], own[1], own[2], own[0]}, {1, -2, 3, 0.1});
+  const std::string expected(floats.data(), floats.size());
+  // A bfloat16 is the upper half of a float.
+  const std::string sent = expected.substr(0, 32) + expected.substr(34, 2) + expected.substr(38, 2) + expected.substr(42);
+
+  for (size_t piece = 1; piece <= sent.size(); ++piece) {
+    IncomingPush push = IncomingPush::Create(header, shard.tables(), {0, 2}).value();
+    for (size_t at = 0; at < sent.size(); at += piece) {
+      ASSERT_FALSE(push.complete());
+      ASSERT_OK(push.Receive(sent.substr(at, piece)));
+    }
+    EXPECT_THAT(push.Pieces(), testing::ElementsAre(expected));
+    EXPECT_BAD_INPUT(push.Receive("x"), "more than the 42 bytes");
+  }
+  header.mutable_parts(0)->set_wire(static_cast<proto::Wire>(proto::Wire_MAX + 1));
+  EXPECT_BAD_INPUT(shard.AdmitPush(header), "wire");
 }
 
 TEST_F(LocalShardTest, StrangersAreTurnedAway) {
@@ -159,7 +186,7 @@ TEST_F(LocalShardTest, JointPushesAreOneUpdateSummedInRankOrderHoweverTheyArrive
     proto::PushHeader header = Header(1, std::ssize(ids));
     header.mutable_caller()->set_rank(rank);
     IncomingPush push = IncomingPush::Create(header, shard.tables(), {0, 2}).value();
-    ASSERT_OK(push.Check(Payload(ids, rows), push.bytes()));
+    ASSERT_OK(push.Adopt(Payload(ids, rows)));
     calls.push_back(std::async(std::launch::async, [&, push] { return step.Join(push, apply); }));
   }
   for (auto& call : calls) EXPECT_OK(call.get());

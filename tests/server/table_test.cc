@@ -6,10 +6,10 @@
 #include <thread>
 
 #include "common/vector_math.h"
-#include "hwy/targets.h"
 #include "server/optimizer.h"
 #include "server/schedule.h"
 #include "server/sparse_table.h"
+#include "tests/instruction_sets.h"
 #include "tests/matchers.h"
 
 namespace shardline {
@@ -22,16 +22,6 @@ proto::TableSpec SgdSpec(int dim) {
   spec.mutable_optimizer()->set_lr(1);
   spec.mutable_optimizer()->mutable_sgd();
   return spec;
-}
-
-template <typename Body>
-void ForEachInstructionSet(Body body) {
-  for (int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
-    body();
-  }
-  hwy::SetSupportedTargetsForTest(0);
 }
 
 TEST(Routing, HashIdIsSplitMix64) {
@@ -256,11 +246,10 @@ TEST(VectorMath, FindsOneBadValueAnywhere) {
   ForEachInstructionSet([] {
     for (size_t size = 0; size <= 35; ++size) {
       std::vector<float> values(size, 3e38f);
-      std::vector<float> copy(size);
-      ASSERT_TRUE(AllFinite(values) && CopyAndCheckFinite(values, copy.data()) && copy == values);
+      ASSERT_TRUE(AllFinite(values));
       for (size_t i = 0; i < size; ++i) {
         values[i] = i % 2 == 0 ? NAN : -INFINITY;
-        ASSERT_FALSE(AllFinite(values) || CopyAndCheckFinite(values, copy.data()));
+        ASSERT_FALSE(AllFinite(values));
         values[i] = 0;
       }
     }

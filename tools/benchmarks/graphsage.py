@@ -44,6 +44,8 @@ class Network(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList([Layer(FEATURES), Layer(2 * HIDDEN)])
         self.head = nn.Linear(2 * HIDDEN, CLASSES)
+        for weight in self.parameters():
+            (nn.init.xavier_uniform_ if weight.dim() == 2 else nn.init.zeros_)(weight)
 
     def forward(self, batch: Any) -> Any:
         x = batch.x
@@ -98,7 +100,7 @@ def main() -> None:
             theirs.append(seconds)
     scores = [round(run.result["test_accuracy"], 4), round(accuracy(network, test), 4)]
     if not abs(scores[0] - scores[1]) <= TOLERANCE:
-        sys.exit(f"the two sides reach accuracies of {scores}")
+        sys.exit(f"the two sides reach accuracies of {scores}, in {ours} and {theirs} seconds")
     mine, peers = statistics.median(ours), statistics.median(theirs)
     result = {"name": "graphsage", "threads": torch.get_num_threads(), "accuracies": scores}
     result |= {"ours_s": round(mine, 2), "peer_s": round(peers, 2)}

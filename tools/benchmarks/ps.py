@@ -50,7 +50,8 @@ class Inputs:
         """The first batch's, by Adam's formula. Paddle counts each row's updates, not the table's."""
         watched, places = np.unique(self.ids[0], return_inverse=True)
         weights, mean, square = np.zeros((3, len(watched), DIM))
-        counts = np.zeros((len(watched), 1))
+        # There a row's first float has had one update more, which made the others.
+        counts = np.tile(np.arange(DIM) == 0, (len(watched), 1)).astype(int)
         pushes = [(watched, self.first_gradient[watched])]
         pushes += [(self.ids[s % BATCHES], self.gradients[s % 3]) for s in range(steps)]
         for number, (ids, gradients) in enumerate(pushes, 1):

@@ -11,10 +11,14 @@ import itertools
 import os
 from typing import Any
 
+import numpy as np
 import paddle
 from paddle.distributed import fleet
-from ps import BATCH, DIM, LR, ROWS, STEPS_PER_ROUND
+from ps import DIM, LR, ROWS, STEPS_PER_ROUND
 from ps_worker import Array, work
+
+# All at once would be too large for a message.
+FILL_ROWS = 50_000
 
 
 def only(*operators: str) -> Any:
@@ -56,15 +60,28 @@ def main() -> None:
     def pull(ids: Array, *fetched: Any) -> Any:
         return executor.run(pulling, {"ids": ids[:, None]}, fetched, use_program_cache=True)
 
-    def push(ids: Array, gradients: Array) -> None:
-        checked = next(pushes) <= STEPS_PER_ROUND
-        # The first would be too large for one message.
-        for i in range(0, len(ids), BATCH):
-            feed = {"ids": ids[i : i + BATCH, None], f"{rows.name}@GRAD": gradients[i : i + BATCH]}
-            executor.run(pushing, feed, use_program_cache=True)
-        if checked:
-            flush()
+    def send(ids: Array, gradients: Array) -> None:
+        feed = {"ids": ids[:, None], f"{rows.name}@GRAD": gradients}
+        executor.run(pushing, feed, use_program_cache=True)
 
+    def send_checked(ids: Array, gradients: Array) -> None:
+        """Undoes what sets Paddle apart: it takes a step for each repeat, times the batch's size."""
+        distinct, places = np.unique(ids, return_inverse=True)
+        sums = np.zeros((len(distinct), DIM), np.float32)
+        np.add.at(sums, places, gradients)
+        send(distinct, sums / len(distinct))
+        flush()
+
+    def push(ids: Array, gradients: Array) -> None:
+        if next(pushes) > STEPS_PER_ROUND:
+            return send(ids, gradients)
+        for i in range(0, len(ids), FILL_ROWS):
+            send_checked(ids[i : i + FILL_ROWS], gradients[i : i + FILL_ROWS])
+
+    # A pull makes a row's first float, and a push the others.
+    for ids in np.arange(ROWS).reshape(-1, FILL_ROWS):
+        pull(ids)
+        send_checked(ids, np.zeros((len(ids), DIM), np.float32))
     work(pull, push, lambda ids: pull(ids, rows.name)[0], flush)
 
 
