@@ -57,8 +57,7 @@ std::vector<std::pair<const char*, int>> TransportSettings(int window_bytes,
       // is when the peer has been stopped. TCP_USER_TIMEOUT does, and gRPC sets that to the
       // keepalive timeout if there is any keepalive time.
       {GRPC_ARG_KEEPALIVE_TIME_MS, absl::ToInt64Milliseconds(absl::Hours(1))},
-      {GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
-       absl::ToInt64Milliseconds(Bounded(silence))},
+      {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, absl::ToInt64Milliseconds(Bounded(silence))},
   };
 }
 
@@ -99,11 +98,13 @@ std::shared_ptr<grpc::ServerCredentials> ForServing(const Credentials& credentia
 std::string UnixSocketFor(const std::string& endpoint) {
   const std::optional<std::string> local = AsLocalEndpoint(endpoint);
   if (!local) return "";
-  return absl::StrCat("shardline-", absl::StrReplaceAll(HostOf(*local), {{"%", "-"}}), "-", PortOf(*local));
+  return absl::StrCat("shardline-", absl::StrReplaceAll(HostOf(*local), {{"%", "-"}}), "-",
+                      PortOf(*local));
 }
 
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint,
-                                           const Credentials& credentials, absl::Duration silence, const std::string& unix_socket) {
+                                           const Credentials& credentials, absl::Duration silence,
+                                           const std::string& unix_socket) {
   grpc::ChannelArguments arguments;
   for (const auto& [name, value] : TransportSettings(kPullWindowBytes, silence))
     arguments.SetInt(name, value);
@@ -137,7 +138,8 @@ void ListenOn(const std::string& endpoint, const Credentials& credentials, absl:
   builder.AddListeningPort(endpoint, ForServing(credentials), port);
 }
 
-void AlsoListenOn(const std::string& unix_socket, const Credentials& credentials, grpc::ServerBuilder& builder) {
+void AlsoListenOn(const std::string& unix_socket, const Credentials& credentials,
+                  grpc::ServerBuilder& builder) {
   builder.AddListeningPort(kUnixScheme + unix_socket, ForServing(credentials));
 }
 

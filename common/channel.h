@@ -21,14 +21,16 @@ std::string UnixSocketFor(const std::string& endpoint);
 
 // A connection of its own to `endpoint`, never through a proxy, and through `unix_socket` if given.
 std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint,
-                                           const Credentials& credentials, absl::Duration silence, const std::string& unix_socket = "");
+                                           const Credentials& credentials, absl::Duration silence,
+                                           const std::string& unix_socket = "");
 
 // Makes `builder` listen on `endpoint`, and fail if another process already does. Once the server
 // has started, `port` holds its port.
 void ListenOn(const std::string& endpoint, const Credentials& credentials, absl::Duration silence,
               grpc::ServerBuilder& builder, int* port = nullptr);
 // After ListenOn.
-void AlsoListenOn(const std::string& unix_socket, const Credentials& credentials, grpc::ServerBuilder& builder);
+void AlsoListenOn(const std::string& unix_socket, const Credentials& credentials,
+                  grpc::ServerBuilder& builder);
 
 // An empty token is neither sent nor asked for.
 void SendToken(const std::string& token, grpc::ClientContext& context);

@@ -55,7 +55,8 @@ absl::StatusOr<Cluster> Cluster::FromEnvironment(const Environment& environment)
   cluster.job = std::string(variables.Peek({kJob}).Or(cluster.job).value);
   cluster.listen_host = variables.Peek({"SHARDLINE_LISTEN_HOST"}).value;
   const Variable unix_sockets = variables.Peek({"SHARDLINE_UNIX_SOCKETS"}).Or("0");
-  ASSIGN_OR_RETURN(cluster.unix_sockets, unix_sockets.Integer(unix_sockets.value, "a switch", 0, 1));
+  ASSIGN_OR_RETURN(cluster.unix_sockets,
+                   unix_sockets.Integer(unix_sockets.value, "a switch", 0, 1));
   const Variable restarts = variables.Peek({kRestarts}).Or("0");
   ASSIGN_OR_RETURN(cluster.restarts, restarts.Integer(restarts.value, "a count", 0, 1 << 30));
   ASSIGN_OR_RETURN(cluster.credentials, Credentials::FromEnvironment(environment));

@@ -73,7 +73,8 @@ bool Encode(const float* values, size_t count, char* bytes) {
     const auto narrow = hn::BitCast(d8, Type::Narrow(floats));
     auto* to = reinterpret_cast<uint8_t*>(bytes) + i * kWidth;
     // Masked stores are slow on some CPUs, even with every lane on.
-    n == hn::Lanes(FloatTag()) ? hn::StoreU(narrow, d8, to) : hn::StoreN(narrow, d8, to, n * kWidth);
+    n == hn::Lanes(FloatTag()) ? hn::StoreU(narrow, d8, to)
+                               : hn::StoreN(narrow, d8, to, n * kWidth);
     return floats;
   });
 }
@@ -93,9 +94,10 @@ bool Decode(const char* bytes, size_t count, float* values) {
 }
 
 const WireCodec* Codec(Wire wire) {
-  static constexpr std::array<WireCodec, kWireNames.size()> kCodecs = {{{4, Encode<Float32>, Decode<Float32>},
-           {2, Encode<Bfloat16>, Decode<Bfloat16>},
-           {2, Encode<Float16>, Decode<Float16>}}};
+  static constexpr std::array<WireCodec, kWireNames.size()> kCodecs = {
+      {{4, Encode<Float32>, Decode<Float32>},
+       {2, Encode<Bfloat16>, Decode<Bfloat16>},
+       {2, Encode<Float16>, Decode<Float16>}}};
   return &kCodecs[static_cast<int>(wire)];
 }
 

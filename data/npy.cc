@@ -14,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/file.h"
+#include "common/huge_pages.h"
 #include "common/status.h"
 
 namespace shardline {
@@ -103,7 +104,7 @@ absl::Status NpyArray::ParseHeader(std::string_view header) {
 
 template <typename Stored, typename T>
 absl::StatusOr<std::vector<T>> NpyArray::Convert(size_t first, size_t count) const {
-  std::vector<T> values(count);
+  std::vector<T> values = InHugePages<T>(count);
   for (size_t i = first; i < first + count; ++i) {
     const size_t from = column_major_ ? i % shape_[1] * shape_[0] + i / shape_[1] : i;
     std::array<char, sizeof(Stored)> bytes;

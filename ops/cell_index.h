@@ -53,7 +53,8 @@ class CellIndex {
 
   // These two do the same, and keep a loop of insertions free of calls.
   void Reserve(size_t more) {
-    if (size_ + more > room_) [[unlikely]] MakeRoom(size_ + more);
+    if (size_ + more > room_) [[unlikely]]
+      MakeRoom(size_ + more);
   }
   int32_t InsertReserved(const Cell& cell, uint32_t hash) {
     // Whether a cell is new cannot be predicted, so both cases take the same path.

@@ -48,10 +48,6 @@ absl::Status CheckSteps(const proto::PushHeader& header) {
                   header.earlier_steps(), " earlier ones");
 }
 
-absl::Status NotFinite(const IncomingPush::Part& part) {
-  return BadInput("table ", part.table->spec().name(), ": a value is not finite");
-}
-
 std::string_view TakeUpTo(size_t size, std::string_view& bytes) {
   const std::string_view taken = bytes.substr(0, size);
   bytes.remove_prefix(taken.size());
@@ -126,7 +122,8 @@ absl::Status IncomingPush::ReceiveIds(std::string_view& bytes) {
 absl::Status IncomingPush::ReceiveRows(std::string_view& bytes) {
   const Part& part = *std::ranges::upper_bound(parts_, received_, {}, &Part::rows_end);
   const WireCodec& codec = WireCodec::Of(part.wire);
-  size_t count = std::min(bytes.size() / codec.value_bytes, (part.rows_end - received_) / sizeof(float));
+  size_t count =
+      std::min(bytes.size() / codec.value_bytes, (part.rows_end - received_) / sizeof(float));
   std::string_view values;
   if (count > 0 && split_value_.empty()) {
     values = TakeUpTo(count * codec.value_bytes, bytes);
@@ -136,7 +133,7 @@ absl::Status IncomingPush::ReceiveRows(std::string_view& bytes) {
     count = 1;
   }
   if (!codec.decode(values.data(), count, payload_.As<float>(received_, count).data())) {
-    return NotFinite(part);
+    return BadInput("table ", part.table->spec().name(), ": a value is not finite");
   }
   received_ += count * sizeof(float);
   split_value_.clear();
@@ -165,9 +162,6 @@ absl::Status IncomingPush::Adopt(const Buffer& payload) {
   if (sent_bytes_ != bytes_) return Receive({payload.data(), payload.size()});
   payload_ = payload;
   RETURN_IF_ERROR(CheckIds());
-  for (const Part& part : parts_) {
-    if (!AllFinite({RowsOf(part), (part.rows_end - part.rows) / sizeof(float)})) return NotFinite(part);
-  }
   received_ = bytes_;
   return absl::OkStatus();
 }

@@ -22,8 +22,8 @@ absl::StatusOr<absl::Cord> GatherRows(const SparseTable& table, std::span<const 
 
 }  // namespace
 
-absl::Status AnswerPull(const proto::PullRequest& request, const TableList& tables, ShardPlace place,
-                        Shard::ChunkSink sink) {
+absl::Status AnswerPull(const proto::PullRequest& request, const TableList& tables,
+                        ShardPlace place, Shard::ChunkSink sink) {
   proto::PullChunk chunk;
   absl::Cord rows;
   const auto flush = [&] {

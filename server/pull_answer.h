@@ -5,8 +5,9 @@
 
 namespace shardline {
 
-// Gathers the rows of `request` and hands them to `sink`, a chunk at a time. `tables` are by handle.
-absl::Status AnswerPull(const proto::PullRequest& request, const TableList& tables, ShardPlace place,
-                        Shard::ChunkSink sink);
+// Gathers the rows of `request` and hands them to `sink`, a chunk at a time. `tables` are by
+// handle.
+absl::Status AnswerPull(const proto::PullRequest& request, const TableList& tables,
+                        ShardPlace place, Shard::ChunkSink sink);
 
 }  // namespace shardline

@@ -6,6 +6,8 @@
 #include <bit>
 #include <new>
 
+#include "common/huge_pages.h"
+
 namespace shardline {
 namespace {
 
@@ -13,7 +15,6 @@ namespace {
 constexpr uint64_t kSlabBytes = 256 << 20;
 // Enough for 2 TB.
 constexpr int64_t kMaxSlabs = 1 << 14;
-constexpr size_t kHugePageBytes = 2 << 20;
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "common/huge_pages.h"
 #include "common/status.h"
 
 namespace shardline {
@@ -64,7 +65,7 @@ absl::StatusOr<Features> Features::Zeros(int64_t nodes, int64_t dim) {
   if (static_cast<double>(nodes) * dim * sizeof(float) > memory) {
     return BadInput(dim, " features for each of ", nodes, " nodes do not fit in memory");
   }
-  return Features{dim, std::vector<float>(nodes * dim)};
+  return Features{dim, InHugePages<float>(nodes * dim)};
 }
 
 absl::Status Features::Select(GraphPart part, std::span<const int32_t> standardize_by) {

@@ -1,5 +1,7 @@
 #include "models/graphsage/network.h"
 
+#include <ATen/autocast_mode.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -7,7 +9,9 @@
 #include <string>
 
 #include "common/random.h"
+#include "models/graphsage/activation.h"
 #include "models/tensor_view.h"
+#include "ops/torch/gathered_product.h"
 #include "shardline/torch/segment.h"
 #include "worker/transfer.h"
 
@@ -19,7 +23,6 @@ using at::Tensor;
 // These two widths do not follow the hidden size.
 constexpr int64_t kPoolWidth = 512;
 constexpr int64_t kLstmWidth = 128;
-constexpr double kNormEpsilon = 1e-12;
 
 // Glorot's uniform initialisation.
 Tensor RandomWeights(int64_t inputs, int64_t outputs, Random& random) {
@@ -48,6 +51,18 @@ class Dense : public torch::nn::Module {
         bias_(register_parameter("bias", at::zeros({outputs}))) {}
 
   Tensor operator()(const Tensor& x) const { return at::addmm(bias_, x, weight_); }
+
+  // Without the bias, for the first `count` of x[rows], or of x with no `rows`.
+  Tensor Product(const Tensor& x, const Tensor& rows, int64_t count) const {
+    if (!x.is_cpu() || at::autocast::is_autocast_enabled(at::kCPU)) {
+      return (rows.defined() ? x.index_select(0, rows.slice(0, 0, count)) : x.slice(0, 0, count))
+          .mm(weight_);
+    }
+    const Tensor all = rows.defined() ? rows : at::arange(count);
+    return ops::GatheredProduct(x, {all.data_ptr<int64_t>(), static_cast<size_t>(count)}, weight_);
+  }
+
+  const Tensor& bias() const { return bias_; }
 
  private:
   Tensor weight_;
@@ -121,10 +136,9 @@ class Layer : public torch::nn::Module {
 
   // The outputs of the targets of `edges`. Node v's input is x[rows[v]], or x[v] with no `rows`.
   Tensor operator()(const Tensor& x, const Tensor& rows, const Edges& edges) const {
-    const Tensor own = rows.defined() ? x.index_select(0, rows.slice(0, 0, edges.targets()))
-                                      : x.slice(0, 0, edges.targets());
-    const Tensor z = at::cat({(*self_)(own), (*neighbors_)(Aggregate(x, rows, edges))}, 1).relu_();
-    return z * (z.square().sum(1, /*keepdim=*/true) + kNormEpsilon).rsqrt();
+    return Activate(self_->Product(x, rows, edges.targets()),
+                    neighbors_->Product(Aggregate(x, rows, edges), {}, edges.targets()),
+                    at::cat({self_->bias(), neighbors_->bias()}));
   }
 
  private:

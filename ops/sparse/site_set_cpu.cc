@@ -109,6 +109,16 @@ class HostSiteSet : public SiteSet {
 
 }  // namespace
 
+KernelMap GatherMap(std::span<const int64_t> rows, int32_t from_rows) {
+  Pairs pairs{{rows.begin(), rows.end()}, std::vector<int32_t>(rows.size())};
+  std::iota(pairs.to.begin(), pairs.to.end(), 0);
+  const auto forward = std::make_shared<PairRoutes>(from_rows, std::ssize(rows), 1);
+  const auto backward = std::make_shared<PairRoutes>(std::ssize(rows), from_rows, 1);
+  backward->by_offset = {std::make_shared<Pairs>(Reverse(pairs, from_rows))};
+  forward->by_offset = {std::make_shared<Pairs>(std::move(pairs))};
+  return {forward, backward};
+}
+
 SiteSet::Result MakeSiteSet(std::span<const Site> sites, const Lattice& lattice, Workers workers) {
   if (std::ssize(sites) > kMaxRows) return TooManySites();
   SiteIndex index;

@@ -28,6 +28,9 @@ struct PairRoutes : Routes {
   std::vector<std::shared_ptr<const Pairs>> by_offset;
 };
 
+// A map of one offset, at which row `rows[i]` of `from_rows` feeds row i. They must be distinct.
+KernelMap GatherMap(std::span<const int64_t> rows, int32_t from_rows);
+
 // Fails on a site that is repeated, or that `lattice` does not admit.
 SiteSet::Result MakeSiteSet(std::span<const Site> sites, const Lattice& lattice, Workers workers);
 

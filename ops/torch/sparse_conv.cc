@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "ops/sparse/site_family.h"
+#include "ops/sparse/site_set_cpu.h"
 #include "ops/torch/dispatch.h"
+#include "ops/torch/gathered_product.h"
 #include "ops/torch/kernels.h"
 #include "ops/torch/map_handle.h"
 #include "ops/torch/support.h"
@@ -132,6 +134,11 @@ SparseTensor RegularConv(const SparseTensor& input, const Tensor& weight, const 
 SparseTensor InverseConv(const SparseTensor& input, const Tensor& weight, Triple size) {
   return Apply(input, weight,
                [&](SiteFamily& family, const Sites& sites) { return family.Inverse(sites, size); });
+}
+
+Tensor GatheredProduct(const Tensor& input, std::span<const int64_t> rows, const Tensor& weight) {
+  const Tensor handle = MakeHandle(GatherMap(rows, input.size(0)), at::kCPU);
+  return ConvolveByMap(input, weight.unsqueeze(0), handle, std::ssize(rows));
 }
 
 TORCH_LIBRARY_FRAGMENT(shardline, library) {

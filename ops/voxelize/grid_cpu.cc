@@ -26,7 +26,8 @@ HWY_INLINE auto ToIntegers(Integers di, Vector whole) {
 }
 
 template <typename T>
-void LocatePoints(const VoxelGrid<T>& grid, const Points<T>& points, int64_t first, CellBlock& block) {
+void LocatePoints(const VoxelGrid<T>& grid, const Points<T>& points, int64_t first,
+                  CellBlock& block) {
   const int64_t count = block.count = std::min(CellBlock::kSize, points.count() - first);
   const hn::ScalableTag<T> d;
   const hn::Rebind<int32_t, decltype(d)> di;
@@ -55,7 +56,8 @@ void LocatePoints(const VoxelGrid<T>& grid, const Points<T>& points, int64_t fir
     locate(1, y, block.y.data());
     locate(2, z, block.z.data());
   }
-  for (int64_t i = 0; i < CellBlock::kSize; ++i) block.hashes[i] = CellIndex<3>::Hash(block.cell(i));
+  for (int64_t i = 0; i < CellBlock::kSize; ++i)
+    block.hashes[i] = CellIndex<3>::Hash(block.cell(i));
 }
 
 }  // namespace shardline::HWY_NAMESPACE

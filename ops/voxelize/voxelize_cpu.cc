@@ -28,7 +28,8 @@ void CopyPoint(const T* from, int64_t columns, T* to) {
 
 // Returns how many of its points are outside. `number(cell, hash)` gives a voxel.
 template <typename Number>
-[[gnu::noinline]] int64_t NumberBlock(const CellBlock& block, const CellIndex<3>& index, int32_t* voxels, Number number) {
+[[gnu::noinline]] int64_t NumberBlock(const CellBlock& block, const CellIndex<3>& index,
+                                      int32_t* voxels, Number number) {
   int64_t outside = 0;
   for (int64_t i = 0; i < kPointsAhead; ++i) index.PrefetchSlot(block.hashes[i]);
   for (int64_t i = 0; i < block.count; ++i) {

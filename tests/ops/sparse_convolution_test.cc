@@ -5,10 +5,10 @@
 #include <thread>
 
 #include "common/random.h"
-#include "tests/instruction_sets.h"
 #include "ops/cell_index.h"
 #include "ops/sparse/convolution.h"
 #include "ops/sparse/site_family.h"
+#include "tests/instruction_sets.h"
 #include "tests/matchers.h"
 
 namespace shardline {

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "common/random.h"
-#include "tests/instruction_sets.h"
 #include "ops/voxelize/quantize.h"
+#include "tests/instruction_sets.h"
 #include "tests/matchers.h"
 
 namespace shardline {

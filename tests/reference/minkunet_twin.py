@@ -60,5 +60,3 @@ class MinkUNet:
             )
             x = self.stage(i, torch.cat([x.relu_(), skips.pop()], 1), t // 2)
         return self.conv("final", x, 20, 1, 1, 1) + self.weights["final.bias"]
-
-

@@ -78,7 +78,10 @@ TEST_F(LocalShardTest, ARepeatedPushIsAppliedAndCountedOnce) {
 }
 
 TEST_F(LocalShardTest, ABadPushChangesNothing) {
-  EXPECT_BAD_INPUT(Push(1, own, {1, 2, NAN}), "a value is not finite");
+  IncomingPush push = shard.AdmitPush(Header(1, 3)).value();
+  const Buffer payload = Payload(own, {1, 2, NAN});
+  EXPECT_BAD_INPUT(shard.ReceivePush(push, {payload.data(), payload.size()}),
+                   "a value is not finite");
   EXPECT_BAD_INPUT(Push(1, own, {1, 2}), "has 32 bytes, not 36");
   EXPECT_BAD_INPUT(Push(1, {own[0], own[0]}, {1, 2}), "repeated or out of hash order");
   EXPECT_BAD_INPUT(Push(1, {own[0], foreign[0]}, {1, 2}), "belongs to pserver 1");
@@ -101,7 +104,8 @@ TEST_F(LocalShardTest, APayloadIsCheckedWhollyHoweverItIsCut) {
       for (size_t cut = 0; cut <= payload.size(); ++cut) {
         IncomingPush push = shard.AdmitPush(Header(1, 3)).value();
         const std::string_view bytes(payload.data(), payload.size());
-        EXPECT_FALSE(push.Receive(bytes.substr(0, cut)).ok() && push.Receive(bytes.substr(cut)).ok());
+        EXPECT_FALSE(push.Receive(bytes.substr(0, cut)).ok() &&
+                     push.Receive(bytes.substr(cut)).ok());
       }
     }
   }
@@ -118,7 +122,8 @@ TEST_F(LocalShardTest, PartsOfDifferentTypesAreKeptAsFloatsHoweverTheyAreCut) {
   const Buffer floats = Payload({own[0], own[1], own[2], own[0]}, {1, -2, 3, 0.1});
   const std::string expected(floats.data(), floats.size());
   // A bfloat16 is the upper half of a float.
-  const std::string sent = expected.substr(0, 32) + expected.substr(34, 2) + expected.substr(38, 2) + expected.substr(42);
+  const std::string sent = expected.substr(0, 32) + expected.substr(34, 2) +
+                           expected.substr(38, 2) + expected.substr(42);
 
   for (size_t piece = 1; piece <= sent.size(); ++piece) {
     IncomingPush push = IncomingPush::Create(header, shard.tables(), {0, 2}).value();

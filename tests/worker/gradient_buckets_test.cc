@@ -1,5 +1,6 @@
 #include "worker/strategies/gradient_buckets.h"
 
+#include <cmath>
 #include <utility>
 
 #include "tests/matchers.h"
@@ -31,6 +32,10 @@ TEST(GradientBuckets, AreReleasedAsTheyFillButNeverOutOfOrder) {
     EXPECT_THAT(add(4, {7}), ElementsAre(Pair(7, 1)));
     const std::span<float> all = buckets.buffer().As<float>(0, 8);
     EXPECT_THAT(all, ElementsAre(1, 2, 3, 0, 4, 5, 6, 7));
+    EXPECT_TRUE(buckets.finite());
+    buckets.BeginStep();
+    add(0, {1, NAN, 1});
+    EXPECT_FALSE(buckets.finite());
     std::ranges::fill(all, -1);
     buckets.BeginStep();
   }

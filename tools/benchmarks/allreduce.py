@@ -77,7 +77,9 @@ def run_rank(model: str, store: str) -> None:
         for own, side in zip(seconds, sides, strict=True):
             dist.barrier()
             own += [seconds_of(partial(step, *side, each)) for each in batches]
-    mine, theirs = (nn.utils.parameters_to_vector(n.parameters()).detach() - first for n, _ in sides)
+    mine, theirs = (
+        nn.utils.parameters_to_vector(n.parameters()).detach() - first for n, _ in sides
+    )
     worker.close()
     error = float((mine - theirs).abs().max() / theirs.abs().max())
     reply(len(first), error, *(statistics.median(own[STEPS:]) for own in seconds))
@@ -99,9 +101,13 @@ def compare(model: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    print("training on two ranks, against DistributedDataParallel (a minute or two)", file=sys.stderr)
+    print(
+        "training on two ranks, against DistributedDataParallel (a minute or two)", file=sys.stderr
+    )
     cases = [compare(model) for model in MODELS]
-    print(json.dumps({"name": "allreduce", "cases": cases, "ratio": min(c["ratio"] for c in cases)}))
+    print(
+        json.dumps({"name": "allreduce", "cases": cases, "ratio": min(c["ratio"] for c in cases)})
+    )
 
 
 if __name__ == "__main__":

@@ -52,7 +52,9 @@ class Graph:
 
     def save_as_reddit(self, folder: Path, features: NDArray[np.float32]) -> None:
         rows = {"indptr": self.offsets, "indices": self.neighbors}
-        np.savez(folder / "reddit_adj.npz", shape=[len(self.labels)] * 2, allow_pickle=False, **rows)
+        np.savez(
+            folder / "reddit_adj.npz", shape=[len(self.labels)] * 2, allow_pickle=False, **rows
+        )
         arrays = {f"{name}_index": nodes for name, nodes in self.splits().items()}
         arrays |= {f"y_{name}": self.labels[nodes] for name, nodes in self.splits().items()}
         np.savez(folder / "reddit.npz", feats=features, allow_pickle=False, **arrays)

@@ -62,7 +62,9 @@ def epoch(loader: Any) -> tuple[float, Network]:
     began = time.perf_counter()
     for batch in loader:
         optimizer.zero_grad()
-        torch.autograd.backward(nn.functional.cross_entropy(network(batch), batch.y[: batch.batch_size]))
+        torch.autograd.backward(
+            nn.functional.cross_entropy(network(batch), batch.y[: batch.batch_size])
+        )
         optimizer.step()
     return time.perf_counter() - began, network
 
@@ -75,7 +77,9 @@ def accuracy(network: Network, loader: Any) -> float:
 
 def main() -> None:
     (program,) = sys.argv[1:]
-    print("training on a generated graph, against PyTorch Geometric (some minutes)", file=sys.stderr)
+    print(
+        "training on a generated graph, against PyTorch Geometric (some minutes)", file=sys.stderr
+    )
     torch.manual_seed(0)
     graph = Graph.generate()
     features = graph.features()

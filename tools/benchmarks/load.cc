@@ -1,5 +1,6 @@
 // A trainer of `tools/compare scale`. To each line "IDS SECONDS" it pulls and pushes that many
-// random rows, at most kBatch, for that long, together with the other trainers, and answers with its steps.
+// random rows, at most kBatch, for that long, together with the other trainers, and answers with
+// its steps.
 
 #include <iostream>
 

@@ -71,7 +71,9 @@ class OnSpconv(Twin):  # type: ignore[misc]
         if t_in < t_out:
             layer = spconv.SparseConv3d(*shape, stride=2, **options)
         else:
-            layer = (spconv.SparseInverseConv3d if t_in > t_out else spconv.SubMConv3d)(*shape, **options)
+            layer = (spconv.SparseInverseConv3d if t_in > t_out else spconv.SubMConv3d)(
+                *shape, **options
+            )
         layer.weight.data = kernel.permute(2, 0, 1).reshape(layer.weight.shape).contiguous()
         self.weights[f"{name}.kernel"] = layer.weight
         return layer
@@ -118,7 +120,12 @@ def stepper(network: Any, voxels: list[Tensor], losses: list[float]) -> Callable
 
 
 def compare(program: str, scan: str, folder: Path) -> dict[str, Any]:
-    flags = ["minkunet", f"--data={scan}_points.npy", f"--voxel_size={VOXEL_SIZE}", "--batch_size=1"]
+    flags = [
+        "minkunet",
+        f"--data={scan}_points.npy",
+        f"--voxel_size={VOXEL_SIZE}",
+        "--batch_size=1",
+    ]
     flags += ["--augment=false", f"--device={DEVICE}"]
     untrained = Training(program, folder, *flags, "--steps=1", "--lr=0")
     shardline(program, untrained.folder, "export", "checkpoints", "--output=first.safetensors")
@@ -153,7 +160,9 @@ def compare(program: str, scan: str, folder: Path) -> dict[str, Any]:
 def main() -> None:
     program, scan = sys.argv[1], str(Path(sys.argv[2]).resolve())
     threads = torch.get_num_threads()
-    print(f"training on {threads} threads, against spconv and PyTorch (some minutes)", file=sys.stderr)
+    print(
+        f"training on {threads} threads, against spconv and PyTorch (some minutes)", file=sys.stderr
+    )
     torch.set_default_device(DEVICE)
     with tempfile.TemporaryDirectory() as folder:
         result = compare(program, scan, Path(folder))

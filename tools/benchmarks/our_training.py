@@ -41,5 +41,6 @@ class Training:
         self.losses: list[float] = [step["loss"] for step in steps]
         # Of each step, with its wait for data.
         self.seconds: list[float] = [
-            sum(step[f"{part}_seconds"] for part in ("data", "compute", "network")) for step in steps
+            sum(step[f"{part}_seconds"] for part in ("data", "compute", "network"))
+            for step in steps
         ]

@@ -12,6 +12,7 @@ an empty answer. It then takes these requests:
 """
 
 import json
+import signal
 import socket
 import sys
 from collections.abc import Mapping
@@ -37,7 +38,9 @@ class Inputs:
         random = np.random.default_rng(0)
         if distribution == "zipf":
             shares = np.arange(1, ROWS + 1) ** -ZIPF_EXPONENT
-            self.ids = random.choice(random.permutation(ROWS), (BATCHES, BATCH), p=shares / shares.sum())
+            self.ids = random.choice(
+                random.permutation(ROWS), (BATCHES, BATCH), p=shares / shares.sum()
+            )
         else:
             self.ids = np.stack([random.choice(ROWS, BATCH, replace=False) for _ in range(BATCHES)])
         self.gradients = random.standard_normal((3, BATCH, DIM), np.float32)
@@ -73,13 +76,14 @@ class Contest:
         self.stack = stack
         self.programs = programs
         self.inputs = Inputs(scratch_folder(stack), distribution)
+        self.servers: dict[str, Process] = {}
         self.workers: dict[str, Process] = {}
 
     def add(
         self, name: str, server: Command, worker: Command, variables: Mapping[str, str] = {}
     ) -> None:
         of_server, of_worker = pserver_job(1, 1)
-        Process(self.stack, server, of_server | dict(variables))
+        self.servers[name] = Process(self.stack, server, of_server | dict(variables))
         command = [*worker, self.inputs.folder]
         self.workers[name] = Process(self.stack, command, of_worker | dict(variables))
         self.workers[name].answer()
@@ -107,6 +111,11 @@ class Contest:
             sys.exit(f"the rows of {name} differ from Adam's formula by {error:.3g}")
         return float(f"{error:.2g}")
 
+    def give_turn(self, side: str) -> None:
+        """Stops the others, as some peers' threads poll while they are idle."""
+        for name, process in [*self.servers.items(), *self.workers.items()]:
+            process.popen.send_signal(signal.SIGCONT if name == side else signal.SIGSTOP)
+
     def run(self) -> dict[str, dict[str, float]]:
         """Medians in milliseconds, without the first round, which warms up."""
         seconds: dict[str, list[float]] = {name: [] for name in self.workers}
@@ -115,6 +124,7 @@ class Contest:
         results: dict[str, dict[str, float]] = {name: {} for name in self.workers}
         for end in range(STEPS_PER_ROUND, steps + 1, STEPS_PER_ROUND):
             for name, worker in self.workers.items():
+                self.give_turn(name)
                 seconds[name] += worker.ask(f"{end - STEPS_PER_ROUND} {end}")
                 if end == checked_after.get(name, steps):
                     results[name]["error"] = self.error_of(name, end)

@@ -47,7 +47,8 @@ absl::Status Run(std::string_view wire, const std::filesystem::path& folder) {
   ASSIGN_OR_RETURN(const Table table, client->OpenTable({.name = "rows",
                                                          .dim = static_cast<int>(first[0].size()),
                                                          .optimizer = LazyAdam{.lr = 0.01},
-                                                         .init_range = 0, .wire = WireNamed(wire)}));
+                                                         .init_range = 0,
+                                                         .wire = WireNamed(wire)}));
   std::vector<uint64_t> all(first.count);
   std::iota(all.begin(), all.end(), 0);
   RETURN_IF_ERROR(client->Push({{table, all, first.values}}));

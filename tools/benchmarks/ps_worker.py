@@ -21,7 +21,8 @@ def work(
 ) -> None:
     """`read` is a pull whose rows reach NumPy, and `settle` ends a round, untimed."""
     batches, gradients, first = (
-        np.load(Path(sys.argv[-1], f"{name}.npy")) for name in ("ids", "gradients", "first_gradient")
+        np.load(Path(sys.argv[-1], f"{name}.npy"))
+        for name in ("ids", "gradients", "first_gradient")
     )
     push(np.arange(len(first)), first)
     reply()

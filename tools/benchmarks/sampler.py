@@ -1,10 +1,10 @@
 """`tools/compare sampler`: neighbour sampling on one thread, against pyg-lib.
 
-    sampler.py PEER_PYTHON
-    sampler.py ours|pyg FOLDER      a side, which takes these requests:
+sampler.py PEER_PYTHON
+sampler.py ours|pyg FOLDER      a side, which takes these requests:
 
-    FIRST END   sample those batches, and answer with the seconds, nodes and edges of each
-    dump        write the edges of a sample that keeps them all, and of one that does not
+FIRST END   sample those batches, and answer with the seconds, nodes and edges of each
+dump        write the edges of a sample that keeps them all, and of one that does not
 """
 
 import json
@@ -63,7 +63,10 @@ def serve(side: str, folder: Path) -> None:
     for line in sys.stdin:
         numbers: list[float] = []
         if line == "dump\n":
-            for name, seeds, fanouts in [("all", batch(0)[:8], [NODES] * 2), ("some", batch(0), FANOUTS)]:
+            for name, seeds, fanouts in [
+                ("all", batch(0)[:8], [NODES] * 2),
+                ("some", batch(0), FANOUTS),
+            ]:
                 nodes, sources, targets = sample(seeds, fanouts)
                 np.save(name, np.sort((nodes[targets()] * NODES + nodes[sources]).numpy()))
         else:
@@ -91,7 +94,9 @@ def main() -> None:
     graph = Graph.generate()
     with ExitStack() as stack:
         folder = scratch_folder(stack)
-        torch.save([torch.from_numpy(a) for a in (graph.offsets, graph.neighbors)], folder / "graph.pt")
+        torch.save(
+            [torch.from_numpy(a) for a in (graph.offsets, graph.neighbors)], folder / "graph.pt"
+        )
         sides = {
             name: Process(stack, [*script("sampler", python), name, folder])
             for name, python in [("ours", sys.executable), ("pyg", sys.argv[1])]
@@ -104,7 +109,12 @@ def main() -> None:
     mine, theirs = (np.median(np.reshape(each, (-1, 3)), 0) for each in numbers.values())
     if not np.allclose(mine[1:], theirs[1:], rtol=0.01):
         sys.exit(f"the two sides find {mine[1:]} and {theirs[1:]} nodes and edges")
-    result = {"name": "sampler", "graph_edges": len(graph.neighbors), "nodes": mine[1], "edges": mine[2]}
+    result = {
+        "name": "sampler",
+        "graph_edges": len(graph.neighbors),
+        "nodes": mine[1],
+        "edges": mine[2],
+    }
     result |= {"ours_ms": round(1000 * mine[0], 2), "peer_ms": round(1000 * theirs[0], 2)}
     print(json.dumps(result | {"ratio": round(theirs[0] / mine[0], 2)}))
 

@@ -53,7 +53,9 @@ class Run:
 class Job:
     def __init__(self, stack: ExitStack, programs: Path, servers: int, trainers: int) -> None:
         roles = pserver_job(servers, trainers)
-        self.servers = [Process(stack, [programs / "shardline-pserver"], v) for v in roles[:servers]]
+        self.servers = [
+            Process(stack, [programs / "shardline-pserver"], v) for v in roles[:servers]
+        ]
         self.trainers = [Process(stack, [programs / "load"], v) for v in roles[servers:]]
 
     def steps(self, ids: int, seconds: float) -> float:
@@ -63,7 +65,9 @@ class Job:
 
     def run(self, ids: int) -> Run:
         def clocks() -> NDArray[np.float64]:
-            return np.array([time.monotonic(), cpu_seconds(self.servers), cpu_seconds(self.trainers)])
+            return np.array(
+                [time.monotonic(), cpu_seconds(self.servers), cpu_seconds(self.trainers)]
+            )
 
         self.steps(ids, SECONDS / 3)
         before = clocks()
@@ -82,14 +86,19 @@ def fit(programs: Path) -> NDArray[np.float64]:
     return np.asarray(np.linalg.lstsq(work / scale, spent / scale)[0], np.float64)
 
 
-def check(programs: Path, costs: NDArray[np.float64], servers: int, trainers: int) -> dict[str, Any]:
+def check(
+    programs: Path, costs: NDArray[np.float64], servers: int, trainers: int
+) -> dict[str, Any]:
     result: dict[str, Any] = {"pservers": servers, "trainers": trainers}
     with ExitStack() as stack:
         job = Job(stack, programs, servers, trainers)
         for ids in CHECKED_IDS:
             measured = job.run(ids).steps_per_second
             predicted = CORES / (np.array([2 * servers, ids]) @ costs).sum()
-            result[f"steps_per_second_of_{ids}"] = {"measured": round(measured), "model": round(predicted)}
+            result[f"steps_per_second_of_{ids}"] = {
+                "measured": round(measured),
+                "model": round(predicted),
+            }
         result["pserver_threads"] = status(job.servers[0], "Threads")
         result["trainer_threads"] = status(job.trainers[0], "Threads")
     return result
@@ -115,7 +124,9 @@ def main() -> None:
     result = {
         "name": "scale",
         "cores": CORES,
-        "call_us": dict(zip(["pserver", "trainer"], (1e6 * costs[0]).round().tolist(), strict=True)),
+        "call_us": dict(
+            zip(["pserver", "trainer"], (1e6 * costs[0]).round().tolist(), strict=True)
+        ),
         "row_ns": dict(zip(["pserver", "trainer"], (1e9 * costs[1]).round().tolist(), strict=True)),
         "checks": [check(programs, costs, *job) for job in CHECKED_JOBS],
         "model": [model(costs, ids) for ids in MODELLED_IDS],

@@ -30,7 +30,8 @@ class BareArray {
   // With `ahead`, it prefetches the row of that many ids later.
   void Gather(std::span<const uint64_t> ids, float* out, size_t ahead) const {
     for (size_t i = 0; i < ids.size(); ++i) {
-      if (ahead > 0 && i + ahead < ids.size()) Prefetch<Access::kRead>(row(ids[i + ahead]), kDim * sizeof(float));
+      if (ahead > 0 && i + ahead < ids.size())
+        Prefetch<Access::kRead>(row(ids[i + ahead]), kDim * sizeof(float));
       std::copy_n(row(ids[i]), kDim, out + i * kDim);
     }
   }
@@ -38,7 +39,8 @@ class BareArray {
   void Update(std::span<const uint64_t> ids, const float* gradients, size_t ahead) {
     const RowUpdate update(spec_.optimizer(), kDim, ++updates_, 1);
     for (size_t i = 0; i < ids.size(); ++i) {
-      if (ahead > 0 && i + ahead < ids.size()) Prefetch<Access::kWrite>(row(ids[i + ahead]), kRowFloats * sizeof(float));
+      if (ahead > 0 && i + ahead < ids.size())
+        Prefetch<Access::kWrite>(row(ids[i + ahead]), kRowFloats * sizeof(float));
       update.Apply(row(ids[i]), gradients + i * kDim);
     }
   }
@@ -54,7 +56,8 @@ class BareArray {
 struct Times {
   double step() const { return Median(pulls) + Median(pushes); }
   nlohmann::ordered_json Report() const {
-    return {{"pull_ms", Rounded(1000 * Median(pulls))}, {"push_ms", Rounded(1000 * Median(pushes))}};
+    return {{"pull_ms", Rounded(1000 * Median(pulls))},
+            {"push_ms", Rounded(1000 * Median(pushes))}};
   }
 
   std::vector<double> pulls;
@@ -64,7 +67,8 @@ struct Times {
 absl::Status Run() {
   constexpr size_t kBytes = kRows * BareArray::kRowFloats * sizeof(float);
   void* memory = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED || AvailableMemory() < 2.1 * kBytes) return Failure("this needs 16 GB of memory");
+  if (memory == MAP_FAILED || AvailableMemory() < 2.1 * kBytes)
+    return Failure("this needs 16 GB of memory");
   madvise(memory, kBytes, MADV_HUGEPAGE);
   BareArray array(static_cast<float*>(memory));
   SparseTable table(AdamSpec(kDim));
@@ -85,7 +89,8 @@ absl::Status Run() {
     for (auto& ids : batches) ids = RandomIds(kRows, random);
     for (const auto& ids : batches) {
       of_table.pulls.push_back(SecondsOf([&] { table.Gather(ids, ours.data()); }));
-      of_table.pushes.push_back(SecondsOf([&] { table.Update(ids, gradients.data(), 1, no_threads); }));
+      of_table.pushes.push_back(
+          SecondsOf([&] { table.Update(ids, gradients.data(), 1, no_threads); }));
     }
     const size_t ahead = round % 2 == 0 ? 0 : 16;
     Times& times = ahead == 0 ? plain : prefetching;
@@ -99,7 +104,8 @@ absl::Status Run() {
                                       {"ours", of_table.Report()},
                                       {"array", plain.Report()},
                                       {"prefetching_array", prefetching.Report()},
-                                      {"ratio_to_prefetching", Rounded(prefetching.step() / of_table.step())},
+                                      {"ratio_to_prefetching",
+                                       Rounded(prefetching.step() / of_table.step())},
                                       {"ratio", Rounded(plain.step() / of_table.step())}}
             << '\n';
   return absl::OkStatus();

@@ -57,7 +57,8 @@ def point_readers(points: NDArray[np.float32], folder: Path) -> Works:
     text = "".join(f"{x:.4f} {y:.4f} {z:.4f}\n" for x, y, z in points.tolist()).encode()
     files = {
         "ascii.ply": ply.format("ascii", len(points), fields).encode() + text,
-        "binary.ply": ply.format("binary_little_endian", len(points), fields).encode() + points.tobytes(),
+        "binary.ply": ply.format("binary_little_endian", len(points), fields).encode()
+        + points.tobytes(),
         "ascii.pcd": f"{pcd}POINTS {len(points)}\nDATA ascii\n".encode() + text,
     }
     for name, contents in files.items():
@@ -96,7 +97,11 @@ def milliseconds(scale: int) -> dict[str, float]:
         folder = Path(name)
         return {
             name: 1000 * statistics.median(seconds_of(work) for _ in range(ROUNDS))
-            for works in (point_kernels(points), point_readers(points, folder), graph_work(scale, folder))
+            for works in (
+                point_kernels(points),
+                point_readers(points, folder),
+                graph_work(scale, folder),
+            )
             for name, work in works
         }
 
@@ -105,7 +110,10 @@ def main() -> None:
     print("timing kernels and readers at two sizes (about a minute)", file=sys.stderr)
     usual, tenfold = milliseconds(1), milliseconds(10)
     results = {
-        name: {"ms": [round(ms, 1), round(tenfold[name], 1)], "ratio": round(tenfold[name] / ms / 10, 2)}
+        name: {
+            "ms": [round(ms, 1), round(tenfold[name], 1)],
+            "ratio": round(tenfold[name] / ms / 10, 2),
+        }
         for name, ms in usual.items()
     }
     print(json.dumps({"name": "tenfold"} | results))

@@ -64,7 +64,9 @@ def psenet_step(layout: torch.memory_format) -> Step:
 def our_seconds(program: str, model: str) -> list[float]:
     flags = ["--data=demo", f"--batch_size={BATCH}", f"--steps={WARM_UP + STEPS}", *FLAGS[model]]
     with tempfile.TemporaryDirectory() as folder:
-        return Training(program, Path(folder), model, *flags, f"--device={DEVICE}").seconds[WARM_UP:]
+        return Training(program, Path(folder), model, *flags, f"--device={DEVICE}").seconds[
+            WARM_UP:
+        ]
 
 
 def main() -> None:

@@ -36,7 +36,9 @@ def peer_of(max_points: int) -> Callable[[Any], list[Any]]:
     generator = Point2VoxelCPU3d(SIZE, RANGE, 3, MAX_VOXELS, max(max_points, 1))
 
     def capped(cloud: Any) -> list[Any]:
-        return [each.numpy_view() for each in generator.point_to_voxel(tensorview.from_numpy(cloud))]
+        return [
+            each.numpy_view() for each in generator.point_to_voxel(tensorview.from_numpy(cloud))
+        ]
 
     def mean(cloud: Any) -> list[Any]:
         _, cells, _, voxels = with_ids.generate_voxel_with_id(torch.from_numpy(cloud))

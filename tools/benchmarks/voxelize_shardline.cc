@@ -49,7 +49,8 @@ absl::Status Run(const std::filesystem::path& folder, const VoxelCaps& caps, int
     const Points<float> points{
         std::span(clouds).subspan(call * cloud_size % clouds.size(), cloud_size)};
     const auto start = std::chrono::steady_clock::now();
-    ASSIGN_OR_RETURN(voxels, caps.max_points == 0 ? voxelizer.Mean(points) : voxelizer.Capped(points, caps));
+    ASSIGN_OR_RETURN(
+        voxels, caps.max_points == 0 ? voxelizer.Mean(points) : voxelizer.Capped(points, caps));
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     absl::StrAppend(&seconds, " ", took.count());
   }
@@ -57,11 +58,12 @@ absl::Status Run(const std::filesystem::path& folder, const VoxelCaps& caps, int
                          voxels.counts.size_bytes() + voxels.voxel_of_point.size_bytes();
   std::cout << PeakBytes() - before - output << seconds << '\n';
 
-  return WriteNpz({{"voxels", ArrayView::Of(voxels.values, {voxels.size(), std::max(caps.max_points, 1), 3})},
-                   {"cells", ArrayView::Of(voxels.cells)},
-                   {"counts", ArrayView::Of(voxels.counts)},
-                   {"ids", ArrayView::Of(voxels.voxel_of_point)}},
-                  folder / "ours.npz");
+  return WriteNpz(
+      {{"voxels", ArrayView::Of(voxels.values, {voxels.size(), std::max(caps.max_points, 1), 3})},
+       {"cells", ArrayView::Of(voxels.cells)},
+       {"counts", ArrayView::Of(voxels.counts)},
+       {"ids", ArrayView::Of(voxels.voxel_of_point)}},
+      folder / "ours.npz");
 }
 
 }  // namespace

@@ -20,12 +20,16 @@ def main() -> None:
     program, graph = sys.argv[1], Path(sys.argv[2]).resolve()
     flags = ["--edges", graph / "facebook_edges.csv", "--labels", graph / "facebook_target.csv"]
     flags += ["--label_column=page_type", "--epochs=3"]
-    print(f"training with each type on the wire, from {SEEDS} seeds (some minutes)", file=sys.stderr)
+    print(
+        f"training with each type on the wire, from {SEEDS} seeds (some minutes)", file=sys.stderr
+    )
     results = {}
     with tempfile.TemporaryDirectory() as folder:
         for wire in ("float32", "bfloat16", "float16"):
             runs = (
-                Training(program, Path(folder), "graphsage", *flags, f"--wire={wire}", f"--seed={s}")
+                Training(
+                    program, Path(folder), "graphsage", *flags, f"--wire={wire}", f"--seed={s}"
+                )
                 for s in range(SEEDS)
             )
             scores = [run.result["test_accuracy"] for run in runs]

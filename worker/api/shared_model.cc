@@ -41,7 +41,8 @@ absl::StatusOr<StrategyOptions> ToStrategyOptions(const DistributeOptions& optio
                          .rule = options.rule,
                          .embedding_rule = options.embedding_rule,
                          .seed = options.seed,
-                         .retention = options.retention, .wire = options.wire,
+                         .retention = options.retention,
+                         .wire = options.wire,
                          .gpu = device.is_cpu() ? -1 : static_cast<unsigned char>(device.index()),
                          .clip_norm = options.clip_norm,
                          .overlap_after = 0,
@@ -67,7 +68,8 @@ std::vector<std::string> SharedFacts(const StrategyOptions& options, const Weigh
       absl::StrCat("seed ", options.seed),
       absl::StrCat("clip_norm ", options.clip_norm),
       absl::StrCat("admit_after ", options.retention.admit_after),
-      absl::StrCat("evict_after ", options.retention.evict_after), absl::StrCat("wire ", WireName(options.wire))};
+      absl::StrCat("evict_after ", options.retention.evict_after),
+      absl::StrCat("wire ", WireName(options.wire))};
   for (const Model::Embedding& each : layout.embeddings) {
     facts.push_back(absl::StrCat(each.name, " with an init_range of ", each.init_range));
   }

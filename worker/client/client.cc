@@ -41,7 +41,8 @@ class Client::Impl {
     }));
     const Wire wire = table.wire;
     Table handle;
-    handle.open_ = &tables_.try_emplace({request.spec().name(), wire}, std::move(table)).first->second;
+    handle.open_ =
+        &tables_.try_emplace({request.spec().name(), wire}, std::move(table)).first->second;
     known_.insert(handle.open_);
     return handle;
   }
@@ -76,7 +77,8 @@ class Client::Impl {
     }
     PackedPushes pushes(session.shards());
     RETURN_IF_ERROR(session.ForEachShard([&](Shard&, int index) -> absl::Status {
-      ASSIGN_OR_RETURN(pushes[index], internal::PackForShard(plan, header, index, session.shards(), payloads_));
+      ASSIGN_OR_RETURN(pushes[index],
+                       internal::PackForShard(plan, header, index, session.shards(), payloads_));
       return absl::OkStatus();
     }));
     return pushes;

@@ -134,10 +134,10 @@ absl::Status SumRows(const Run<const float>& run, char* bytes) {
     }
     if (encode(row.data(), dim, bytes)) continue;
     const OpenTable& table = selection.table();
-    return absl::OutOfRangeError(
-        absl::StrCat("table ", table.spec.name(), ": a value",
-                     table.dense() ? "" : absl::StrCat(" for id ", selection.groups().ids()[group]),
-                     " is not finite", AllFinite(row) ? absl::StrCat(" as a ", WireName(run.wire)) : ""));
+    return absl::OutOfRangeError(absl::StrCat(
+        "table ", table.spec.name(), ": a value",
+        table.dense() ? "" : absl::StrCat(" for id ", selection.groups().ids()[group]),
+        " is not finite", AllFinite(row) ? absl::StrCat(" as a ", WireName(run.wire)) : ""));
   }
   return absl::OkStatus();
 }
@@ -188,7 +188,8 @@ absl::Status PullFromShard(const PullPlan& plan, const proto::Caller& caller, Sh
   return runs.empty() ? absl::OkStatus() : PullRuns(runs, caller, shard, index);
 }
 
-absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, const proto::PushHeader& header, int index, int shards, BufferPool& buffers) {
+absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, const proto::PushHeader& header,
+                                        int index, int shards, BufferPool& buffers) {
   PackedPush push{header};
   std::vector<Run<const float>> runs;
   size_t bytes = 0;

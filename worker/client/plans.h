@@ -71,6 +71,7 @@ struct PackedPush {
 };
 
 // Sums the rows of equal ids, and fails if a sum is not finite. `header` has no parts yet.
-absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, const proto::PushHeader& header, int index, int shards, BufferPool& buffers);
+absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, const proto::PushHeader& header,
+                                        int index, int shards, BufferPool& buffers);
 
 }  // namespace shardline::internal

@@ -67,9 +67,11 @@ void AllReduceStrategy::OfferGradient(size_t index, std::span<const float> gradi
 }
 
 bool AllReduceStrategy::Contribute(const Gradients& gradients) {
-  if (gpu_sums_) return gpu_sums_->Collect(gradients.dense) && AllFinite({.rows = gradients.rows});
-  for (size_t i = 0; i < gradients.dense.size(); ++i) OfferGradient(i, gradients.dense[i]);
-  return AllFinite(gradients);
+  if (!gpu_sums_) {
+    for (size_t i = 0; i < gradients.dense.size(); ++i) OfferGradient(i, gradients.dense[i]);
+  }
+  const bool finite = gpu_sums_ ? gpu_sums_->Collect(gradients.dense) : buckets_.finite();
+  return finite && AllFinite({.rows = gradients.rows});
 }
 
 WeightValues::Rows AllReduceStrategy::StartGather(size_t table, const WeightValues::Rows& own,
@@ -137,20 +139,17 @@ absl::StatusOr<StepTotals> AllReduceStrategy::Step(const Gradients& gradients, S
   ClipNorm(layout_, mean, clip_norm_);
 
   StepTotals totals = poll.totals;
-  absl::Status pushed = replica_.PushAsync(mean);
+  absl::Status pushed = replica_.Push(mean);
   // Finite gradients may have a sum that is not. Every trainer finds the same.
   if (absl::IsOutOfRange(pushed) && !embeddings_) {
     totals.finite = false;
-    pushed = replica_.PushAsync({});
+    pushed = replica_.Push({});
   }
   RETURN_IF_ERROR(pushed);
   return totals;
 }
 
-absl::Status AllReduceStrategy::Settle() {
-  RETURN_IF_ERROR(replica_client_->Flush());
-  return job_.client().Flush();
-}
+absl::Status AllReduceStrategy::Settle() { return job_.client().Flush(); }
 
 absl::Status AllReduceStrategy::Restore(const std::filesystem::path& path, Restoring what) {
   if (!embeddings_) return replica_client_->Restore(path, what);

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "common/wire.h"
+
 namespace shardline {
 
 GradientBuckets::GradientBuckets(const WeightLayout& layout, size_t bucket_bytes)
@@ -28,7 +30,9 @@ std::vector<GradientBuckets::Range> GradientBuckets::Add(size_t index,
                                                          std::span<const float> gradient) {
   if (std::exchange(slots_[index].filled, true)) return {};
   const std::span<float> slot = values(index);
-  std::fill(std::ranges::copy(gradient, slot.begin()).out, slot.end(), 0);
+  finite_ &= WireCodec::Of(Wire::kFloat32)
+                 .encode(gradient.data(), gradient.size(), reinterpret_cast<char*>(slot.data()));
+  std::ranges::fill(slot.subspan(gradient.size()), 0);
   ++buckets_[slots_[index].bucket].filled;
   std::vector<Range> ready;
   while (released_ < buckets_.size() && buckets_[released_].filled == buckets_[released_].slots) {
@@ -41,6 +45,7 @@ void GradientBuckets::BeginStep() {
   for (Slot& slot : slots_) slot.filled = false;
   for (Bucket& bucket : buckets_) bucket.filled = 0;
   released_ = 0;
+  finite_ = true;
 }
 
 std::span<float> GradientBuckets::values(size_t index) const {

@@ -28,6 +28,8 @@ class GradientBuckets {
   // has it already. Returns the buckets that this releases.
   std::vector<Range> Add(size_t index, std::span<const float> gradient);
   void BeginStep();
+  // Whether all that this step has added is.
+  bool finite() const { return finite_; }
 
   std::span<float> values(size_t index) const;
   const Buffer& buffer() const { return buffer_; }
@@ -47,6 +49,7 @@ class GradientBuckets {
   std::vector<Slot> slots_;
   std::vector<Bucket> buckets_;
   size_t released_ = 0;
+  bool finite_ = true;
   Buffer buffer_;
 };
 

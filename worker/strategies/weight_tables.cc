@@ -31,7 +31,8 @@ absl::StatusOr<WeightTables> WeightTables::Open(Client& client, const WeightLayo
                                          .schedule = settings.embedding_rule.schedule,
                                          .init_range = embedding.init_range,
                                          .seed = settings.seed,
-                                         .retention = settings.retention, .wire = settings.wire}));
+                                         .retention = settings.retention,
+                                         .wire = settings.wire}));
     }
   }
   return tables;

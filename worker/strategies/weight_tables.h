@@ -35,6 +35,9 @@ class WeightTables {
   absl::Status Assign(const WeightValues& values) const {
     return client_->Assign(List<const float>(values));
   }
+  absl::Status Push(const Gradients& gradients) const {
+    return client_->Push(List<const float>(gradients));
+  }
   absl::Status PushAsync(const Gradients& gradients, PushOptions options = {}) const {
     return client_->PushAsync(List<const float>(gradients), options);
   }
