@@ -6,7 +6,7 @@
 #include "cli/command.h"
 #include "cli/launch_control.h"
 #include "common/status.h"
-#include "data/text_file.h"
+#include "common/text_file.h"
 #include "launcher/job_options.h"
 
 namespace shardline::cli {

@@ -7,7 +7,7 @@
 #include "common/file.h"
 #include "common/log.h"
 #include "common/machine.h"
-#include "data/text_file.h"
+#include "common/text_file.h"
 #include "models/registry.h"
 #include "server/pserver.h"
 #include "worker/device.h"

@@ -89,7 +89,9 @@ Exit ScoreCommand(Arguments arguments) {
   Options options;
   options.Add("truth", &paths.truth, "The ground truth: a file, a folder or a zip.");
   options.Add("result", &paths.result, "The results, in the same ways.");
-  options.Add("subset", &subset, "activitynet: score the videos whose subset contains this.");
+  if (arguments.empty() || arguments[0] != "icdar") {
+    options.Add("subset", &subset, "activitynet: score the videos whose subset contains this.");
+  }
   options.Add("json", &json, "Print the result as one line of JSON.");
   if (WantsHelp(arguments)) return PrintHelp(kUsage, options.Help());
   if (arguments.empty() || (arguments[0] != "icdar" && arguments[0] != "activitynet")) {

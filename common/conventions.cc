@@ -11,7 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "common/endpoint.h"
 #include "common/routing.h"
-#include "nlohmann/json.hpp"
+#include "common/json.h"
 
 namespace shardline {
 namespace {
@@ -21,6 +21,7 @@ using Name = VariableName;
 constexpr int kMaxTrainers = 1 << 16;
 constexpr std::string_view kDefaultPserverPort = "6174";
 constexpr int kDefaultMasterPort = 29500;
+constexpr std::string_view kNotTfConfig = "expected JSON with a cluster and a task: ";
 constexpr std::string_view kLoopback = "127.0.0.1";
 
 constexpr Name kRole = {"TRAINING_ROLE", "PADDLE_TRAINING_ROLE"};
@@ -164,7 +165,9 @@ absl::Status ReadPaddleCollective(Variables& variables, Cluster& cluster) {
 
 absl::Status ReadTensorFlowTask(const Variable& config, Cluster& cluster) {
   using Json = nlohmann::json;
-  const Json root = Json::parse(config.value);
+  const absl::StatusOr<Json> parsed = ParseJson(config.value);
+  if (!parsed.ok()) return config.Error(kNotTfConfig, parsed.status().message());
+  const Json& root = *parsed;
   const Json roles = root.value("cluster", Json::object());
   if (roles.empty()) return absl::OkStatus();
   const Json& task = root.at("task");
@@ -202,7 +205,7 @@ absl::Status ReadTensorFlow(const Variable& config, Cluster& cluster) {
   try {
     return ReadTensorFlowTask(config, cluster);
   } catch (const nlohmann::json::exception& error) {
-    return config.Error("expected JSON with a cluster and a task: ", error.what());
+    return config.Error(kNotTfConfig, error.what());
   }
 }
 

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
-#include <iterator>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "common/file.h"
+#include "common/text_file.h"
 
 namespace shardline {
 namespace {
@@ -27,11 +25,10 @@ constexpr size_t kMaxTokenBytes = 4096;
 
 // The value is left out of errors, as it may be a secret that was put in the wrong place.
 absl::StatusOr<std::string> ReadNamedFile(const Variable& variable) {
-  const std::filesystem::path path = variable.value;
-  std::ifstream file(path, std::ios::binary);
-  if (!file) return BadInput("cannot read the file that ", variable.name, " names: ", ErrnoText());
-  if (!IsFile(path)) return BadInput(variable.name, " does not name a regular file");
-  return std::string(std::istreambuf_iterator<char>(file), {});
+  const absl::StatusOr<Text> text = ReadText(variable.value);
+  if (text.ok()) return std::string(text->view);
+  const std::string_view message = text.status().message();
+  return BadInput("cannot read the file that ", variable.name, " names", message.substr(message.rfind(": ")));
 }
 
 absl::StatusOr<std::string> ReadPem(const Variable& variable, std::string_view label) {

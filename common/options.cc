@@ -4,7 +4,6 @@
 #include <cmath>
 #include <cstdlib>
 #include <numeric>
-#include <set>
 #include <type_traits>
 #include <utility>
 
@@ -15,10 +14,12 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/status.h"
-#include "yaml-cpp/yaml.h"
 
 namespace shardline {
 namespace {
+
+// More of a name would only make the search for its nearest slow.
+constexpr size_t kLongestName = 100;
 
 template <typename T>
 constexpr bool kIsList =
@@ -67,35 +68,6 @@ bool ParseReal(std::string_view text, double* value) {
   double divisor = 1;
   if (slash != text.npos && !absl::SimpleAtod(text.substr(slash + 1), &divisor)) return false;
   return absl::SimpleAtod(text.substr(0, slash), value) && std::isfinite(*value /= divisor);
-}
-
-// A scalar as it is, and a list of scalars in the form that a flag takes.
-absl::StatusOr<std::string> ValueText(const YAML::Node& node) {
-  if (node.IsScalar()) return node.Scalar();
-  std::vector<std::string> items;
-  for (const auto& item : node) {
-    if (!node.IsSequence() || !item.IsScalar()) return BadInput("expected a value or a flat list");
-    items.push_back(item.Scalar());
-  }
-  return absl::StrCat("[", absl::StrJoin(items, ","), "]");
-}
-
-absl::Status PrependItems(const YAML::Node& node, Option::Strings& target) {
-  Option::Strings items;
-  if (node.IsScalar()) items.push_back(node.Scalar());
-  for (const auto& item : node) {
-    if (node.IsMap() && item.first.IsScalar() && item.second.IsNull()) {
-      items.push_back(item.first.Scalar());
-    } else if (node.IsMap() && item.first.IsScalar() && item.second.IsScalar()) {
-      items.push_back(absl::StrCat(item.first.Scalar(), "=", item.second.Scalar()));
-    } else if (node.IsSequence() && item.IsScalar()) {
-      items.push_back(item.Scalar());
-    } else {
-      return BadInput("item ", items.size() + 1, " is not text; put it in quotes");
-    }
-  }
-  target.insert(target.begin(), items.begin(), items.end());
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -237,53 +209,6 @@ absl::Status Options::ParseOnlyFlags(std::span<const std::string> arguments) {
   return rest.empty() ? absl::OkStatus() : BadInput("unexpected argument '", rest[0], "'");
 }
 
-absl::Status Options::ParseYaml(std::string_view text, const std::filesystem::path& path) {
-  const auto place = [&](const YAML::Mark& mark) {
-    return absl::StrCat(path.string(), ":", mark.line + 1);
-  };
-  std::vector<YAML::Node> documents;
-  try {
-    documents = YAML::LoadAll(std::string(text));
-  } catch (const YAML::Exception& error) {
-    return BadInput(place(error.mark), ": ", error.msg);
-  }
-  const auto is_empty = [](const YAML::Node& document) { return document.IsNull(); };
-  const auto first = std::ranges::find_if_not(documents, is_empty);
-  if (first == documents.end()) return absl::OkStatus();
-  if (const auto second = std::find_if_not(first + 1, documents.end(), is_empty);
-      second != documents.end()) {
-    return BadInput(place(second->Mark()), ": a second document begins; remove the --- before it");
-  }
-  const YAML::Node& root = *first;
-  if (!root.IsMap()) return BadInput(place(root.Mark()), ": expected lines of 'key: value'");
-
-  std::set<const Option*> seen;
-  const auto set = [&](const std::string& key, const YAML::Mark& mark, const YAML::Node& node) {
-    const std::string where = place(mark);
-    Option* option = Find(key);
-    if (option == nullptr) return BadInput(where, ": unknown key '", key, "'", Suggest(key, ""));
-    if (!seen.insert(option).second) return BadInput(where, ": ", key, " is set twice");
-    if (Option::Strings** strings = std::get_if<Option::Strings*>(&option->target_)) {
-      return WithContext(PrependItems(node, **strings), absl::StrCat(where, ": ", key));
-    }
-    const absl::StatusOr<std::string> value = ValueText(node);
-    if (node.IsNull() || (value.ok() && MeansUnset(key, *value))) return absl::OkStatus();
-    return WithContext(value.ok() ? option->Set(*value, Source::kFile) : value.status(),
-                       absl::StrCat(where, ": ", key));
-  };
-  for (const auto& entry : root) {
-    const std::string& key = entry.first.Scalar();
-    if (!entry.second.IsMap() || Find(key) != nullptr) {
-      RETURN_IF_ERROR(set(key, entry.first.Mark(), entry.second));
-      continue;
-    }
-    for (const auto& inner : entry.second) {
-      RETURN_IF_ERROR(set(key + "." + inner.first.Scalar(), inner.first.Mark(), inner.second));
-    }
-  }
-  return absl::OkStatus();
-}
-
 std::map<std::string, std::string> Options::SavedSettings() const {
   std::map<std::string, std::string> settings;
   for (const Option& option : options_) {
@@ -357,6 +282,7 @@ bool Options::MeansUnset(const std::string& name, std::string_view value) const 
 }
 
 std::string Options::Suggest(std::string_view name, std::string_view dashes) const {
+  name = name.substr(0, kLongestName);
   std::string_view nearest;
   size_t least = name.size() / 2 + 2;
   const auto consider = [&](std::string_view known) {

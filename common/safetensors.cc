@@ -7,7 +7,7 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/log/absl_check.h"
-#include "nlohmann/json.hpp"
+#include "common/json.h"
 
 namespace shardline {
 namespace {
@@ -88,8 +88,9 @@ absl::StatusOr<Safetensors> Safetensors::Parse(MappedFile file, const std::files
   const std::string_view text = data.substr(sizeof(size), size);
   data.remove_prefix(sizeof(size) + size);
 
+  const std::string malformed = result.path_ + " has a malformed header";
+  ASSIGN_OR_RETURN(const nlohmann::json header, WithContext(ParseJson(text), malformed));
   try {
-    const nlohmann::json header = nlohmann::json::parse(text);
     for (const auto& [name, entry] : header.items()) {
       if (name == "__metadata__") continue;
       const auto dtype = entry.at("dtype").get<std::string>();
@@ -102,7 +103,7 @@ absl::StatusOr<Safetensors> Safetensors::Parse(MappedFile file, const std::files
       result.entries_[name] = {dtype, shape, data.substr(begin, end - begin)};
     }
   } catch (const nlohmann::json::exception& error) {
-    return BadInput(result.path_, " has a malformed header: ", error.what());
+    return BadInput(malformed, ": ", error.what());
   }
   return result;
 }

@@ -12,7 +12,7 @@
 #include "common/log.h"
 #include "data/file_bundle.h"
 #include "data/text_table.h"
-#include "nlohmann/json.hpp"
+#include "common/json.h"
 
 namespace shardline {
 namespace {
@@ -28,14 +28,9 @@ constexpr size_t kSegmentsShown = 12;
 
 absl::StatusOr<json> ReadObject(const FileBundle& bundle, const File& file) {
   ASSIGN_OR_RETURN(const Text text, bundle.Read(file));
-  try {
-    json root = json::parse(text.view);
-    if (root.is_object()) return root;
-    return BadInput(file.label, ": expected a JSON object");
-  } catch (const json::exception& error) {
-    const std::string_view message = error.what();
-    return BadInput(file.label, ": ", message.substr(message.find(' ') + 1));
-  }
+  ASSIGN_OR_RETURN(json root, WithContext(ParseJson(text.view), file.label));
+  if (root.is_object()) return root;
+  return BadInput(file.label, ": expected a JSON object");
 }
 
 // Null if `object` is not one, or lacks the key.

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "data/text_file.h"
+#include "common/text_file.h"
 #include "data/zip_archive.h"
 
 namespace shardline {

@@ -15,7 +15,7 @@
 #include "absl/strings/strip.h"
 #include "common/file.h"
 #include "common/huge_pages.h"
-#include "common/status.h"
+#include "common/input_limits.h"
 
 namespace shardline {
 namespace {
@@ -89,6 +89,9 @@ absl::Status NpyArray::ParseHeader(std::string_view header) {
         __builtin_mul_overflow(bytes, extent, &bytes)) {
       return BadInput("its header has no valid shape");
     }
+  }
+  if (bytes == 0 && std::ranges::max(shape_) > kMaxEmptyRows) {
+    return BadInput("it has no elements, but a side of ", std::ranges::max(shape_));
   }
   if (bytes > std::ssize(data_)) {
     return BadInput("it is cut short: its shape needs ", bytes, " bytes, and it has ",

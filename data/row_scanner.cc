@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "common/status.h"
+#include "common/input_limits.h"
 
 namespace shardline {
 namespace {
@@ -67,6 +67,7 @@ absl::Status RowScanner::Next() {
   SkipComments();
   line_ = next_line_++;
   while (true) {
+    if (std::ssize(cells_) == kMaxColumns) return BadInput("a row has over ", kMaxColumns, " cells");
     if (rest_.starts_with('"')) {
       RETURN_IF_ERROR(QuotedCell());
     } else {

@@ -10,7 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "common/log.h"
-#include "common/status.h"
+#include "common/input_limits.h"
 #include "fast_float/fast_float.h"
 
 namespace shardline {
@@ -50,8 +50,10 @@ struct SampleRow {
 // The first rows that are not blank. An error ends it early, and is reported by the full scan.
 std::vector<SampleRow> Sample(RowScanner scanner) {
   std::vector<SampleRow> rows;
-  while (rows.size() < kSampleRows && !scanner.done() && scanner.Next().ok()) {
+  int64_t cells = 0;
+  while (rows.size() < kSampleRows && cells < kMaxColumns && !scanner.done() && scanner.Next().ok()) {
     if (scanner.cells().empty()) continue;
+    cells += std::ssize(scanner.cells());
     SampleRow& row = rows.emplace_back(SampleRow{.after = scanner});
     for (std::string_view cell : scanner.cells()) {
       row.cells.emplace_back(cell);
@@ -67,6 +69,8 @@ char FindSeparator(std::string_view text) {
   std::optional<char> likely;
   for (char separator : {'\t', ';', '|', ','}) {
     const std::vector<SampleRow> rows = Sample(RowScanner(text, separator));
+    // The first row is too wide, as the full scan will say.
+    if (rows.empty() && std::ranges::count(text.substr(0, text.find('\n')), separator) >= kMaxColumns) return separator;
     const auto width = [](const SampleRow& row) { return row.cells.size(); };
     const auto split = std::ranges::count_if(rows, [&](auto& row) { return width(row) > 1; });
     if (split == 0 || 2 * split < std::ssize(rows)) continue;

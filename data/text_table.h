@@ -12,7 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "data/row_scanner.h"
-#include "data/text_file.h"
+#include "common/text_file.h"
 
 namespace shardline {
 

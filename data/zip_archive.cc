@@ -2,14 +2,22 @@
 
 #include "common/buffer.h"
 #include "common/file.h"
-#include "common/status.h"
+#include "common/input_limits.h"
 #include "zip.h"
 
 namespace shardline {
 namespace {
 
-// Deflate cannot do better, so an entry that claims more is lying.
-constexpr uint64_t kMaxInflation = 1040;
+// Entries may overlap, so it is their sum that counts.
+uint64_t UnpackedSize(zip_t* archive) {
+  uint64_t total = 0;
+  for (zip_int64_t i = 0; i < zip_get_num_entries(archive, 0); ++i) {
+    zip_stat_t info;
+    if (zip_stat_index(archive, i, 0, &info) != 0) continue;
+    if (__builtin_add_overflow(total, info.size, &total)) return UINT64_MAX;
+  }
+  return total;
+}
 
 }  // namespace
 
@@ -20,8 +28,8 @@ absl::StatusOr<ZipArchive> ZipArchive::Open(const std::filesystem::path& path,
   if (archive == nullptr) return BadInput(path.string(), " is cut short or is not ", kind);
   ZipArchive result;
   result.path_ = path.string();
-  result.file_size_ = file.bytes().size();
   result.archive_.reset(archive, zip_discard);
+  RETURN_IF_ERROR(WithContext(CheckInflation(file.bytes().size(), UnpackedSize(archive), "save it without compression"), result.path_));
   return result;
 }
 
@@ -44,10 +52,6 @@ absl::StatusOr<ZipArchive::Entry> ZipArchive::Read(const std::string& name,
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> entry(
       found ? zip_fopen_index(archive_.get(), info.index, 0) : nullptr, zip_fclose);
   if (entry == nullptr) return BadInput("cannot read ", label, ": ", zip_strerror(archive_.get()));
-  const uint64_t inflation = info.comp_method == ZIP_CM_STORE ? 1 : kMaxInflation;
-  if (info.comp_size > file_size_ || info.size / inflation > info.comp_size) {
-    return BadInput(label, " claims an impossible size");
-  }
 
   // Asking for a byte more reaches the end of the entry, where libzip verifies its checksum.
   const auto buffer = std::make_shared<Buffer>(info.size + 1);

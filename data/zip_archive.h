@@ -35,7 +35,6 @@ class ZipArchive {
 
  private:
   std::string path_;
-  uint64_t file_size_ = 0;
   std::shared_ptr<zip> archive_;
 };
 

@@ -5,7 +5,7 @@
 
 #include "common/file.h"
 #include "common/status.h"
-#include "nlohmann/json.hpp"
+#include "common/json.h"
 
 namespace shardline {
 
@@ -22,8 +22,8 @@ template <typename T, typename Convert>
 absl::StatusOr<T> ReadVersionedJson(const std::filesystem::path& path, int version,
                                     Convert convert) {
   ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
+  ASSIGN_OR_RETURN(const nlohmann::json all, WithContext(ParseJson(file.bytes()), path.string() + " is damaged"));
   try {
-    const nlohmann::json all = nlohmann::json::parse(file.bytes());
     if (all.at("format_version").get<int>() <= version) return convert(all);
     return BadInput(path.string(), " is from a later version of Shardline");
   } catch (const nlohmann::json::exception& error) {

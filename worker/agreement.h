@@ -14,6 +14,6 @@ namespace shardline {
 // `batch_size`, in which they may differ.
 absl::StatusOr<std::vector<int64_t>> CheckAgreement(Client& client, const WeightLayout& layout,
                                                     std::vector<std::string> facts,
-                                                    int64_t batch_size);
+                                                    int64_t batch_size = 0);
 
 }  // namespace shardline

@@ -22,7 +22,7 @@ absl::Status CheckSameStart(Client& client, const TrainOptions& options) {
     start = absl::StrCat(options.resume.empty() ? "a warm start" : "a resume", " from step ",
                          checkpoint.step());
   }
-  return CheckAgreement(client, {}, {start}, /*batch_size=*/0).status();
+  return CheckAgreement(client, {}, {start}).status();
 }
 
 absl::StatusOr<RunRecord> Resume(Strategy& strategy, const TrainOptions& options,

@@ -43,7 +43,7 @@ struct TrainOptions {
   int64_t merge_steps = 1;
   int64_t staleness = 4;
   int64_t geo_steps = 10;
-  double bucket_mb = 4;
+  double bucket_mb = StrategyOptions().bucket_mb;
   std::string wire = "float32";
   bool sync_batch_norm = true;
 

@@ -1,13 +1,12 @@
 #include "data/graph/features.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "common/huge_pages.h"
-#include "common/status.h"
+#include "common/input_limits.h"
+#include "common/machine.h"
 
 namespace shardline {
 namespace {
@@ -61,8 +60,8 @@ absl::StatusOr<std::vector<float>> RowsOfPart(Features features, GraphPart part)
 }  // namespace
 
 absl::StatusOr<Features> Features::Zeros(int64_t nodes, int64_t dim) {
-  const double memory = static_cast<double>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  if (static_cast<double>(nodes) * dim * sizeof(float) > memory) {
+  if (dim > kMaxColumns) return BadInput("a node may have ", kMaxColumns, " features, not ", dim);
+  if (nodes * dim > AvailableMemory() / int64_t{sizeof(float)}) {
     return BadInput(dim, " features for each of ", nodes, " nodes do not fit in memory");
   }
   return Features{dim, InHugePages<float>(nodes * dim)};

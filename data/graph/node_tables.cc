@@ -15,9 +15,9 @@
 #include "common/random.h"
 #include "common/status.h"
 #include "data/npy.h"
-#include "data/text_file.h"
+#include "common/text_file.h"
 #include "data/text_table.h"
-#include "nlohmann/json.hpp"
+#include "common/json.h"
 
 namespace shardline {
 namespace {
@@ -188,8 +188,7 @@ absl::StatusOr<NodeFeatures> ReadJsonFeatures(const fs::path& path) {
   ASSIGN_OR_RETURN(const Text text, ReadText(path));
   std::vector<uint64_t> keys;
   Lists lists;
-  try {
-    const nlohmann::json root = nlohmann::json::parse(text.view);
+  ASSIGN_OR_RETURN(const nlohmann::json root, WithContext(ParseJson(text.view), path.string() + " is cut short or is not JSON"));
     for (const auto& [id, list] : root.items()) {
       const auto is_number = [](const nlohmann::json& value) { return value.is_number(); };
       if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_number)) {
@@ -201,9 +200,6 @@ absl::StatusOr<NodeFeatures> ReadJsonFeatures(const fs::path& path) {
       keys.push_back(*key);
       list.get_to(lists.emplace_back());
     }
-  } catch (const nlohmann::json::exception& error) {
-    return BadInput(path.string(), " is cut short or is not JSON: ", error.what());
-  }
   return WithLists(std::move(keys), lists, /*expect_indices=*/true, path);
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "common/file.h"
-#include "common/status.h"
+#include "common/input_limits.h"
 #include "data/npy.h"
 
 namespace shardline {
@@ -30,7 +30,7 @@ struct SparseMatrix {
     ASSIGN_OR_RETURN(const auto shape, GetIndices(archive, prefix + "shape", kMaxNodes + 1));
     if (shape.size() != 2) return BadInput(archive.path(), ": ", prefix, "shape is not 2-D");
     SparseMatrix matrix{.rows = shape[0], .columns = shape[1]};
-    std::string format = "csr";
+    std::string& format = matrix.format;
     if (archive.Has(prefix + "format")) {
       ASSIGN_OR_RETURN(const NpyArray array, archive.Get(prefix + "format"));
       ASSIGN_OR_RETURN(format, array.AsText());
@@ -61,6 +61,7 @@ struct SparseMatrix {
 
   int64_t rows = 0;
   int64_t columns = 0;
+  std::string format = "csr";
   // Of each entry.
   std::vector<int64_t> row;
   std::vector<int64_t> column;
@@ -94,6 +95,9 @@ absl::StatusOr<GraphParts> ReadAdjacency(const NpzArchive& archive, const std::s
   ASSIGN_OR_RETURN(const SparseMatrix matrix, SparseMatrix::Read(archive, prefix));
   if (matrix.rows != matrix.columns) {
     return BadInput(archive.path(), ": the adjacency matrix is not square");
+  }
+  if (matrix.rows > kMaxEmptyRows + 2 * std::ssize(matrix.row) && matrix.format == "coo") {
+    return BadInput(archive.path(), " claims ", matrix.rows, " nodes for ", matrix.row.size(), " edges; if that is right, save it as CSR");
   }
   GraphParts parts{.keys = std::vector<uint64_t>(matrix.rows), .edges = matrix.Pairs()};
   std::iota(parts.keys.begin(), parts.keys.end(), 0);
@@ -133,6 +137,7 @@ void AddLabel(int64_t node, int64_t label, GraphParts& parts) {
 absl::Status ReadLabels(const NpzArchive& archive, GraphParts& parts) {
   if (archive.Has("labels_indices")) {
     ASSIGN_OR_RETURN(const SparseMatrix matrix, SparseMatrix::Read(archive, "labels_"));
+    if (matrix.columns > kMaxClasses) return BadInput(archive.path(), " has over ", kMaxClasses, " classes");
     parts.labels = matrix.Pairs();
     parts.classes = static_cast<int>(matrix.columns);
     return CheckRows(archive, "labels_shape", matrix.rows, parts);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/status.h"
-#include "data/text_file.h"
+#include "common/text_file.h"
 
 namespace shardline {
 

@@ -1,4 +1,4 @@
-// Point clouds in any format that docs/point-clouds.md lists, told apart by their extensions.
+// Point clouds in any format that docs/files.md lists, told apart by their extensions.
 #pragma once
 
 #include <cstdint>

@@ -12,7 +12,7 @@
 #include "common/file.h"
 #include "common/status.h"
 #include "data/image.h"
-#include "data/text_file.h"
+#include "common/text_file.h"
 
 namespace shardline::psenet {
 namespace {

@@ -48,7 +48,7 @@ def test_every_call_needs_the_jobs_token(lab, token):
 
 
 def test_a_token_can_come_from_a_file_and_a_bad_one_is_not_shown(lab):
-    (lab.folder / "token").write_bytes(f"{TOKEN}\r\n".encode())
+    (lab.folder / "token").write_bytes(f"{TOKEN}\r\n".encode("utf-16"))
     job = lab.job(SHARDLINE_TOKEN_FILE="token").start()
     assert Wire(lab, job.ports[0], TOKEN).steps() == [0]
     for variables, message in [

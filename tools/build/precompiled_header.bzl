@@ -4,12 +4,9 @@ Sanitizer builds go without, so a missing #include still fails those.
 """
 
 load("@conda//:prefix.bzl", "PREFIX")
-load("//third_party:toolchain.bzl", "TRIPLE", "compile_flags", "language_flags")
+load("//third_party:toolchain.bzl", "TRIPLE", "clang_target_flags", "compile_flags", "language_flags")
 
-CLANG_FLAGS = language_flags(PREFIX) + [
-    "--target=" + TRIPLE,
-    "--sysroot=%s/%s/sysroot" % (PREFIX, TRIPLE),
-    "--gcc-toolchain=" + PREFIX,
+CLANG_FLAGS = language_flags(PREFIX) + clang_target_flags(PREFIX) + [
     "-Wthread-safety",
     "-Wno-missing-designated-field-initializers",
     # One instruction set is enough to check code that Highway compiles for each.

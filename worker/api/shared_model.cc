@@ -14,8 +14,6 @@
 namespace shardline::internal {
 namespace {
 
-// As the default of --bucket_mb.
-constexpr double kBucketMb = 4;
 
 absl::StatusOr<std::vector<Model::Embedding>> Distinct(const std::vector<Model::Embedding>& all) {
   std::vector<Model::Embedding> distinct;
@@ -47,8 +45,7 @@ absl::StatusOr<StrategyOptions> ToStrategyOptions(const DistributeOptions& optio
                          .clip_norm = options.clip_norm,
                          .overlap_after = 0,
                          .staleness = options.staleness,
-                         .geo_steps = options.geo_steps,
-                         .bucket_mb = kBucketMb};
+                         .geo_steps = options.geo_steps};
 }
 
 std::string ToText(const UpdateRule& rule) {
@@ -92,7 +89,7 @@ absl::StatusOr<std::weak_ptr<SharedModel>> SharedModel::Create(Worker& worker, c
     ASSIGN_OR_RETURN(const StrategyOptions chosen,
                      ToStrategyOptions(options, state.job.cluster(), dense.device()));
     RETURN_IF_ERROR(
-        CheckAgreement(state.job.client(), layout, SharedFacts(chosen, layout), 0).status());
+        CheckAgreement(state.job.client(), layout, SharedFacts(chosen, layout)).status());
 
     state.use = WorkerState::Use::kModel;
     std::shared_ptr<SharedModel> model(new SharedModel(state, chosen.mode, std::move(dense)));

@@ -34,7 +34,7 @@ struct StrategyOptions {
   int64_t merge_steps = 1;
   int64_t staleness = 1;
   int64_t geo_steps = 1;
-  double bucket_mb = 1;
+  double bucket_mb = 4;
 };
 
 // What went into a step.

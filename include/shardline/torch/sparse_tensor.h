@@ -1,5 +1,5 @@
 // Sparse tensors over three axes, and differentiable operators on them. They throw on bad
-// arguments. docs/point-clouds.md says which sites each kind of convolution leads to.
+// arguments. docs/operators.md says which sites each kind of convolution leads to.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -1,4 +1,4 @@
-#include "data/text_file.h"
+#include "common/text_file.h"
 
 #include <algorithm>
 #include <array>
@@ -9,7 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "common/file.h"
-#include "common/status.h"
+#include "common/input_limits.h"
 #include "zlib.h"
 
 namespace shardline {
@@ -22,6 +22,7 @@ absl::StatusOr<std::string> Gunzip(std::string_view bytes) {
   absl::Cleanup end = [&] { inflateEnd(&stream); };
   std::string text;
   std::array<char, 1 << 16> block;
+  const size_t size = bytes.size();
   while (true) {
     const auto offered = static_cast<uInt>(std::min(bytes.size(), block.size()));
     stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(bytes.data()));
@@ -33,6 +34,7 @@ absl::StatusOr<std::string> Gunzip(std::string_view bytes) {
       return BadInput("its gzip data is cut short or damaged");
     bytes.remove_prefix(offered - stream.avail_in);
     text.append(block.data(), block.size() - stream.avail_out);
+    RETURN_IF_ERROR(CheckInflation(size - bytes.size(), text.size(), "gunzip it first"));
     if (result != Z_STREAM_END) continue;
     if (bytes.empty()) return text;
     inflateReset(&stream);  // Gzip files may be joined end to end.

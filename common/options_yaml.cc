@@ -1,0 +1,107 @@
+// The part of Options that reads files.
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_join.h"
+#include "common/input_limits.h"
+#include "common/options.h"
+#include "yaml-cpp/depthguard.h"
+#include "yaml-cpp/yaml.h"
+
+namespace shardline {
+namespace {
+
+absl::Status TooLong() { return BadInput("it is longer than ", kMaxYamlBytes >> 10, " KiB"); }
+
+// A scalar as it is, and a list of scalars in the form that a flag takes.
+absl::StatusOr<std::string> ValueText(const YAML::Node& node) {
+  if (node.IsScalar()) return node.Scalar();
+  std::vector<std::string> items;
+  for (const auto& item : node) {
+    if (!node.IsSequence() || !item.IsScalar()) return BadInput("expected a value or a flat list");
+    items.push_back(item.Scalar());
+  }
+  return absl::StrCat("[", absl::StrJoin(items, ","), "]");
+}
+
+// Aliases can repeat a long text many times.
+absl::Status CheckSize(const YAML::Node& node) {
+  const auto size = [](const YAML::Node& each) { return each.IsScalar() ? each.Scalar().size() : 0; };
+  size_t bytes = 0;
+  for (const auto& item : node) bytes += node.IsMap() ? size(item.first) + size(item.second) : size(item);
+  return bytes <= kMaxYamlBytes ? absl::OkStatus() : TooLong();
+}
+
+absl::Status PrependItems(const YAML::Node& node, Option::Strings& target) {
+  Option::Strings items;
+  if (node.IsScalar()) items.push_back(node.Scalar());
+  for (const auto& item : node) {
+    if (node.IsMap() && item.first.IsScalar() && item.second.IsNull()) {
+      items.push_back(item.first.Scalar());
+    } else if (node.IsMap() && item.first.IsScalar() && item.second.IsScalar()) {
+      items.push_back(absl::StrCat(item.first.Scalar(), "=", item.second.Scalar()));
+    } else if (node.IsSequence() && item.IsScalar()) {
+      items.push_back(item.Scalar());
+    } else {
+      return BadInput("item ", items.size() + 1, " is not text; put it in quotes");
+    }
+  }
+  target.insert(target.begin(), items.begin(), items.end());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Options::ParseYaml(std::string_view text, const std::filesystem::path& path) {
+  const auto place = [&](const YAML::Mark& mark) {
+    return absl::StrCat(path.string(), ":", mark.line + 1);
+  };
+  if (text.size() > kMaxYamlBytes) return WithContext(TooLong(), path.string());
+  std::vector<YAML::Node> documents;
+  try {
+    documents = YAML::LoadAll(std::string(text));
+  } catch (const YAML::DeepRecursion& error) {
+    return BadInput(place(error.mark), ": it is nested too deeply");
+  } catch (const YAML::Exception& error) {
+    return BadInput(place(error.mark), ": ", error.msg);
+  }
+  const auto is_empty = [](const YAML::Node& document) { return document.IsNull(); };
+  const auto first = std::ranges::find_if_not(documents, is_empty);
+  if (first == documents.end()) return absl::OkStatus();
+  if (const auto second = std::find_if_not(first + 1, documents.end(), is_empty);
+      second != documents.end()) {
+    return BadInput(place(second->Mark()), ": a second document begins; remove the --- before it");
+  }
+  const YAML::Node& root = *first;
+  if (!root.IsMap()) return BadInput(place(root.Mark()), ": expected lines of 'key: value'");
+
+  std::set<const Option*> seen;
+  const auto set = [&](const std::string& key, const YAML::Mark& mark, const YAML::Node& node) {
+    const std::string where = place(mark);
+    Option* option = Find(key);
+    if (option == nullptr) return BadInput(where, ": unknown key '", key, "'", Suggest(key, ""));
+    if (!seen.insert(option).second) return BadInput(where, ": ", key, " is set twice");
+    RETURN_IF_ERROR(WithContext(CheckSize(node), absl::StrCat(where, ": ", key)));
+    if (Option::Strings** strings = std::get_if<Option::Strings*>(&option->target_)) {
+      return WithContext(PrependItems(node, **strings), absl::StrCat(where, ": ", key));
+    }
+    const absl::StatusOr<std::string> value = ValueText(node);
+    if (node.IsNull() || (value.ok() && MeansUnset(key, *value))) return absl::OkStatus();
+    return WithContext(value.ok() ? option->Set(*value, Source::kFile) : value.status(),
+                       absl::StrCat(where, ": ", key));
+  };
+  for (const auto& entry : root) {
+    const std::string& key = entry.first.Scalar();
+    if (!entry.second.IsMap() || Find(key) != nullptr) {
+      RETURN_IF_ERROR(set(key, entry.first.Mark(), entry.second));
+      continue;
+    }
+    for (const auto& inner : entry.second) {
+      RETURN_IF_ERROR(set(key + "." + inner.first.Scalar(), inner.first.Mark(), inner.second));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace shardline
