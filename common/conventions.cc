@@ -10,8 +10,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "common/endpoint.h"
-#include "common/routing.h"
 #include "common/json.h"
+#include "common/routing.h"
 
 namespace shardline {
 namespace {

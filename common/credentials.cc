@@ -28,7 +28,8 @@ absl::StatusOr<std::string> ReadNamedFile(const Variable& variable) {
   const absl::StatusOr<Text> text = ReadText(variable.value);
   if (text.ok()) return std::string(text->view);
   const std::string_view message = text.status().message();
-  return BadInput("cannot read the file that ", variable.name, " names", message.substr(message.rfind(": ")));
+  return BadInput("cannot read the file that ", variable.name, " names",
+                  message.substr(message.rfind(": ")));
 }
 
 absl::StatusOr<std::string> ReadPem(const Variable& variable, std::string_view label) {

@@ -21,7 +21,8 @@ inline absl::Status CheckInflation(uint64_t packed, uint64_t unpacked, std::stri
   constexpr uint64_t kAlwaysAllowed = 64 << 20;
   constexpr uint64_t kMaxFactor = 200;
   if (unpacked <= kAlwaysAllowed || unpacked / kMaxFactor <= packed) return absl::OkStatus();
-  return BadInput("it inflates to more than ", kMaxFactor, " times its size; if that is right, ", advice);
+  return BadInput("it inflates to more than ", kMaxFactor, " times its size; if that is right, ",
+                  advice);
 }
 
 }  // namespace shardline

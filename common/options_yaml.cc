@@ -27,9 +27,12 @@ absl::StatusOr<std::string> ValueText(const YAML::Node& node) {
 
 // Aliases can repeat a long text many times.
 absl::Status CheckSize(const YAML::Node& node) {
-  const auto size = [](const YAML::Node& each) { return each.IsScalar() ? each.Scalar().size() : 0; };
+  const auto size = [](const YAML::Node& each) {
+    return each.IsScalar() ? each.Scalar().size() : 0;
+  };
   size_t bytes = 0;
-  for (const auto& item : node) bytes += node.IsMap() ? size(item.first) + size(item.second) : size(item);
+  for (const auto& item : node)
+    bytes += node.IsMap() ? size(item.first) + size(item.second) : size(item);
   return bytes <= kMaxYamlBytes ? absl::OkStatus() : TooLong();
 }
 

@@ -9,10 +9,10 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "common/file.h"
+#include "common/json.h"
 #include "common/log.h"
 #include "data/file_bundle.h"
 #include "data/text_table.h"
-#include "common/json.h"
 
 namespace shardline {
 namespace {

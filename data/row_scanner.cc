@@ -67,7 +67,8 @@ absl::Status RowScanner::Next() {
   SkipComments();
   line_ = next_line_++;
   while (true) {
-    if (std::ssize(cells_) == kMaxColumns) return BadInput("a row has over ", kMaxColumns, " cells");
+    if (std::ssize(cells_) == kMaxColumns)
+      return BadInput("a row has over ", kMaxColumns, " cells");
     if (rest_.starts_with('"')) {
       RETURN_IF_ERROR(QuotedCell());
     } else {

@@ -9,8 +9,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
-#include "common/log.h"
 #include "common/input_limits.h"
+#include "common/log.h"
 #include "fast_float/fast_float.h"
 
 namespace shardline {
@@ -51,7 +51,8 @@ struct SampleRow {
 std::vector<SampleRow> Sample(RowScanner scanner) {
   std::vector<SampleRow> rows;
   int64_t cells = 0;
-  while (rows.size() < kSampleRows && cells < kMaxColumns && !scanner.done() && scanner.Next().ok()) {
+  while (rows.size() < kSampleRows && cells < kMaxColumns && !scanner.done() &&
+         scanner.Next().ok()) {
     if (scanner.cells().empty()) continue;
     cells += std::ssize(scanner.cells());
     SampleRow& row = rows.emplace_back(SampleRow{.after = scanner});
@@ -70,7 +71,9 @@ char FindSeparator(std::string_view text) {
   for (char separator : {'\t', ';', '|', ','}) {
     const std::vector<SampleRow> rows = Sample(RowScanner(text, separator));
     // The first row is too wide, as the full scan will say.
-    if (rows.empty() && std::ranges::count(text.substr(0, text.find('\n')), separator) >= kMaxColumns) return separator;
+    if (rows.empty() &&
+        std::ranges::count(text.substr(0, text.find('\n')), separator) >= kMaxColumns)
+      return separator;
     const auto width = [](const SampleRow& row) { return row.cells.size(); };
     const auto split = std::ranges::count_if(rows, [&](auto& row) { return width(row) > 1; });
     if (split == 0 || 2 * split < std::ssize(rows)) continue;

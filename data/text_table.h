@@ -11,8 +11,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "data/row_scanner.h"
 #include "common/text_file.h"
+#include "data/row_scanner.h"
 
 namespace shardline {
 

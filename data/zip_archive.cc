@@ -29,7 +29,9 @@ absl::StatusOr<ZipArchive> ZipArchive::Open(const std::filesystem::path& path,
   ZipArchive result;
   result.path_ = path.string();
   result.archive_.reset(archive, zip_discard);
-  RETURN_IF_ERROR(WithContext(CheckInflation(file.bytes().size(), UnpackedSize(archive), "save it without compression"), result.path_));
+  RETURN_IF_ERROR(WithContext(
+      CheckInflation(file.bytes().size(), UnpackedSize(archive), "save it without compression"),
+      result.path_));
   return result;
 }
 

@@ -4,8 +4,8 @@
 #include <filesystem>
 
 #include "common/file.h"
-#include "common/status.h"
 #include "common/json.h"
+#include "common/status.h"
 
 namespace shardline {
 
@@ -22,7 +22,8 @@ template <typename T, typename Convert>
 absl::StatusOr<T> ReadVersionedJson(const std::filesystem::path& path, int version,
                                     Convert convert) {
   ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(path));
-  ASSIGN_OR_RETURN(const nlohmann::json all, WithContext(ParseJson(file.bytes()), path.string() + " is damaged"));
+  ASSIGN_OR_RETURN(const nlohmann::json all,
+                   WithContext(ParseJson(file.bytes()), path.string() + " is damaged"));
   try {
     if (all.at("format_version").get<int>() <= version) return convert(all);
     return BadInput(path.string(), " is from a later version of Shardline");

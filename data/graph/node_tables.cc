@@ -11,13 +11,13 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "common/json.h"
 #include "common/log.h"
 #include "common/random.h"
 #include "common/status.h"
-#include "data/npy.h"
 #include "common/text_file.h"
+#include "data/npy.h"
 #include "data/text_table.h"
-#include "common/json.h"
 
 namespace shardline {
 namespace {
@@ -188,18 +188,19 @@ absl::StatusOr<NodeFeatures> ReadJsonFeatures(const fs::path& path) {
   ASSIGN_OR_RETURN(const Text text, ReadText(path));
   std::vector<uint64_t> keys;
   Lists lists;
-  ASSIGN_OR_RETURN(const nlohmann::json root, WithContext(ParseJson(text.view), path.string() + " is cut short or is not JSON"));
-    for (const auto& [id, list] : root.items()) {
-      const auto is_number = [](const nlohmann::json& value) { return value.is_number(); };
-      if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_number)) {
-        return BadInput(path.string(), ": the features of node '", id,
-                        "' are not a list of numbers");
-      }
-      const absl::StatusOr<uint64_t> key = NodeKey(id);
-      RETURN_IF_ERROR(WithContext(key.status(), path.string()));
-      keys.push_back(*key);
-      list.get_to(lists.emplace_back());
+  ASSIGN_OR_RETURN(
+      const nlohmann::json root,
+      WithContext(ParseJson(text.view), path.string() + " is cut short or is not JSON"));
+  for (const auto& [id, list] : root.items()) {
+    const auto is_number = [](const nlohmann::json& value) { return value.is_number(); };
+    if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_number)) {
+      return BadInput(path.string(), ": the features of node '", id, "' are not a list of numbers");
     }
+    const absl::StatusOr<uint64_t> key = NodeKey(id);
+    RETURN_IF_ERROR(WithContext(key.status(), path.string()));
+    keys.push_back(*key);
+    list.get_to(lists.emplace_back());
+  }
   return WithLists(std::move(keys), lists, /*expect_indices=*/true, path);
 }
 

@@ -97,7 +97,8 @@ absl::StatusOr<GraphParts> ReadAdjacency(const NpzArchive& archive, const std::s
     return BadInput(archive.path(), ": the adjacency matrix is not square");
   }
   if (matrix.rows > kMaxEmptyRows + 2 * std::ssize(matrix.row) && matrix.format == "coo") {
-    return BadInput(archive.path(), " claims ", matrix.rows, " nodes for ", matrix.row.size(), " edges; if that is right, save it as CSR");
+    return BadInput(archive.path(), " claims ", matrix.rows, " nodes for ", matrix.row.size(),
+                    " edges; if that is right, save it as CSR");
   }
   GraphParts parts{.keys = std::vector<uint64_t>(matrix.rows), .edges = matrix.Pairs()};
   std::iota(parts.keys.begin(), parts.keys.end(), 0);
@@ -137,7 +138,8 @@ void AddLabel(int64_t node, int64_t label, GraphParts& parts) {
 absl::Status ReadLabels(const NpzArchive& archive, GraphParts& parts) {
   if (archive.Has("labels_indices")) {
     ASSIGN_OR_RETURN(const SparseMatrix matrix, SparseMatrix::Read(archive, "labels_"));
-    if (matrix.columns > kMaxClasses) return BadInput(archive.path(), " has over ", kMaxClasses, " classes");
+    if (matrix.columns > kMaxClasses)
+      return BadInput(archive.path(), " has over ", kMaxClasses, " classes");
     parts.labels = matrix.Pairs();
     parts.classes = static_cast<int>(matrix.columns);
     return CheckRows(archive, "labels_shape", matrix.rows, parts);

@@ -11,8 +11,8 @@
 #include "absl/strings/str_split.h"
 #include "common/file.h"
 #include "common/status.h"
-#include "data/image.h"
 #include "common/text_file.h"
+#include "data/image.h"
 
 namespace shardline::psenet {
 namespace {

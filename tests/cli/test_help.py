@@ -10,7 +10,14 @@ OWN_FLAGS = {
     "bmn": "--feat_dim",
     "psenet": "--train_size",
 }
-COMMANDS = ["score icdar", "score activitynet", "launch", "launch status", "launch logs", "launch stop"]
+COMMANDS = [
+    "score icdar",
+    "score activitynet",
+    "launch",
+    "launch status",
+    "launch logs",
+    "launch stop",
+]
 COMMANDS += ["pserver", "status", "export", "voxelize", "inspect"]
 COMMANDS += [f"{verb} {model}" for verb in ("train", "eval", "predict") for model in OWN_FLAGS]
 

@@ -37,7 +37,9 @@ absl::Status Require(bool holds, std::string_view what) {
 
 // For bytes that several readers may take: the first fault, or else success if there is any.
 absl::Status AnyOf(std::initializer_list<absl::Status> outcomes) {
-  const auto rank = [](const absl::Status& status) { return ExitCode(status) == 1 ? -1 : ExitCode(status); };
+  const auto rank = [](const absl::Status& status) {
+    return ExitCode(status) == 1 ? -1 : ExitCode(status);
+  };
   return std::ranges::min(outcomes, {}, rank);
 }
 
@@ -57,7 +59,8 @@ absl::Status CheckGraph(const std::string& path, const GraphSource& source = {})
   };
   RETURN_IF_ERROR(Require(below(graph.neighbors.values, graph.nodes()), "edges lead to nodes"));
   RETURN_IF_ERROR(Require(below(graph.labels.values, graph.classes), "labels are classes"));
-  return Require(std::ssize(graph.features.values) == graph.nodes() * graph.features.dim, "each node has its features");
+  return Require(std::ssize(graph.features.values) == graph.nodes() * graph.features.dim,
+                 "each node has its features");
 }
 
 absl::Status Ply(std::string_view bytes, const fs::path& folder) {
@@ -71,7 +74,8 @@ absl::Status Pcd(std::string_view bytes, const fs::path& folder) {
 absl::Status Npy(std::string_view bytes, const fs::path& folder) {
   const fs::path path = Write(folder / "array.npy", bytes);
   ASSIGN_OR_RETURN(const NpyArray array, NpyArray::Read(path));
-  return AnyOf({CheckCloud(path), ReadLabelFile(path).status(), array.As<int64_t>().status(), array.AsText().status()});
+  return AnyOf({CheckCloud(path), ReadLabelFile(path).status(), array.As<int64_t>().status(),
+                array.AsText().status()});
 }
 
 // Lines of "NAME ROWS VALUE...", where 0 rows stand for a vector.
@@ -91,7 +95,9 @@ absl::Status WriteArrays(std::string_view text, const fs::path& path) {
     }
     const std::span<const int64_t> values = std::span(numbers).subspan(1);
     const int64_t rows = std::clamp<int64_t>(numbers[0], 0, 1000);
-    array = rows == 0 ? ArrayView::Of(values) : ArrayView::Of(values.first(values.size() / rows * rows), {rows, std::ssize(values) / rows});
+    array = rows == 0 ? ArrayView::Of(values)
+                      : ArrayView::Of(values.first(values.size() / rows * rows),
+                                      {rows, std::ssize(values) / rows});
   }
   const absl::Status written = WriteNpz({arrays.begin(), arrays.end()}, path);
   return written.ok() ? written : BadInput(written.message());
@@ -108,10 +114,14 @@ absl::Status Tensors(std::string_view bytes, const fs::path& folder) {
   ASSIGN_OR_RETURN(const MappedFile file, MappedFile::Open(Write(folder / "tensors", bytes)));
   ASSIGN_OR_RETURN(const Safetensors tensors, Safetensors::Parse(file, "tensors"));
   for (const auto& [name, entry] : tensors.entries()) {
-    RETURN_IF_ERROR(Require(entry.bytes.begin() >= file.bytes().begin() && entry.bytes.end() <= file.bytes().end(), "a tensor is within its file"));
+    RETURN_IF_ERROR(Require(
+        entry.bytes.begin() >= file.bytes().begin() && entry.bytes.end() <= file.bytes().end(),
+        "a tensor is within its file"));
     if (entry.dtype != "F32") continue;
     ASSIGN_OR_RETURN(const std::span<const float> values, tensors.Get<float>(name));
-    RETURN_IF_ERROR(Require(values.size() == std::reduce(entry.shape.begin(), entry.shape.end(), size_t{1}, std::multiplies<size_t>()), "a tensor fills its shape"));
+    RETURN_IF_ERROR(Require(values.size() == std::reduce(entry.shape.begin(), entry.shape.end(),
+                                                         size_t{1}, std::multiplies<size_t>()),
+                            "a tensor fills its shape"));
   }
   return absl::OkStatus();
 }
@@ -139,7 +149,8 @@ absl::Status PushLog(std::string_view bytes, const fs::path& folder) {
   proto::TableSpec spec;
   spec.set_dim(2);
   spec.mutable_optimizer()->mutable_sgd();
-  const TableList tables = {std::make_shared<SparseTable>(spec), std::make_shared<SparseTable>(spec)};
+  const TableList tables = {std::make_shared<SparseTable>(spec),
+                            std::make_shared<SparseTable>(spec)};
   ThreadPool no_threads(0);
   return ReplayPushes(folder, 0, [&](const proto::PushHeader& header, const Buffer& payload) {
     ASSIGN_OR_RETURN(IncomingPush push, IncomingPush::Create(header, tables, {}));
@@ -160,9 +171,13 @@ absl::Status CheckTable(const fs::path& path) {
 absl::Status Tables(std::string_view bytes, const fs::path& folder) {
   const std::vector<std::string_view> files = absl::StrSplit(bytes, "--\n");
   GraphSource source{.edges = Write(folder / "edges.csv", files[0])};
-  if (files.size() == 1) return AnyOf({CheckTable(source.edges), ReadTextBoxes(Write(folder / "gt_1.txt", bytes), "gt_").status()});
+  if (files.size() == 1)
+    return AnyOf({CheckTable(source.edges),
+                  ReadTextBoxes(Write(folder / "gt_1.txt", bytes), "gt_").status()});
   source.labels = Write(folder / "labels.csv", files[1]);
-  if (files.size() > 2) source.features = Write(folder / (files[2].starts_with('{') ? "features.json" : "features.csv"), files[2]);
+  if (files.size() > 2)
+    source.features =
+        Write(folder / (files[2].starts_with('{') ? "features.json" : "features.csv"), files[2]);
   return CheckGraph("", source);
 }
 
@@ -178,7 +193,9 @@ absl::Status RoleVariables(std::string_view bytes, const fs::path&) {
   Environment exported;
   ExportCluster(cluster, exported);
   const absl::StatusOr<Cluster> again = Cluster::FromEnvironment(exported);
-  const auto place = [](const Cluster& c) { return std::tie(c.role, c.index, c.trainers, c.pservers, c.meeting); };
+  const auto place = [](const Cluster& c) {
+    return std::tie(c.role, c.index, c.trainers, c.pservers, c.meeting);
+  };
   return Require(again.ok() && place(*again) == place(cluster), "an exported role reads the same");
 }
 
@@ -199,9 +216,16 @@ absl::Status Yaml(std::string_view bytes, const fs::path&) {
 }  // namespace
 
 const std::map<std::string, Parser>& Parsers() {
-  static const std::map<std::string, Parser> parsers = {
-      {"environment", RoleVariables}, {"manifest", Manifest}, {"npy", Npy}, {"npz", Npz}, {"pcd", Pcd}, {"ply", Ply},
-      {"push_log", PushLog}, {"safetensors", Tensors}, {"tables", Tables}, {"yaml", Yaml}};
+  static const std::map<std::string, Parser> parsers = {{"environment", RoleVariables},
+                                                        {"manifest", Manifest},
+                                                        {"npy", Npy},
+                                                        {"npz", Npz},
+                                                        {"pcd", Pcd},
+                                                        {"ply", Ply},
+                                                        {"push_log", PushLog},
+                                                        {"safetensors", Tensors},
+                                                        {"tables", Tables},
+                                                        {"yaml", Yaml}};
   return parsers;
 }
 

@@ -12,8 +12,9 @@ namespace shardline {
 namespace {
 
 constexpr int kRounds = 300;
-constexpr auto kTokens = std::to_array<std::string_view>(
-    {"0", "-1", "1e39", "2147483648", "1152921504606846976", "nan", ",", " ", "\n", "\"", "[", "\xff"});
+constexpr auto kTokens =
+    std::to_array<std::string_view>({"0", "-1", "1e39", "2147483648", "1152921504606846976", "nan",
+                                     ",", " ", "\n", "\"", "[", "\xff"});
 
 void Damage(std::string& bytes, Random& random) {
   const size_t at = random.Below(bytes.size() + 1);

@@ -14,7 +14,6 @@
 namespace shardline::internal {
 namespace {
 
-
 absl::StatusOr<std::vector<Model::Embedding>> Distinct(const std::vector<Model::Embedding>& all) {
   std::vector<Model::Embedding> distinct;
   for (const Model::Embedding& each : all) {
