@@ -2,15 +2,48 @@
 
 #include <algorithm>
 #include <set>
+#include <sstream>
 
 #include "absl/strings/str_join.h"
 #include "common/input_limits.h"
 #include "common/options.h"
 #include "yaml-cpp/depthguard.h"
+#include "yaml-cpp/eventhandler.h"
 #include "yaml-cpp/yaml.h"
 
 namespace shardline {
 namespace {
+
+// yaml-cpp takes a stray comma for an empty document, without passing it, and so never ends.
+class StallGuard : public YAML::EventHandler {
+ public:
+  static void Check(const std::string& text) {
+    std::istringstream stream(text);
+    YAML::Parser parser(stream);
+    for (StallGuard guard; parser.HandleNextDocument(guard);) {
+    }
+  }
+
+ private:
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+
+  void OnDocumentStart(Mark mark) override {
+    if (mark.pos == last_start_)
+      throw YAML::ParserException(mark, "expected 'key: value', not a stray sign");
+    last_start_ = mark.pos;
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, YAML::anchor_t) override {}
+  void OnAlias(Mark, YAML::anchor_t) override {}
+  void OnScalar(Mark, Text, YAML::anchor_t, Text) override {}
+  void OnSequenceStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+  int last_start_ = -1;
+};
 
 absl::Status TooLong() { return BadInput("it is longer than ", kMaxYamlBytes >> 10, " KiB"); }
 
@@ -63,6 +96,7 @@ absl::Status Options::ParseYaml(std::string_view text, const std::filesystem::pa
   if (text.size() > kMaxYamlBytes) return WithContext(TooLong(), path.string());
   std::vector<YAML::Node> documents;
   try {
+    StallGuard::Check(std::string(text));
     documents = YAML::LoadAll(std::string(text));
   } catch (const YAML::DeepRecursion& error) {
     return BadInput(place(error.mark), ": it is nested too deeply");

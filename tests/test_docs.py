@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -23,6 +24,12 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", path.read_text().lower(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+def test_the_chart_shows_the_table(lab):
+    chart = Process(lab, [sys.executable, ROOT / "tools/benchmarks/chart.py"], {})
+    assert chart.wait() == 0, chart.log
+    assert chart.output == (ROOT / "docs/performance.svg").read_text()
 
 
 @pytest.mark.exclusive

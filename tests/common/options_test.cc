@@ -94,6 +94,8 @@ TEST_F(OptionsTest, BadFilesAreNamedByLine) {
   EXPECT_BAD_INPUT(Yaml("lr: 1\nlr: 2"), "c.yaml:2: lr is set twice");
   EXPECT_BAD_INPUT(Yaml("lr: {a: 1}"), "c.yaml:1: lr: expected a value or a flat list");
   EXPECT_BAD_INPUT(Yaml("samples: [25, 1"), "c.yaml:1: ");
+  EXPECT_BAD_INPUT(Yaml("# a comment\n,lr: 1"),
+                   "c.yaml:2: expected 'key: value', not a stray sign");
   EXPECT_BAD_INPUT(Yaml("just words"), "expected lines of 'key: value'");
   EXPECT_BAD_INPUT(Yaml("lr: 1\n---\nlr: 2"), "c.yaml:3: a second document");
 }

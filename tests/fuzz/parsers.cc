@@ -90,7 +90,7 @@ absl::Status WriteArrays(std::string_view text, const fs::path& path) {
     }
     ArrayView& array = arrays[std::string(words[0])];
     if (numbers.empty()) {
-      array = {absl::StrCat("|S", words.back().size()), {}, words.back()};
+      array = {"|S3", {}, words.back().substr(0, 3)};
       continue;
     }
     const std::span<const int64_t> values = std::span(numbers).subspan(1);
