@@ -50,5 +50,5 @@ def test_the_token_and_tls_are_checked_all_the_same(lab):
 
 def test_a_trainer_whose_pserver_lacks_the_variable_names_it(lab):
     job = lab.job().start()
-    with pytest.raises(ClientError, match="SHARDLINE_UNIX_SOCKETS.* did not answer"):
+    with pytest.raises(ClientError, match=r"SHARDLINE_UNIX_SOCKETS.* did not answer"):
         job.start_trainer(0, SHARDLINE_START_TIMEOUT=1, **UNIX).reply()

@@ -13,6 +13,7 @@ import json
 import os
 import statistics
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import timedelta
 from functools import partial
@@ -45,7 +46,7 @@ def convolutions() -> tuple[nn.Module, Tensor]:
 
 
 # A network and room for its input. They are bound by latency, by bandwidth and by arithmetic.
-MODELS = {
+MODELS: dict[str, Callable[[], tuple[nn.Module, Tensor]]] = {
     "small_perceptron": partial(perceptron, 256, 64),
     "large_perceptron": partial(perceptron, 2048, 64),
     "convolutions": convolutions,

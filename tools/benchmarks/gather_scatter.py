@@ -29,7 +29,7 @@ def submanifold_map(cells: Tensor, size: int) -> list[Pairs]:
 
 def halving_map(cells: Tensor) -> tuple[Tensor, list[Pairs]]:
     """The coarser cells, and the map to them of a kernel of size and stride 2."""
-    keys, parents = keys_of(cells // 2).unique(return_inverse=True)
+    keys, parents = torch.unique(keys_of(cells // 2), return_inverse=True)
     corners = (cells % 2 * torch.tensor([4, 2, 1])).sum(1)
     children = [(corners == k).nonzero()[:, 0] for k in range(8)]
     coarse = torch.stack([keys >> 32, keys >> 16 & 0xFFFF, keys & 0xFFFF], 1)

@@ -1,4 +1,4 @@
-"""A generated graph with Reddit's sizes, uneven degrees, and classes that neighbours tend to share."""
+"""A generated graph with Reddit's sizes, uneven degrees, and classes that neighbours share."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -51,7 +51,7 @@ class Graph:
         return dict(zip(SPLITS, pieces, strict=True))
 
     def save_as_reddit(self, folder: Path, features: NDArray[np.float32]) -> None:
-        rows = {"indptr": self.offsets, "indices": self.neighbors}
+        rows: dict[str, NDArray[np.integer]] = {"indptr": self.offsets, "indices": self.neighbors}
         np.savez(
             folder / "reddit_adj.npz", shape=[len(self.labels)] * 2, allow_pickle=False, **rows
         )

@@ -50,7 +50,7 @@ class Inputs:
             np.save(folder / f"{name}.npy", getattr(self, name))
 
     def rows_after(self, steps: int, counts_by_row: bool) -> NDArray[np.float64]:
-        """The first batch's, by Adam's formula. Paddle counts each row's updates, not the table's."""
+        """The first batch's, by Adam's formula. Paddle counts the updates of each row."""
         watched, places = np.unique(self.ids[0], return_inverse=True)
         weights, mean, square = np.zeros((3, len(watched), DIM))
         # There a row's first float has had one update more, which made the others.
@@ -89,7 +89,8 @@ class Contest:
         self.workers[name].answer()
 
     def add_ours(self, name: str, wire: str = "float32", unix: bool = False) -> None:
-        worker = script("ps_python") if name == "python" else [self.programs / "ps_shardline", wire]
+        native: Command = [self.programs / "ps_shardline", wire]
+        worker = script("ps_python") if name == "python" else native
         variables = {"SHARDLINE_UNIX_SOCKETS": str(int(unix))}
         self.add(name, [self.programs / "shardline-pserver"], worker, variables)
 

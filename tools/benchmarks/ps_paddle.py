@@ -65,7 +65,7 @@ def main() -> None:
         executor.run(pushing, feed, use_program_cache=True)
 
     def send_checked(ids: Array, gradients: Array) -> None:
-        """Undoes what sets Paddle apart: it takes a step for each repeat, times the batch's size."""
+        """Undoes what sets Paddle apart: a step for each repeat, times the batch's size."""
         distinct, places = np.unique(ids, return_inverse=True)
         sums = np.zeros((len(distinct), DIM), np.float32)
         np.add.at(sums, places, gradients)

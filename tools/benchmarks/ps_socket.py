@@ -1,4 +1,4 @@
-"""Both ends of a side of ps.py that only moves its bytes, over plain TCP: the floor for any pserver.
+"""Both ends of a side of ps.py that only moves its bytes, over plain TCP: any pserver's floor.
 
 It has no table, and moves a row for every id, repeated or not.
 """

@@ -1,4 +1,4 @@
-"""`tools/compare tenfold`: kernels and readers on generated input of a usual size, and ten times it.
+"""`tools/compare tenfold`: kernels and readers on generated input, and on ten times as much.
 
 A ratio of 1 means that the time for each item stays the same.
 """
@@ -70,13 +70,17 @@ def graph_work(scale: int, folder: Path) -> Works:
     graph = Graph.generate(scale * NODES, scale * EDGES)
     sampler = shardline.ops.NeighborSampler(graph.offsets, graph.neighbors)
     # More seeds would find the same nodes, so it is the graph and the count of batches that grow.
-    batches = torch.arange(10 * scale * SEEDS).split(SEEDS)
+    batches = torch.split(torch.arange(10 * scale * SEEDS), SEEDS)
     yield "sampler", lambda: [len(sampler(seeds, [25]).nodes) for seeds in batches]
     rows = torch.randn(scale * NODES, 128)
     edges = torch.from_numpy(graph.neighbors).long(), torch.from_numpy(graph.offsets)
     yield "segment_mean", partial(shardline.ops.segment_mean, rows, *edges)
 
-    arrays = {"adj_indptr": graph.offsets, "adj_indices": graph.neighbors, "labels": graph.labels}
+    arrays: dict[str, NDArray[np.integer]] = {
+        "adj_indptr": graph.offsets,
+        "adj_indices": graph.neighbors,
+        "labels": graph.labels,
+    }
     np.savez(folder / "graph.npz", adj_shape=[scale * NODES] * 2, allow_pickle=False, **arrays)
     yield "graph.npz", partial(shardline.io.read_graph, folder / "graph.npz")
     targets = np.repeat(np.arange(scale * NODES), np.diff(graph.offsets))
