@@ -4,7 +4,9 @@
 #include <set>
 #include <sstream>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "common/input_limits.h"
 #include "common/options.h"
 #include "yaml-cpp/depthguard.h"
@@ -29,8 +31,7 @@ class StallGuard : public YAML::EventHandler {
   using Text = const std::string&;
 
   void OnDocumentStart(Mark mark) override {
-    if (mark.pos == last_start_)
-      throw YAML::ParserException(mark, "expected 'key: value', not a stray sign");
+    if (mark.pos == last_start_) throw YAML::ParserException(mark, "a stray sign");
     last_start_ = mark.pos;
   }
   void OnDocumentEnd() override {}
@@ -44,6 +45,17 @@ class StallGuard : public YAML::EventHandler {
 
   int last_start_ = -1;
 };
+
+// The parser's own messages say little of the mistakes that an editor hides.
+std::string Explain(const YAML::Exception& error, std::string_view text) {
+  const std::vector<std::string_view> lines = absl::StrSplit(text, '\n');
+  const std::string_view line =
+      static_cast<size_t>(error.mark.line) < lines.size() ? lines[error.mark.line] : "";
+  if (line.starts_with('\t')) return "indent with spaces, not tabs";
+  if (absl::StrContains(text.substr(0, std::max(error.mark.pos, 0) + line.size()), ":\xc2\xa0"))
+    return "a no-break space follows a colon here or above; use a plain one";
+  return absl::StrCat("it is not YAML at column ", error.mark.column + 1, ": ", error.msg);
+}
 
 absl::Status TooLong() { return BadInput("it is longer than ", kMaxYamlBytes >> 10, " KiB"); }
 
@@ -101,7 +113,7 @@ absl::Status Options::ParseYaml(std::string_view text, const std::filesystem::pa
   } catch (const YAML::DeepRecursion& error) {
     return BadInput(place(error.mark), ": it is nested too deeply");
   } catch (const YAML::Exception& error) {
-    return BadInput(place(error.mark), ": ", error.msg);
+    return BadInput(place(error.mark), ": ", Explain(error, text));
   }
   const auto is_empty = [](const YAML::Node& document) { return document.IsNull(); };
   const auto first = std::ranges::find_if_not(documents, is_empty);

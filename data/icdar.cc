@@ -9,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/file.h"
+#include "common/log.h"
 #include "common/status.h"
 #include "data/file_bundle.h"
 
@@ -22,6 +23,7 @@ constexpr size_t kCoordinates = 8;
 constexpr double kMaxCoordinate = 1e5;
 // A transcription may hold "1,000,000", but this many numbers are further corners.
 constexpr int kNumbersOfAPolygon = 6;
+constexpr size_t kMaxTitles = 8;
 
 std::string_view Bare(std::string_view field) {
   field = absl::StripAsciiWhitespace(field);
@@ -57,17 +59,35 @@ absl::StatusOr<TextBox> ParseLine(std::string_view line) {
   return box;
 }
 
+// A header too. A damaged box would still have several numbers.
+bool IsTitle(std::string_view line) {
+  const std::vector<std::string_view> words = absl::StrSplit(line, absl::ByAnyChar(",; \t\""));
+  return !absl::ascii_isdigit(line[0]) && std::ranges::count_if(words, IsNumber) < 4;
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<TextBox>> ParseTextBoxes(std::string_view text, std::string_view name) {
   std::vector<TextBox> boxes;
+  std::vector<std::pair<std::string, absl::Status>> titles;
   int64_t number = 0;
   for (std::string_view line : absl::StrSplit(text, '\n')) {
     ++number;
-    if (line.find_first_not_of(",; \t") == line.npos) continue;
-    ASSIGN_OR_RETURN(boxes.emplace_back(), WithContext(ParseLine(absl::StripAsciiWhitespace(line)),
-                                                       absl::StrCat(name, ":", number)));
+    line = absl::StripAsciiWhitespace(line);
+    if (line.find_first_not_of(",; \t") == line.npos || line.starts_with("# ")) continue;
+    const std::string place = absl::StrCat(name, ":", number);
+    const absl::StatusOr<TextBox> box = WithContext(ParseLine(line), place);
+    if (box.ok()) {
+      boxes.push_back(*box);
+    } else if (boxes.empty() && titles.size() < kMaxTitles && IsTitle(line)) {
+      titles.emplace_back(place, box.status());
+    } else {
+      return box.status();
+    }
   }
+  // Words with no box below them are some other kind of file.
+  if (boxes.empty() && !titles.empty()) return titles[0].second;
+  for (const auto& [place, error] : titles) LogInfo(place, ": taken for a title, and skipped");
   return boxes;
 }
 

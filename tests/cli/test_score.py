@@ -203,3 +203,15 @@ def test_bad_results_are_named(lab, text, message):
     (lab.folder / "truth.json").write_text(json.dumps(truth))
     (lab.folder / "result.json").write_text(text)
     assert message in score(lab, "activitynet", "truth.json", "result.json").refusal()
+
+
+def test_titles_above_boxes_are_skipped_but_words_alone_are_refused(lab):
+    box = "1,2,30,2,30,14,1,14"
+    (lab.folder / "res_img_1.txt").write_text(box)
+    command = ["score", "icdar", "--truth", "gt_img_1.txt", "--result", "res_img_1.txt", "--json"]
+    titles = "Report 2019\n# a comment\nx1,y1,x2,y2,x3,y3,x4,y4,text\n"
+    (lab.folder / "gt_img_1.txt").write_text(f"{titles}{box},word\n")
+    assert lab.shardline(*command).result()["hmean"] == 1
+    for text in (titles, f"x{box},word\n{box},word\n"):
+        (lab.folder / "gt_img_1.txt").write_text(text)
+        assert "gt_img_1.txt:1: " in lab.shardline(*command).refusal()

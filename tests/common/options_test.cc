@@ -95,7 +95,9 @@ TEST_F(OptionsTest, BadFilesAreNamedByLine) {
   EXPECT_BAD_INPUT(Yaml("lr: {a: 1}"), "c.yaml:1: lr: expected a value or a flat list");
   EXPECT_BAD_INPUT(Yaml("samples: [25, 1"), "c.yaml:1: ");
   EXPECT_BAD_INPUT(Yaml("# a comment\n,lr: 1"),
-                   "c.yaml:2: expected 'key: value', not a stray sign");
+                   "c.yaml:2: it is not YAML at column 1: a stray sign");
+  EXPECT_BAD_INPUT(Yaml("TRAIN:\n\tlr: 1"), "c.yaml:2: indent with spaces");
+  EXPECT_BAD_INPUT(Yaml("lr:\u00a01\nsamples: 2"), "a no-break space");
   EXPECT_BAD_INPUT(Yaml("just words"), "expected lines of 'key: value'");
   EXPECT_BAD_INPUT(Yaml("lr: 1\n---\nlr: 2"), "c.yaml:3: a second document");
 }
