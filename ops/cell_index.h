@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "common/prefetch.h"
@@ -24,11 +25,8 @@ class CellIndex {
 
   // In 32 bits throughout, so that a loop of them is vectorised.
   static constexpr uint32_t Hash(const Cell& cell) {
-    constexpr std::array<uint32_t, 4> kFactors = {0x9e3779b1, 0x85ebca77, 0xc2b2ae3d, 0x27d4eb2f};
-    uint32_t sum = 0;
-#pragma GCC unroll 4
-    for (size_t axis = 0; axis < kAxes; ++axis) sum += cell[axis] * kFactors[axis];
-    sum = (sum ^ sum >> 15) * kFactors[1];
+    uint32_t sum = Combine(cell, Axes());
+    sum = (sum ^ sum >> 15) * 0x85ebca77;
     return sum ^ sum >> 15;
   }
 
@@ -75,16 +73,25 @@ class CellIndex {
   std::span<const Cell> cells() const { return {cells_.data(), size_}; }
 
  private:
+  // Loops over the axes would not be unrolled.
+  using Axes = std::make_index_sequence<kAxes>;
+
+  template <size_t... kAxis>
+  static constexpr uint32_t Combine(const Cell& cell, std::index_sequence<kAxis...>) {
+    constexpr std::array<uint32_t, 4> kFactors = {0x9e3779b1, 0x85ebca77, 0xc2b2ae3d, 0x27d4eb2f};
+    return (... + (cell[kAxis] * kFactors[kAxis]));
+  }
+
+  template <size_t... kAxis>
+  static bool Same(const Cell& a, const Cell& b, std::index_sequence<kAxis...>) {
+    return (... | (a[kAxis] ^ b[kAxis])) == 0;
+  }
+
   uint32_t SlotOf(size_t row, uint32_t hash) const { return (hash & ~mask_) | (row + 1); }
   int32_t RowIn(uint32_t slot) const { return static_cast<int32_t>(slot & mask_) - 1; }
 
   bool Holds(uint32_t slot, const Cell& cell, uint32_t hash) const {
-    if ((slot ^ hash) > mask_) return false;
-    const Cell& held = cells_[RowIn(slot)];
-    int32_t difference = 0;
-#pragma GCC unroll 4
-    for (size_t axis = 0; axis < kAxes; ++axis) difference |= held[axis] ^ cell[axis];
-    return difference == 0;
+    return (slot ^ hash) <= mask_ && Same(cells_[RowIn(slot)], cell, Axes());
   }
 
   // Where `cell` is, or else the empty slot where it belongs.
