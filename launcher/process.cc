@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -24,6 +25,16 @@ namespace {
 
 // A process stuck in the kernel may not die even when killed.
 constexpr absl::Duration kReapTimeout = absl::Seconds(10);
+
+// execvp blames permissions for a missing program if it could not search one of the folders.
+bool IsMissingFromPath(const std::string& program, const Environment& environment) {
+  const auto path = environment.find("PATH");
+  if (program.find('/') != program.npos || path == environment.end()) return false;
+  const std::vector<std::string_view> folders = absl::StrSplit(path->second, ':');
+  return std::ranges::none_of(folders, [&](std::string_view folder) {
+    return IsFile(std::filesystem::path(folder) / program);
+  });
+}
 
 // The null-terminated form that exec takes.
 std::vector<char*> Pointers(const std::vector<std::string>& strings) {
@@ -108,7 +119,7 @@ absl::StatusOr<pid_t> Spawn(const std::vector<std::string>& command, const Envir
   int error = 0;
   if (read(report.get(), &error, sizeof(error)) <= 0) return pid;
   waitpid(pid, nullptr, 0);
-  errno = error;
+  errno = error == EACCES && IsMissingFromPath(command[0], environment) ? ENOENT : error;
   return BadInput("cannot run ", command[0], ": ", ErrnoText());
 }
 

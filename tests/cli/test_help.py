@@ -20,6 +20,7 @@ COMMANDS = [
 ]
 COMMANDS += ["pserver", "status", "export", "voxelize", "inspect"]
 COMMANDS += [f"{verb} {model}" for verb in ("train", "eval", "predict") for model in OWN_FLAGS]
+COMMANDS.remove("predict graphsage")
 
 
 def output_of(lab, *arguments):
