@@ -132,6 +132,7 @@ absl::Status IncomingPush::ReceiveRows(std::string_view& bytes) {
     if (values.size() < codec.value_bytes) return absl::OkStatus();
     count = 1;
   }
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): they are bytes, and counted.
   if (!codec.decode(values.data(), count, payload_.As<float>(received_, count).data())) {
     return BadInput("table ", part.table->spec().name(), ": a value is not finite");
   }

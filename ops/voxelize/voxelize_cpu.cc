@@ -208,7 +208,7 @@ void Voxelizer<T>::SortByCell(const Points<T>& points) {
       for (const Placed& each : unsorted_) {
         Placed* const place = &sorted_[next[digit(each)]++];
         *place = each;
-        Prefetch<Access::kWrite>(place + kCacheLineBytes / sizeof(Placed));
+        Prefetch<Access::kWrite>(reinterpret_cast<const char*>(place) + kCacheLineBytes);
       }
     }
   }

@@ -61,6 +61,7 @@ class ReplyReader {
     const size_t row_bytes = run.row_bytes();
     if (split_row_.empty() && slice.size() >= row_bytes) {
       const int64_t rows = std::min<int64_t>(slice.size() / row_bytes, run.end - run.begin - row_);
+      // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): they are bytes, and counted.
       FillRows(slice.data(), rows);
       return rows * row_bytes;
     }
