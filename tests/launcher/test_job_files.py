@@ -35,7 +35,7 @@ def test_the_script_runs_the_example_and_a_flag_beats_the_file(lab):
     ("text", "message"),
     [
         ("server: 2", "job.yaml:2: unknown key 'server'; did you mean servers?"),
-        ("trainers: [1", "job.yaml:3: end of sequence"),
+        ("trainers: [1", "job.yaml:3: it is not YAML at column 1: end of sequence"),
         ("trainer_memory: 16", "job.yaml: trainer_memory: expected a size such as"),
         ("env: {1A: b}", "job.yaml: env: '1A' is not a name"),
         ("env: [UNSET_HERE]", "UNSET_HERE has no value"),
