@@ -8,13 +8,15 @@ verdict=$1; shift
 "$@" >"$verdict" 2>&1 || { cat "$verdict"; exit 1; }
 """
 
-def _links_torch(rule):
-    for dep in getattr(rule.attr, "deps", []):
+def _precompiled_header(ctx):
+    linked = {
+        library.owner: True
+        for dep in getattr(ctx.rule.attr, "deps", [])
         # buildifier: disable=native-cc-info
-        for library in dep[CcInfo].linking_context.linker_inputs.to_list():
-            if library.owner == Label("@conda//:torch"):
-                return True
-    return False
+        for library in dep[CcInfo].linking_context.linker_inputs.to_list()
+    }
+    heavy = ["_" + name for name in ["protobuf", "torch"] if Label("@conda//:" + name) in linked]
+    return getattr(ctx.file, "_clang" + "".join(heavy))
 
 def _clang_tidy(target, ctx):
     # buildifier: disable=native-cc-info
@@ -23,12 +25,14 @@ def _clang_tidy(target, ctx):
 
     # buildifier: disable=native-cc-info
     context = target[CcInfo].compilation_context
-    headers = ctx.file._torch_headers if _links_torch(ctx.rule) else ctx.file._usual_headers
+    headers = _precompiled_header(ctx)
     flags = CLANG_FLAGS + ["-include-pch", headers.path]
     flags += ["-D" + define for define in context.defines.to_list() + context.local_defines.to_list()]
     flags += ["-isystem" + folder for folder in context.system_includes.to_list()]
     flags += ["-I" + folder for folder in context.includes.to_list()]
-    flags += ["-iquote" + folder for folder in context.quote_includes.to_list()]
+
+    # As system headers, which the checks pass over, protoc's cost a third less time.
+    flags += [("-isystem" if folder == ctx.bin_dir.path else "-iquote") + folder for folder in context.quote_includes.to_list()]
     flags += [flag for flag in getattr(ctx.rule.attr, "copts", []) if flag.startswith("-isystem")]
     own_headers = depset([file for file in context.headers.to_list() if file.owner != Label(":torch_gcc")])
     verdicts = []
@@ -50,7 +54,8 @@ clang_tidy = aspect(
     implementation = _clang_tidy,
     attrs = {
         "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
-        "_torch_headers": attr.label(default = ":torch_headers", allow_single_file = True),
-        "_usual_headers": attr.label(default = ":usual_headers", allow_single_file = True),
+    } | {
+        "_" + name: attr.label(default = ":" + name, allow_single_file = True)
+        for name in ["clang", "clang_protobuf", "clang_protobuf_torch", "clang_torch"]
     },
 )
