@@ -57,6 +57,8 @@ absl::StatusOr<Cluster> Cluster::FromEnvironment(const Environment& environment)
   const Variable unix_sockets = variables.Peek({"SHARDLINE_UNIX_SOCKETS"}).Or("0");
   ASSIGN_OR_RETURN(cluster.unix_sockets,
                    unix_sockets.Integer(unix_sockets.value, "a switch", 0, 1));
+  // A meeting point serves TCP only.
+  cluster.unix_sockets &= !cluster.pservers.empty();
   const Variable restarts = variables.Peek({kRestarts}).Or("0");
   ASSIGN_OR_RETURN(cluster.restarts, restarts.Integer(restarts.value, "a count", 0, 1 << 30));
   ASSIGN_OR_RETURN(cluster.credentials, Credentials::FromEnvironment(environment));

@@ -71,7 +71,7 @@ absl::StatusOr<std::unique_ptr<Pserver>> Pserver::Start(const Cluster& cluster,
   grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder builder;
   ListenOn(endpoint, cluster.credentials, cluster.timeouts.heartbeat, builder, &parts->port);
-  if (cluster.unix_sockets && !cluster.pservers.empty()) {
+  if (cluster.unix_sockets) {
     const std::string unix_socket = UnixSocketFor(called_at);
     if (!unix_socket.empty()) AlsoListenOn(unix_socket, cluster.credentials, builder);
   }

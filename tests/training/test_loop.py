@@ -133,6 +133,14 @@ def await_steps(job):
     wait_until(lambda: all(len(passes(t)) > 10 for t in job.trainers), "training is under way")
 
 
+def test_status_reaches_the_meeting_point_of_a_job_that_asks_for_unix_sockets(lab, data):
+    job = ToyJob(lab, "allreduce", [[], []], *ENDLESS, SHARDLINE_UNIX_SOCKETS=1)
+    await_steps(job)
+    status = lab.shardline("status", "--pid", job.trainers[1].popen.pid, "--interval", 0, "--json")
+    (meeting_point,) = status.result()["pservers"]
+    assert [trainer["state"] for trainer in meeting_point["trainers"]] == ["active", "active"]
+
+
 @pytest.mark.parametrize("who", ["trainer 1", "all"])
 @pytest.mark.parametrize("mode", MODES)
 def test_sigterm_saves_a_checkpoint_from_which_the_job_goes_on(lab, data, mode, who):

@@ -21,8 +21,7 @@ class RemoteShard final : public Shard {
   RemoteShard(std::string_view name, const std::string& endpoint, const Cluster& cluster,
               const std::stop_token& interrupt)
       : timeouts_(cluster.timeouts),
-        unix_socket_(cluster.unix_sockets && !cluster.pservers.empty() ? UnixSocketFor(endpoint)
-                                                                       : ""),
+        unix_socket_(cluster.unix_sockets ? UnixSocketFor(endpoint) : ""),
         peer_(absl::StrCat(name, " at ", endpoint,
                            unix_socket_.empty() ? "" : " (with SHARDLINE_UNIX_SOCKETS)")),
         stub_(MakeChannel(endpoint, cluster.credentials, timeouts_.heartbeat, unix_socket_)),
