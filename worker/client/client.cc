@@ -1,7 +1,6 @@
 #include "worker/client/client.h"
 
 #include <algorithm>
-#include <deque>
 #include <set>
 #include <utility>
 
@@ -12,17 +11,11 @@
 #include "worker/client/plans.h"
 #include "worker/client/remote_shard.h"
 #include "worker/client/session.h"
+#include "worker/client/transfers.h"
 
 namespace shardline {
-namespace {
 
-// One being sent and one behind it hide the network. More would only make the gradients staler.
-constexpr size_t kMaxQueuedPushes = 2;
-
-// By shard.
-using PackedPushes = std::vector<internal::PackedPush>;
-
-}  // namespace
+using internal::PackedPushes;
 
 class Client::Impl {
  public:
@@ -30,7 +23,7 @@ class Client::Impl {
       : session(cluster, std::move(shards)) {}
 
   absl::StatusOr<Table> Open(internal::OpenTable table) {
-    RETURN_IF_ERROR(Flush());
+    RETURN_IF_ERROR(transfers.Flush());
     auto request = session.NewRequest<proto::OpenTableRequest>();
     *request.mutable_spec() = table.spec;
     table.handles.resize(session.shards());
@@ -62,7 +55,7 @@ class Client::Impl {
 
   absl::StatusOr<PackedPushes> Pack(const std::vector<Rows<const float>>& list,
                                     const proto::PushHeader& header) {
-    RETURN_IF_ERROR(failure());
+    RETURN_IF_ERROR(transfers.failure());
     ASSIGN_OR_RETURN(const internal::PushPlan plan, Plan(list));
     std::set<std::string_view> seen;
     for (size_t i = 0; i < list.size(); ++i) {
@@ -102,42 +95,23 @@ class Client::Impl {
     auto header = session.NewRequest<proto::PushHeader>();
     header.set_kind(kind);
     ASSIGN_OR_RETURN(const PackedPushes pushes, Pack(values, header));
-    RETURN_IF_ERROR(Flush());
-    return Send(pushes);
+    return transfers.Push(pushes);
   }
 
-  absl::Status Send(const PackedPushes& pushes) {
-    RETURN_IF_ERROR(Transfer([&](Shard& shard, int index) {
-      return shard.Push(pushes[index].header, pushes[index].payload);
+  // How far the others have come, once they have all taken `wanted` steps or are resting or gone.
+  absl::StatusOr<int64_t> AwaitOthers(int64_t wanted) {
+    // The others may be waiting for a push of this trainer's that is still queued.
+    RETURN_IF_ERROR(transfers.Flush());
+    auto request = session.NewRequest<proto::AwaitOthersRequest>();
+    request.set_step(wanted);
+    request.set_rests(rests);
+    std::vector<int64_t> reached(session.shards());
+    RETURN_IF_ERROR(session.ForEachShard([&](Shard& shard, int index) -> absl::Status {
+      ASSIGN_OR_RETURN(const proto::AwaitOthersResponse response, shard.AwaitOthers(request));
+      reached[index] = response.step();
+      return absl::OkStatus();
     }));
-    if (pushes[0].header.step() > 0) session.NoteAcknowledged(pushes[0].header.step());
-    return absl::OkStatus();
-  }
-
-  absl::Status Fetch(const internal::PullPlan& plan) {
-    return Transfer([&](Shard& shard, int index) {
-      return internal::PullFromShard(plan, session.caller(), shard, index, session.shards());
-    });
-  }
-
-  std::future<absl::Status> QueuePull(internal::PullPlan plan) {
-    queue_used_ = true;
-    return queue_.Submit([this, plan = std::move(plan)] { return Fetch(plan); });
-  }
-
-  void QueuePush(PackedPushes pushes) {
-    if (queued_pushes_.size() == kMaxQueuedPushes) {
-      queued_pushes_.front().wait();
-      queued_pushes_.pop_front();
-    }
-    queue_used_ = true;
-    queued_pushes_.push_back(queue_.Submit(
-        [this, pushes = std::move(pushes)]() mutable { return Send(std::exchange(pushes, {})); }));
-  }
-
-  absl::Status Flush() {
-    if (std::exchange(queue_used_, false)) queue_.Submit([] {}).wait();
-    return failure();
+    return std::ranges::min(reached);
   }
 
   std::future<absl::StatusOr<std::filesystem::path>> Save(internal::Session* dense,
@@ -154,16 +128,17 @@ class Client::Impl {
 
   absl::Status Close(absl::Status outcome) {
     if (std::exchange(closed_, true)) return outcome;
-    // A failing trainer drops what is still queued.
-    Fail(outcome);
-    outcome.Update(Flush());
+    transfers.Fail(outcome);
+    outcome.Update(transfers.Flush());
     if (outcome.ok()) AwaitSave();
-    Fail(BadInput("the client is closed"));
+    transfers.Fail(BadInput("the client is closed"));
     session.Leave(outcome);
     return outcome;
   }
 
   internal::Session session;
+  // Empty once closed, so that nothing in it outlives the tables and payloads below.
+  internal::Transfers transfers{session};
   internal::Session::Arrival arrival;
   int64_t step = 0;
   // All other trainers are known to have taken this many.
@@ -171,35 +146,10 @@ class Client::Impl {
   int64_t rests = 0;
 
  private:
-  // Some shards may have applied a push that failed, so there is no going on after one.
-  absl::Status Transfer(absl::FunctionRef<absl::Status(Shard&, int)> call) {
-    RETURN_IF_ERROR(failure());
-    absl::Status status = session.ForEachShard(call);
-    Fail(status);
-    return status;
-  }
-
-  absl::Status failure() {
-    MutexLock lock(mutex_);
-    return failure_;
-  }
-
-  void Fail(const absl::Status& cause) {
-    MutexLock lock(mutex_);
-    failure_.Update(cause);
-  }
-
   std::map<std::pair<std::string, Wire>, internal::OpenTable> tables_;
   std::set<const internal::OpenTable*> known_;
   BufferPool payloads_;
   bool closed_ = false;
-  Mutex mutex_;
-  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
-
-  bool queue_used_ = false;
-  std::deque<std::future<absl::Status>> queued_pushes_;
-  // One thread, so that what is queued happens in order.
-  ThreadPool queue_{1};
   std::unique_ptr<ThreadPool> saver_;
 };
 
@@ -243,25 +193,23 @@ absl::StatusOr<Table> Client::OpenTensor(const TensorOptions& options,
 
 absl::Status Client::Pull(const std::vector<Rows<float>>& reads) {
   ASSIGN_OR_RETURN(const internal::PullPlan plan, impl_->Plan(reads));
-  RETURN_IF_ERROR(Flush());
-  return impl_->Fetch(plan);
+  return impl_->transfers.Pull(plan);
 }
 
 std::future<absl::Status> Client::PullAsync(const std::vector<Rows<float>>& reads) {
   absl::StatusOr<internal::PullPlan> plan = impl_->Plan(reads);
-  return plan.ok() ? impl_->QueuePull(*std::move(plan)) : Ready(plan.status());
+  return plan.ok() ? impl_->transfers.QueuePull(*std::move(plan)) : Ready(plan.status());
 }
 
 absl::Status Client::Push(const std::vector<Rows<const float>>& gradients, PushOptions options) {
   ASSIGN_OR_RETURN(const PackedPushes pushes, impl_->PackSteps(gradients, options));
-  RETURN_IF_ERROR(Flush());
-  return impl_->Send(pushes);
+  return impl_->transfers.Push(pushes);
 }
 
 absl::Status Client::PushAsync(const std::vector<Rows<const float>>& gradients,
                                PushOptions options) {
   ASSIGN_OR_RETURN(PackedPushes pushes, impl_->PackSteps(gradients, options));
-  impl_->QueuePush(std::move(pushes));
+  impl_->transfers.QueuePush(std::move(pushes));
   return absl::OkStatus();
 }
 
@@ -270,29 +218,17 @@ absl::Status Client::Assign(const std::vector<Rows<const float>>& weights) {
 }
 
 absl::StatusOr<bool> Client::AwaitOthers(int64_t step) {
-  if (impl_->others_step >= step) return true;
-  // The others may be waiting for a push of this trainer's that is still queued.
-  RETURN_IF_ERROR(Flush());
-  auto request = session().NewRequest<proto::AwaitOthersRequest>();
-  request.set_step(step);
-  request.set_rests(impl_->rests);
-  std::vector<int64_t> reached(session().shards());
-  RETURN_IF_ERROR(session().ForEachShard([&](Shard& shard, int index) -> absl::Status {
-    ASSIGN_OR_RETURN(const proto::AwaitOthersResponse response, shard.AwaitOthers(request));
-    reached[index] = response.step();
-    return absl::OkStatus();
-  }));
-  impl_->others_step = std::ranges::min(reached);
+  if (impl_->others_step < step) {
+    ASSIGN_OR_RETURN(impl_->others_step, impl_->AwaitOthers(step));
+  }
   return impl_->others_step >= step;
 }
 
 absl::Status Client::Rest() {
   ++impl_->rests;
-  impl_->others_step = -1;
-  RETURN_IF_ERROR(AwaitOthers(0).status());
-  // That answer left out the trainers that are resting.
+  // Answers leave out the trainers that are resting, so none holds beyond a rest.
   impl_->others_step = 0;
-  return absl::OkStatus();
+  return impl_->AwaitOthers(0).status();
 }
 
 absl::Status Client::RequestStop() {
@@ -310,7 +246,7 @@ absl::StatusOr<bool> Client::StopRequested() {
   return any;
 }
 
-absl::Status Client::Flush() { return impl_->Flush(); }
+absl::Status Client::Flush() { return impl_->transfers.Flush(); }
 
 absl::StatusOr<std::vector<std::string>> Client::AllGather(std::string_view purpose,
                                                            std::string_view value) {
