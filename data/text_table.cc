@@ -11,7 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "common/input_limits.h"
 #include "common/log.h"
-#include "fast_float/fast_float.h"
+#include "data/number.h"
 
 namespace shardline {
 namespace {
@@ -22,15 +22,10 @@ constexpr auto kUsualNames = std::to_array<std::string_view>(
     {"id", "node", "node_id", "index", "source", "src", "from", "label", "class", "target"});
 
 std::optional<double> ParseNumber(std::string_view cell, char separator) {
-  if (cell.starts_with('+')) cell.remove_prefix(1);
-  const char point = separator != ',' && absl::StrContains(cell, ',') ? ',' : '.';
+  // Between commas, a quoted "1,000" is more likely to mean a thousand than one.
+  if (separator == ',' && absl::StrContains(cell, ',')) return std::nullopt;
   double value = 0;
-  const auto result = fast_float::from_chars_advanced(
-      cell.begin(), cell.end(), value,
-      fast_float::parse_options(fast_float::chars_format::general, point));
-  if (result.ec != std::errc() || result.ptr != cell.end() || !std::isfinite(value)) {
-    return std::nullopt;
-  }
+  if (!ParseFloat(cell, value) || !std::isfinite(value)) return std::nullopt;
   return value;
 }
 

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <utility>
 
 #include "absl/strings/str_join.h"
 #include "common/status.h"
 #include "data/npy.h"
+#include "data/number.h"
 #include "data/text_table.h"
 
 namespace shardline {
@@ -40,9 +40,7 @@ absl::StatusOr<std::vector<float>> ReadRows(const fs::path& path, int channels) 
   RETURN_IF_ERROR(table.ForEachRow([&](TextTable::Cells cells) -> absl::Status {
     for (std::string_view cell : cells.last(channels)) {
       ASSIGN_OR_RETURN(const double value, table.Number(cell));
-      if (std::abs(value) > std::numeric_limits<float>::max())
-        return BadInput(cell, " is too large for a float32");
-      values.push_back(static_cast<float>(value));
+      RETURN_IF_ERROR(AppendFloat32(value, values));
     }
     return absl::OkStatus();
   }));

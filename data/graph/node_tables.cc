@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <map>
 #include <numeric>
 #include <optional>
@@ -17,6 +16,7 @@
 #include "common/status.h"
 #include "common/text_file.h"
 #include "data/npy.h"
+#include "data/number.h"
 #include "data/text_table.h"
 
 namespace shardline {
@@ -100,14 +100,6 @@ absl::StatusOr<int> LabelColumn(const TextTable& table, const std::string& name,
                       : "its columns are " + absl::StrJoin(table.header(), ", "));
 }
 
-absl::Status AppendFeature(double value, std::vector<float>& values) {
-  if (std::abs(value) > std::numeric_limits<float>::max()) {
-    return BadInput(value, " is too large for a float32");
-  }
-  values.push_back(static_cast<float>(value));
-  return absl::OkStatus();
-}
-
 // Reads the columns [begin, end) other than the id's.
 absl::Status AppendFeatureRow(const TextTable& table, TextTable::Cells cells, int id_column,
                               int begin, int end, NodeFeatures& out) {
@@ -116,7 +108,7 @@ absl::Status AppendFeatureRow(const TextTable& table, TextTable::Cells cells, in
   for (int column = begin; column < end; ++column) {
     if (column == id_column) continue;
     ASSIGN_OR_RETURN(const double value, table.Number(cells[column]));
-    RETURN_IF_ERROR(AppendFeature(value, out.features.values));
+    RETURN_IF_ERROR(AppendFloat32(value, out.features.values));
   }
   out.features.dim = static_cast<int64_t>(out.features.values.size() - before);
   return absl::OkStatus();
@@ -149,7 +141,7 @@ absl::StatusOr<Features> FromLists(const Lists& lists, bool expect_indices) {
     }
     Features features{.dim = static_cast<int64_t>(width)};
     for (const auto& list : lists) {
-      for (double value : list) RETURN_IF_ERROR(AppendFeature(value, features.values));
+      for (double value : list) RETURN_IF_ERROR(AppendFloat32(value, features.values));
     }
     return features;
   }
@@ -173,9 +165,8 @@ absl::StatusOr<Features> FromLists(const Lists& lists, bool expect_indices) {
 
 absl::StatusOr<NodeFeatures> WithLists(std::vector<uint64_t> keys, const Lists& lists,
                                        bool expect_indices, const fs::path& path) {
-  absl::StatusOr<Features> features = FromLists(lists, expect_indices);
-  RETURN_IF_ERROR(WithContext(features.status(), path.string()));
-  return NodeFeatures{std::move(keys), *std::move(features)};
+  ASSIGN_OR_RETURN(Features features, WithContext(FromLists(lists, expect_indices), path.string()));
+  return NodeFeatures{std::move(keys), std::move(features)};
 }
 
 std::vector<uint64_t> Positions(size_t count) {
@@ -196,9 +187,7 @@ absl::StatusOr<NodeFeatures> ReadJsonFeatures(const fs::path& path) {
     if (!list.is_array() || !std::all_of(list.begin(), list.end(), is_number)) {
       return BadInput(path.string(), ": the features of node '", id, "' are not a list of numbers");
     }
-    const absl::StatusOr<uint64_t> key = NodeKey(id);
-    RETURN_IF_ERROR(WithContext(key.status(), path.string()));
-    keys.push_back(*key);
+    ASSIGN_OR_RETURN(keys.emplace_back(), WithContext(NodeKey(id), path.string()));
     list.get_to(lists.emplace_back());
   }
   return WithLists(std::move(keys), lists, /*expect_indices=*/true, path);

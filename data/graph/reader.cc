@@ -195,9 +195,7 @@ absl::StatusOr<Graph> ReadGraph(const std::string& path, const GraphSource& sour
   ASSIGN_OR_RETURN(GraphParts parts, ReadParts(path, source));
   const std::string& name = path.empty() ? source.labels : path;
   if (parts.labels.empty()) return BadInput(name, ": no node has a label");
-  absl::StatusOr<Graph> graph = Graph::Build(std::move(parts), source.view, seed);
-  RETURN_IF_ERROR(WithContext(graph.status(), name));
-  return graph;
+  return WithContext(Graph::Build(std::move(parts), source.view, seed), name);
 }
 
 }  // namespace shardline

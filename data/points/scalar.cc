@@ -12,7 +12,7 @@
 
 #include "absl/strings/escaping.h"
 #include "common/status.h"
-#include "fast_float/fast_float.h"
+#include "data/number.h"
 
 namespace shardline {
 namespace {
@@ -26,19 +26,6 @@ auto WithType(Scalar type, Body body) {
   if (type.size == 2) return is_signed ? body(int16_t{}) : body(uint16_t{});
   if (type.size == 4) return is_signed ? body(int32_t{}) : body(uint32_t{});
   return is_signed ? body(int64_t{}) : body(uint64_t{});
-}
-
-// Spaces separate the numbers, so a comma can only be the decimal mark of the writer's locale.
-template <typename T>
-bool ParseFloat(std::string_view text, T& value) {
-  if (text.starts_with('+')) text.remove_prefix(1);
-  const fast_float::parse_options options(fast_float::chars_format::general,
-                                          text.find(',') == text.npos ? '.' : ',');
-  const auto result = fast_float::from_chars_advanced(text.begin(), text.end(), value, options);
-  // A number too small for T becomes 0.
-  const bool fits = result.ec == std::errc() ||
-                    (result.ec == std::errc::result_out_of_range && std::isfinite(value));
-  return fits && result.ptr == text.end();
 }
 
 }  // namespace

@@ -44,6 +44,13 @@ TEST(TextTable, EveryWayOfSavingATableReadsAlike) {
   }
 }
 
+TEST(TextTable, ANumberMayUnderflowButNeitherOverflowNorHoldTheSeparator) {
+  const TextTable table = TextTable::Read(WriteFile("t", "1,2\n3,4\n")).value();
+  EXPECT_EQ(table.Number("1e-999").value(), 0);
+  for (std::string_view cell : {"1e999", "nan", "1,000"})
+    EXPECT_FALSE(table.Number(cell).ok()) << cell;
+}
+
 TEST(TextTable, ACharacterWithinOneColumnIsNotTheSeparator) {
   EXPECT_EQ(Read("1,a;b\n2,c;d;e\n3,f\n").value(), ": 1|a;b / 2|c;d;e / 3|f");
 }
