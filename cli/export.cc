@@ -126,7 +126,7 @@ Exit ExportCommand(Arguments arguments) {
   options.Add("output", &output, "The file to write, or for npy a new folder.");
   options.Add("format", &format, "One safetensors file, or an npy file for each tensor.")
       .OneOf({"safetensors", "npy"});
-  options.Add("json", &json, "Print the result as one line of JSON.");
+  AddJsonFlag(options, &json);
   if (WantsHelp(arguments)) return PrintHelp(kUsage, options.Help());
   ASSIGN_OR_RETURN(const std::vector<std::string> paths, options.ParseFlags(arguments));
   if (paths.size() != 1 || output.empty())

@@ -109,7 +109,7 @@ Exit InspectCommand(Arguments arguments) {
   Options options;
   bool json = false;
   GraphSource source;
-  options.Add("json", &json, "Print the result as one line of JSON.");
+  AddJsonFlag(options, &json);
   source.AddTo(options);
   if (WantsHelp(arguments)) return PrintHelp(kUsage, options.Help());
   ASSIGN_OR_RETURN(const std::vector<std::string> paths, options.ParseFlags(arguments));

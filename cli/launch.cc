@@ -23,11 +23,6 @@ or a failure with no restarts left, stops all of them. A job file's keys are the
 Example: shardline launch --servers 2 --trainers 2 -- shardline train graphsage --data demo
 )";
 
-absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const Text text, ReadText(path));
-  return std::string(text.view);
-}
-
 }  // namespace
 
 Exit LaunchCommand(Arguments arguments) {
@@ -50,14 +45,11 @@ Exit LaunchCommand(Arguments arguments) {
     return BadInput("unexpected argument '", files[1], "'; put the program to run after --");
   }
   if (!files.empty()) {
-    ASSIGN_OR_RETURN(const std::string text, WithContext(ReadFile(files[0]), "the job file"));
-    RETURN_IF_ERROR(options.ParseYaml(text, files[0]));
+    ASSIGN_OR_RETURN(const Text text, WithContext(ReadText(files[0]), "the job file"));
+    RETURN_IF_ERROR(options.ParseYaml(text.view, files[0]));
   }
-  ASSIGN_OR_RETURN(
-      const JobSpec job,
-      files.empty()
-          ? job_options.Finish(command, CurrentEnvironment(), ReadFile)
-          : WithContext(job_options.Finish(command, CurrentEnvironment(), ReadFile), files[0]));
+  const absl::StatusOr<JobSpec> finished = job_options.Finish(command, CurrentEnvironment());
+  ASSIGN_OR_RETURN(const JobSpec job, files.empty() ? finished : WithContext(finished, files[0]));
   if (!dry_run) return Launch(job);
   ASSIGN_OR_RETURN(const std::string text, DryRun(job, show_secrets));
   std::cout << text;

@@ -68,7 +68,7 @@ Exit ListJobs(bool json) {
 Exit Status(Arguments arguments) {
   Options options;
   bool json = false;
-  options.Add("json", &json, "Print the result as one line of JSON.");
+  AddJsonFlag(options, &json);
   if (WantsHelp(arguments)) return PrintHelp(kStatusUsage, options.Help());
   ASSIGN_OR_RETURN(const std::vector<std::string> jobs, options.ParseFlags(arguments));
   if (jobs.empty()) return ListJobs(json);

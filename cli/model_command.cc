@@ -44,7 +44,7 @@ absl::Status ModelCommand::Select(Arguments arguments) {
       .Input();
   options.Add("config", &config_, "A YAML file whose keys are these flags. Flags beat it.")
       .Alias("c");
-  options.Add("json", &json_, "Print the result as one line of JSON.");
+  AddJsonFlag(options, &json_);
   options.Add("log_dir", &log_dir_, "Also write this process's log into this folder.");
   loop.AddSharedTo(options);
   if (task_ == Recipe::Task::kTrain) pserver_.AddTo(options);

@@ -2,11 +2,16 @@
 
 #include <iostream>
 
+#include "common/options.h"
 #include "nlohmann/json.hpp"
 
 namespace shardline::cli {
 
 using Report = nlohmann::ordered_json;
+
+inline void AddJsonFlag(Options& options, bool* json) {
+  options.Add("json", json, "Print the result as one line of JSON.");
+}
 
 // Writes a command's result to standard output: as one line of JSON, or a line for each key.
 inline void PrintReport(const Report& report, bool json) {

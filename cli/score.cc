@@ -92,7 +92,7 @@ Exit ScoreCommand(Arguments arguments) {
   if (arguments.empty() || arguments[0] != "icdar") {
     options.Add("subset", &subset, "activitynet: score the videos whose subset contains this.");
   }
-  options.Add("json", &json, "Print the result as one line of JSON.");
+  AddJsonFlag(options, &json);
   if (WantsHelp(arguments)) return PrintHelp(kUsage, options.Help());
   if (arguments.empty() || (arguments[0] != "icdar" && arguments[0] != "activitynet")) {
     return BadInput("name a benchmark first: icdar or activitynet");

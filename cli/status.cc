@@ -171,7 +171,7 @@ Exit StatusCommand(Arguments arguments) {
   options.Add("pid", &pid, "Take the variables from this process of the job instead.").Range(0);
   options.Add("interval", &interval, "Seconds over which to measure the rates.").Range(0, 3600);
   options.Add("timeout", &timeout, "Seconds to wait for an answer.").Range(0.1, 3600);
-  options.Add("json", &json, "Print the result as one line of JSON.");
+  AddJsonFlag(options, &json);
   if (WantsHelp(arguments)) return PrintHelp(kUsage, options.Help());
   ASSIGN_OR_RETURN(const std::vector<std::string> lists, options.ParseFlags(arguments));
   ASSIGN_OR_RETURN(Cluster cluster, FindJob(lists, pid));

@@ -71,7 +71,7 @@ void Settings::AddTo(Options& options) {
       .Range(0, 1 << 20);
   options.Add("output", &output,
               "An .npz file for the arrays, or a .ply with a point for each voxel.");
-  options.Add("json", &json, "Print the result as one line of JSON.");
+  AddJsonFlag(options, &json);
 }
 
 // Fails if one of `flags` was given although `unused` holds.

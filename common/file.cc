@@ -48,11 +48,10 @@ absl::Status CreateFolder(const fs::path& path) {
 }
 
 absl::Status SyncFolder(const fs::path& path) {
-  const int fd = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (fd < 0) return Failure("cannot open ", path.string(), ": ", ErrnoText());
-  absl::Cleanup close_fd = [fd] { close(fd); };
+  const Descriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!folder.valid()) return Failure("cannot open ", path.string(), ": ", ErrnoText());
   // EINVAL is how a file system says that it has no folders to sync.
-  if (fsync(fd) != 0 && errno != EINVAL) {
+  if (fsync(folder.get()) != 0 && errno != EINVAL) {
     return Failure("cannot sync ", path.string(), ": ", ErrnoText());
   }
   return absl::OkStatus();
@@ -73,21 +72,26 @@ absl::StatusOr<MappedFile> MappedFile::Open(const fs::path& path) {
     return BadInput("cannot read ", path.string(), ": ", cause);
   };
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (fd < 0) return error(ErrnoText());
-  absl::Cleanup close_fd = [fd] { close(fd); };
+  const Descriptor fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!fd.valid()) return error(ErrnoText());
   struct stat info{};
-  if (fstat(fd, &info) != 0) return error(ErrnoText());
+  if (fstat(fd.get(), &info) != 0) return error(ErrnoText());
   if (S_ISDIR(info.st_mode)) return error("it is a folder");
   if (!S_ISREG(info.st_mode)) return error("it is not a regular file");
 
   MappedFile file;
   const size_t size = file.size_ = info.st_size;
   if (size == 0) return file;
-  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fd, 0);
+  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fd.get(), 0);
   if (data == MAP_FAILED) return error(ErrnoText());
   file.data_.reset(static_cast<const char*>(data), [=](const char*) { munmap(data, size); });
   return file;
+}
+
+FileDigest FileDigest::Of(std::string_view data) {
+  FileDigest digest;
+  digest.Extend(data);
+  return digest;
 }
 
 void FileDigest::Extend(std::string_view data) {

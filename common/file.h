@@ -50,10 +50,11 @@ class MappedFile {
 };
 
 struct FileDigest {
+  static FileDigest Of(std::string_view data);
+  void Extend(std::string_view data);
+
   int64_t bytes = 0;
   uint32_t crc32c = 0;
-
-  void Extend(std::string_view data);
 };
 
 // A new file that several threads may write, each at places of its own.

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/input_limits.h"
+#include "common/log.h"
 #include "common/options.h"
 #include "yaml-cpp/depthguard.h"
 #include "yaml-cpp/eventhandler.h"
@@ -117,7 +118,10 @@ absl::Status Options::ParseYaml(std::string_view text, const std::filesystem::pa
   }
   const auto is_empty = [](const YAML::Node& document) { return document.IsNull(); };
   const auto first = std::ranges::find_if_not(documents, is_empty);
-  if (first == documents.end()) return absl::OkStatus();
+  if (first == documents.end()) {
+    LogWarning(path.string(), " sets nothing");
+    return absl::OkStatus();
+  }
   if (const auto second = std::find_if_not(first + 1, documents.end(), is_empty);
       second != documents.end()) {
     return BadInput(place(second->Mark()), ": a second document begins; remove the --- before it");

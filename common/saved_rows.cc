@@ -13,8 +13,7 @@ namespace {
 absl::StatusOr<Safetensors> ReadVerified(const std::filesystem::path& path,
                                          const proto::SavedFile& expected) {
   ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Open(path));
-  FileDigest digest;
-  digest.Extend(mapped.bytes());
+  const FileDigest digest = FileDigest::Of(mapped.bytes());
   if (digest.bytes != expected.bytes()) {
     return BadInput(path.string(), " has ", digest.bytes, " bytes, but was saved with ",
                     expected.bytes());

@@ -2,12 +2,11 @@
 
 #include <netdb.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <array>
 #include <memory>
 
-#include "absl/cleanup/cleanup.h"
+#include "common/descriptor.h"
 #include "common/endpoint.h"
 #include "common/file.h"
 #include "common/status.h"
@@ -59,10 +58,9 @@ absl::StatusOr<std::string> AddressToward(const std::string& endpoint) {
   for (int family : {AF_INET, AF_INET6}) {
     for (const addrinfo* peer = peers.get(); peer != nullptr; peer = peer->ai_next) {
       if (peer->ai_family != family) continue;
-      const int descriptor = socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-      const absl::Cleanup closer = [&] { close(descriptor); };
-      if (connect(descriptor, peer->ai_addr, peer->ai_addrlen) != 0) continue;
-      ASSIGN_OR_RETURN(const std::string own, OwnEndpoint(descriptor));
+      const Descriptor probe(socket(family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+      if (connect(probe.get(), peer->ai_addr, peer->ai_addrlen) != 0) continue;
+      ASSIGN_OR_RETURN(const std::string own, OwnEndpoint(probe.get()));
       return HostOf(own);
     }
   }
@@ -79,14 +77,12 @@ std::optional<std::string> AsLocalEndpoint(const std::string& endpoint) {
 
 absl::StatusOr<Listener> ListenOnAnyPort(const std::string& address) {
   ASSIGN_OR_RETURN(const Addresses own, Resolve(address, 0, SOCK_STREAM));
-  const int descriptor = socket(own->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  absl::Cleanup closer = [&] { close(descriptor); };
-  if (bind(descriptor, own->ai_addr, own->ai_addrlen) != 0 || listen(descriptor, SOMAXCONN) != 0) {
+  Descriptor fd(socket(own->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (bind(fd.get(), own->ai_addr, own->ai_addrlen) != 0 || listen(fd.get(), SOMAXCONN) != 0) {
     return Failure("cannot listen on ", address, ": ", ErrnoText());
   }
-  ASSIGN_OR_RETURN(const std::string endpoint, OwnEndpoint(descriptor));
-  std::move(closer).Cancel();
-  return Listener{descriptor, endpoint};
+  ASSIGN_OR_RETURN(const std::string endpoint, OwnEndpoint(fd.get()));
+  return Listener{fd.Release(), endpoint};
 }
 
 }  // namespace shardline

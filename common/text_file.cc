@@ -101,9 +101,9 @@ absl::StatusOr<Text> ReadText(const std::filesystem::path& path) {
 
 absl::StatusOr<Text> DecodeText(Text bytes, std::string_view name) {
   if (IsPlain(bytes.view)) return bytes;
-  absl::StatusOr<std::string> text = Decode(bytes.view);
-  RETURN_IF_ERROR(WithContext(text.status(), absl::StrCat("cannot read ", name)));
-  const auto decoded = std::make_shared<std::string>(*std::move(text));
+  ASSIGN_OR_RETURN(std::string text,
+                   WithContext(Decode(bytes.view), absl::StrCat("cannot read ", name)));
+  const auto decoded = std::make_shared<std::string>(std::move(text));
   return Text{*decoded, decoded};
 }
 

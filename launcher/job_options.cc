@@ -13,6 +13,7 @@
 #include "absl/time/clock.h"
 #include "common/routing.h"
 #include "common/status.h"
+#include "common/text_file.h"
 
 namespace shardline {
 namespace {
@@ -152,7 +153,7 @@ absl::Status JobOptions::FinishVariables(JobSpec& job) const {
   return absl::OkStatus();
 }
 
-absl::Status JobOptions::FinishBackends(JobSpec& job, ReadFile read) const {
+absl::Status JobOptions::FinishBackends(JobSpec& job) const {
   if (job.detach && (job.backend == "local" || job.backend == "ssh")) {
     return BadInput("--detach needs a scheduler: a job on --backend ", job.backend,
                     " ends with its launcher, so run that under nohup");
@@ -160,8 +161,8 @@ absl::Status JobOptions::FinishBackends(JobSpec& job, ReadFile read) const {
   job.queue_timeout = absl::Hours(queue_hours_);
   if (job.backend == "ssh") {
     if (hosts_.empty()) return BadInput("--backend ssh needs a file of hosts: --hosts FILE");
-    ASSIGN_OR_RETURN(const std::string text, read(hosts_));
-    ASSIGN_OR_RETURN(job.ssh.hosts, ParseHosts(text, hosts_));
+    ASSIGN_OR_RETURN(const Text text, ReadText(hosts_));
+    ASSIGN_OR_RETURN(job.ssh.hosts, ParseHosts(text.view, hosts_));
   }
   for (const auto& [flag, value] :
        {std::pair{"--partition=", partition_}, {"--account=", account_}, {"--time=", time_}}) {
@@ -172,7 +173,7 @@ absl::Status JobOptions::FinishBackends(JobSpec& job, ReadFile read) const {
 }
 
 absl::StatusOr<JobSpec> JobOptions::Finish(std::vector<std::string> command,
-                                           const Environment& inherited, ReadFile read) const {
+                                           const Environment& inherited) const {
   JobSpec job = job_;
   job.inherited = inherited;
   if (!command.empty()) {
@@ -200,7 +201,7 @@ absl::StatusOr<JobSpec> JobOptions::Finish(std::vector<std::string> command,
   ASSIGN_OR_RETURN(job.server.memory_mb, Megabytes("server_memory", server_memory_));
   ASSIGN_OR_RETURN(job.trainer.memory_mb, Megabytes("trainer_memory", trainer_memory_));
   RETURN_IF_ERROR(FinishVariables(job));
-  RETURN_IF_ERROR(FinishBackends(job, read));
+  RETURN_IF_ERROR(FinishBackends(job));
   return job;
 }
 

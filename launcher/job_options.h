@@ -1,10 +1,8 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/options.h"
 #include "launcher/job.h"
@@ -14,19 +12,17 @@ namespace shardline {
 // The flags of `launch`, which are also the keys of a job file.
 class JobOptions {
  public:
-  using ReadFile = absl::FunctionRef<absl::StatusOr<std::string>(const std::filesystem::path&)>;
-
   // `options` must not outlive this object.
   void AddTo(Options& options);
 
   // Checks what those options have read. A `command` replaces the job file's.
-  absl::StatusOr<JobSpec> Finish(std::vector<std::string> command, const Environment& inherited,
-                                 ReadFile read) const;
+  absl::StatusOr<JobSpec> Finish(std::vector<std::string> command,
+                                 const Environment& inherited) const;
 
  private:
   void AddBackendsTo(Options& options);
   absl::Status FinishVariables(JobSpec& job) const;
-  absl::Status FinishBackends(JobSpec& job, ReadFile read) const;
+  absl::Status FinishBackends(JobSpec& job) const;
 
   JobSpec job_;
   std::string server_memory_;

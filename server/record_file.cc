@@ -22,11 +22,7 @@ std::string_view BytesOf(const Struct& value) {
   return AsBytes(std::span(&value, 1));
 }
 
-uint32_t Crc32c(std::string_view bytes) {
-  FileDigest digest;
-  digest.Extend(bytes);
-  return digest.crc32c;
-}
+uint32_t Crc32c(std::string_view bytes) { return FileDigest::Of(bytes).crc32c; }
 
 // Its own checksum tells a size that is damaged from a record that is cut short.
 struct Frame {
@@ -54,8 +50,7 @@ absl::StatusOr<std::shared_ptr<RecordWriter>> RecordWriter::Create(
 
 absl::StatusOr<int64_t> RecordWriter::Append(std::string_view head,
                                              std::span<const std::string_view> rest) {
-  FileDigest digest;
-  digest.Extend(head);
+  FileDigest digest = FileDigest::Of(head);
   for (std::string_view piece : rest) digest.Extend(piece);
   Frame frame{.size = static_cast<uint64_t>(digest.bytes), .body = digest.crc32c};
   frame.own = frame.OwnChecksum();

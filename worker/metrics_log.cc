@@ -20,9 +20,7 @@ double WallTime() { return absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()
 
 // TFRecord's framing is a length and then the data, each followed by this checksum.
 void WriteChecked(std::ofstream& file, std::string_view bytes) {
-  FileDigest digest;
-  digest.Extend(bytes);
-  const uint32_t masked = std::rotr(digest.crc32c, 15) + 0xa282ead8;
+  const uint32_t masked = std::rotr(FileDigest::Of(bytes).crc32c, 15) + 0xa282ead8;
   file << bytes << AsBytes(std::span(&masked, 1));
 }
 

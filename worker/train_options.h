@@ -22,6 +22,7 @@ struct TrainOptions {
 
   // The batch size of this process.
   int OwnBatchSize(const Cluster& cluster) const;
+  int64_t batches_per_step() const { return int64_t{batches_per_pass} * passes_per_step; }
 
   // These need Resolve.
   absl::StatusOr<StrategyOptions> MakeStrategyOptions(int64_t total_steps) const;

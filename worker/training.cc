@@ -115,8 +115,7 @@ class TrainingRun {
     RETURN_IF_ERROR(Agree());
 
     std::vector<int64_t> step_sizes = batch_sizes_;
-    for (int64_t& size : step_sizes)
-      size *= int64_t{options_.batches_per_pass} * options_.passes_per_step;
+    for (int64_t& size : step_sizes) size *= options_.batches_per_step();
     const BatchOrder order(samples, step_sizes, client_.rank(), options_.seed,
                            {options_.shuffle, options_.drop_last});
     const int64_t by_epochs = options_.epochs * order.steps_per_epoch();

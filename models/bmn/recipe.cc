@@ -181,7 +181,7 @@ class BmnRecipe : public Recipe {
     if (is_default("epochs") && loop.steps == 0 && request.data == "demo")
       loop.epochs = kDemoEpochs;
     if (is_default("steps_per_save")) {
-      const int64_t step = int64_t{loop.batch_size} * loop.batches_per_pass * loop.passes_per_step;
+      const int64_t step = loop.batch_size * loop.batches_per_step();
       loop.steps_per_save =
           std::max(kLeastStepsPerSave, std::ssize(dataset.Videos(Split::kTrain)) / step);
     }

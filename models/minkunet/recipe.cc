@@ -171,8 +171,7 @@ class MinkUNetRecipe : public Recipe {
     }
     if (request.task != Task::kTrain) return absl::OkStatus();
     const TrainOptions& loop = request.loop;
-    const int64_t step = int64_t{loop.batch_size} * loop.batches_per_pass * loop.passes_per_step *
-                         request.job.cluster().trainers;
+    const int64_t step = loop.batch_size * loop.batches_per_step() * request.job.cluster().trainers;
     dataset.repeats = repeats_ > 0 ? repeats_ : (train.size() == 1 ? step : 1);
     LogInfo("scans: ", train.size(), " to train, ", validation.size(), " to validate, ",
             test.size(), " to test");

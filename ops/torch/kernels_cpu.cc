@@ -4,12 +4,12 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/zeros.h>
-#include <sys/mman.h>
 
 #include <atomic>
 #include <numeric>
 #include <vector>
 
+#include "common/huge_pages.h"
 #include "ops/dice/dice.h"
 #include "ops/sparse/convolution.h"
 #include "ops/torch/kernels.h"
@@ -48,12 +48,7 @@ std::span<T> Map(const at::Tensor& maps, int64_t index) {
 
 // A large result is fresh memory, which huge pages bring in with one fault for each 512 small ones.
 void AskForHugePages(const at::Tensor& result) {
-  constexpr uintptr_t kHugePage = 2 << 20;
-  char* const data = Data<char>(result);
-  const size_t skipped = -reinterpret_cast<uintptr_t>(data) % kHugePage;
-  if (result.nbytes() >= skipped + kHugePage) {
-    madvise(data + skipped, (result.nbytes() - skipped) / kHugePage * kHugePage, MADV_HUGEPAGE);
-  }
+  shardline::AskForHugePages(Data<char>(result), result.nbytes());
 }
 
 template <typename T>

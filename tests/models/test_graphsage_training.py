@@ -172,6 +172,13 @@ def test_the_shipped_config_states_the_defaults(lab):
     assert shipped["weights_sha256"] == lab.shardline(*flags).result()["weights_sha256"]
 
 
+def test_a_config_that_sets_nothing_is_pointed_out(lab):
+    (lab.folder / "blank.yaml").write_text("# lr: 0.1\n")
+    run = lab.shardline(*QUICK, "--steps", 1, "--config", "blank.yaml")
+    assert run.result()["steps"] == 1
+    assert "blank.yaml sets nothing" in run.log
+
+
 def test_the_lean_pserver_serves_a_model(lab):
     job = lab.job()
     pserver = job.start_pserver(0)

@@ -23,14 +23,14 @@ class EmbeddingRows::Sink {
     gradient_.values.insert(gradient_.values.end(), values.begin(), values.end());
   }
 
-  Gradient Take() {
+  OwnedRows Take() {
     MutexLock lock(mutex_);
     return std::exchange(gradient_, {});
   }
 
  private:
   Mutex mutex_;
-  Gradient gradient_ ABSL_GUARDED_BY(mutex_);
+  OwnedRows gradient_ ABSL_GUARDED_BY(mutex_);
 };
 
 namespace {
@@ -136,7 +136,7 @@ absl::StatusOr<Tensor> EmbeddingRows::Lookup(const Tensor& ids) {
   return Collect::apply(anchor, looked);
 }
 
-EmbeddingRows::Gradient EmbeddingRows::TakeGradient() { return sink_->Take(); }
+OwnedRows EmbeddingRows::TakeGradient() { return sink_->Take(); }
 
 void EmbeddingRows::Renew(bool stale_will_do) {
   in_step_ = false;

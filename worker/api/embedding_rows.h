@@ -17,10 +17,6 @@ namespace shardline::internal {
 // the last step. Its functions may throw.
 class EmbeddingRows {
  public:
-  struct Gradient {
-    std::vector<uint64_t> ids;
-    std::vector<float> values;
-  };
   class Sink;
 
   // `strategy` must outlive it.
@@ -31,7 +27,7 @@ class EmbeddingRows {
   absl::StatusOr<at::Tensor> Lookup(const at::Tensor& ids);
   absl::Status Prefetch(const at::Tensor& ids);
 
-  Gradient TakeGradient();
+  OwnedRows TakeGradient();
   // Call it when the weights have changed. Unless `stale_will_do`, what was prefetched is fetched
   // anew.
   void Renew(bool stale_will_do);

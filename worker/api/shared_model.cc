@@ -146,7 +146,7 @@ absl::StatusOr<StepTotals> SharedModel::TakeStep(StepTotals own) {
     Gradients gradients;
     ASSIGN_OR_RETURN(gradients.dense,
                      dense_.TakeGradients(own.weight, strategy_->takes_gpu_gradients(), held));
-    std::list<EmbeddingRows::Gradient> of_rows;
+    std::list<OwnedRows> of_rows;
     for (EmbeddingRows& rows : embeddings_) {
       auto& [ids, values] = of_rows.emplace_back(rows.TakeGradient());
       gradients.rows.push_back(own.weight > 0 ? WeightValues::Rows{ids, values}

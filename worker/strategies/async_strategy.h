@@ -18,18 +18,13 @@ class AsyncStrategy final : public PserverStrategy {
   absl::Status Settle() override;
 
  private:
-  struct QueuedRows {
-    std::vector<uint64_t> ids;
-    std::vector<float> values;
-  };
-
   void Queue(const Gradients& gradients);
   absl::Status PushQueued();
 
   // The sum of the steps that wait to be pushed as one. The client sums the rows of equal ids.
   int64_t queued_steps_ = 0;
   std::vector<std::vector<float>> queued_dense_;
-  std::vector<QueuedRows> queued_rows_;
+  std::vector<OwnedRows> queued_rows_;
 };
 
 }  // namespace shardline

@@ -36,6 +36,12 @@ struct WeightValues {
   std::vector<Rows> rows;
 };
 
+// Rows with memory of their own, of which `WeightValues::Rows` is a view.
+struct OwnedRows {
+  std::vector<uint64_t> ids;
+  std::vector<float> values;
+};
+
 // The entry of a statistic holds its new value, negated. It is then averaged over trainers like any
 // gradient, and its table's optimizer is one that forgets the old value.
 using Gradients = WeightValues;
