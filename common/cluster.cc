@@ -13,6 +13,10 @@ constexpr std::string_view kRestarts = "SHARDLINE_RESTARTS";
 constexpr std::string_view kHeartbeatTimeout = "SHARDLINE_HEARTBEAT_TIMEOUT";
 constexpr std::string_view kRestartTimeout = "SHARDLINE_RESTART_TIMEOUT";
 
+absl::StatusOr<int> Switch(const Variable& variable) {
+  return variable.Integer(variable.value, "a switch", 0, 1);
+}
+
 }  // namespace
 
 absl::StatusOr<Timeouts> Timeouts::FromEnvironment(const Environment& environment) {
@@ -54,11 +58,12 @@ absl::StatusOr<Cluster> Cluster::FromEnvironment(const Environment& environment)
   RETURN_IF_ERROR(ReadRoleVariables(variables, cluster));
   cluster.job = std::string(variables.Peek({kJob}).Or(cluster.job).value);
   cluster.listen_host = variables.Peek({"SHARDLINE_LISTEN_HOST"}).value;
-  const Variable unix_sockets = variables.Peek({"SHARDLINE_UNIX_SOCKETS"}).Or("0");
   ASSIGN_OR_RETURN(cluster.unix_sockets,
-                   unix_sockets.Integer(unix_sockets.value, "a switch", 0, 1));
+                   Switch(variables.Peek({"SHARDLINE_UNIX_SOCKETS"}).Or("0")));
   // A meeting point serves TCP only.
   cluster.unix_sockets &= !cluster.pservers.empty();
+  ASSIGN_OR_RETURN(cluster.shared_memory,
+                   Switch(variables.Peek({"SHARDLINE_SHARED_MEMORY"}).Or("1")));
   const Variable restarts = variables.Peek({kRestarts}).Or("0");
   ASSIGN_OR_RETURN(cluster.restarts, restarts.Integer(restarts.value, "a count", 0, 1 << 30));
   ASSIGN_OR_RETURN(cluster.credentials, Credentials::FromEnvironment(environment));

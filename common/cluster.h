@@ -56,6 +56,8 @@ struct Cluster {
   std::string listen_host;
   // Trainers call the pservers of their own machine through Unix sockets.
   bool unix_sockets = false;
+  // Trainers that are all on one host sum their gradients in memory that they share.
+  bool shared_memory = true;
   // Keeps the processes of different jobs apart.
   std::string job;
   // How often the launcher has started this process again.

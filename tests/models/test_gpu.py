@@ -93,9 +93,9 @@ def test_embeddings_and_weights_travel_in_every_mode(lab, program, mode):
         assert ("summing gradients with NCCL" in log) == (mode in ("allreduce", "hybrid"))
 
 
-def test_trainers_that_share_a_gpu_use_gloo(lab):
+def test_trainers_that_share_a_gpu_do_without_nccl(lab):
     flags = [*GRAPHSAGE, "--steps", 2]
-    assert "with Gloo" in assert_trains_alike(lab, SIMULATED, *flags, job=(0, 3), bound=1e-5)
+    assert "NCCL is not used" in assert_trains_alike(lab, SIMULATED, *flags, job=(0, 3), bound=1e-5)
 
 
 def start_pair(lab, devices, *flags):
@@ -112,7 +112,7 @@ def test_the_local_rank_picks_the_gpu_and_a_cpu_can_join(lab):
     gpu, cpu = start_pair(lab, ["cuda", "cpu"], "--steps", 2)
     assert gpu.result()["weights_sha256"] == cpu.result()["weights_sha256"]
     assert "computing on simulated:1" in gpu.log
-    assert "with Gloo" in gpu.log
+    assert "NCCL is not used" in gpu.log
 
 
 @pytest.mark.exclusive

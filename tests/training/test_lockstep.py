@@ -31,6 +31,19 @@ def test_unequal_batches_equal_one_process_on_the_joined_batch(
     assert max(errors) < 1e-5
 
 
+@pytest.mark.parametrize("sizes", [(3, 8), (7, 1, 3)])
+@pytest.mark.parametrize("mode", ["allreduce", "hybrid"])
+def test_gloo_sums_as_shared_memory_does(lab, data, mode, sizes):
+    weights = []
+    for shared, way in enumerate(["with Gloo", "in shared memory"]):
+        flags = [*STEPS, "--batch_norm", "--output", shared]
+        job = ToyJob(lab, mode, sized(*sizes), *flags, SHARDLINE_SHARED_MEMORY=shared)
+        weights.append(job.weights())
+        assert all(f"summing gradients {way}" in trainer.log for trainer in job.trainers)
+    # Only with more than two terms does their order matter.
+    assert worst_error(*weights) <= (0 if len(sizes) == 2 else 1e-5)
+
+
 @pytest.mark.parametrize("norm", ["none", "own", "joint"])
 @pytest.mark.parametrize("trainers", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_equal_batches_equal_distributed_data_parallel(lab, data, trainers, norm, record_property):

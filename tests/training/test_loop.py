@@ -183,7 +183,9 @@ def test_a_lost_trainer_ends_the_others_with_its_name(lab, data, how):
     jobs = []
     for number, (mode, lost) in enumerate(cases):
         flags = [*ENDLESS, "--load_ms", 20, "--output", number, "--batch_norm"]
-        job = ToyJob(lab, mode, [[]] * 3, *flags, SHARDLINE_HEARTBEAT_TIMEOUT=3)
+        # One allreduce job sums through Gloo, and the other in shared memory.
+        variables = {"SHARDLINE_HEARTBEAT_TIMEOUT": 3, "SHARDLINE_SHARED_MEMORY": number % 2}
+        job = ToyJob(lab, mode, [[]] * 3, *flags, **variables)
         await_steps(job)
         job.trainers.pop(lost).signal(how)
         jobs.append(job)

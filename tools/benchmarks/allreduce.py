@@ -5,7 +5,7 @@
 
 Each rank has half of the cores and two copies of one PyTorch network, one for each side, so only
 the all-reduce and the optimizer differ. The peer has fused Adam and gradients that are views of
-its buckets.
+its buckets. Ours runs as it would on one host, and then through Gloo as it would on two.
 """
 
 import copy
@@ -86,29 +86,27 @@ def run_rank(model: str, store: str) -> None:
     reply(len(first), error, *(statistics.median(own[STEPS:]) for own in seconds))
 
 
-def compare(model: str) -> dict[str, Any]:
+def compare(model: str, shared: bool) -> dict[str, Any]:
     with ExitStack() as stack:
         command = [*script("allreduce"), model, scratch_folder(stack) / "store"]
         job = {"WORLD_SIZE": str(RANKS), "MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-        job["MASTER_PORT"] = free_ports(1)[0]
+        job |= {"MASTER_PORT": free_ports(1)[0], "SHARDLINE_SHARED_MEMORY": str(int(shared))}
         ranks = [Process(stack, command, job | {"RANK": str(rank)}) for rank in range(RANKS)]
         answers = [rank.answer() for rank in ranks]
     weights, error, ours, peer = map(max, *answers)
     if not error <= TOLERANCE:
         sys.exit(f"{model}: the two sides' changes to the weights differ by {error:.3g}")
-    result = {"model": model, "weights": int(weights), "error": float(f"{error:.2g}")}
+    result = {"model": model, "shared_memory": shared, "weights": int(weights)}
+    result |= {"error": float(f"{error:.2g}")}
     result |= {"ours_ms": round(1000 * ours, 2), "peer_ms": round(1000 * peer, 2)}
     return result | {"ratio": round(peer / ours, 2)}
 
 
 def main() -> None:
-    print(
-        "training on two ranks, against DistributedDataParallel (a minute or two)", file=sys.stderr
-    )
-    cases = [compare(model) for model in MODELS]
-    print(
-        json.dumps({"name": "allreduce", "cases": cases, "ratio": min(c["ratio"] for c in cases)})
-    )
+    print("training on two ranks, against DistributedDataParallel (a few minutes)", file=sys.stderr)
+    cases = [compare(model, shared) for shared in (True, False) for model in MODELS]
+    ratio = min(case["ratio"] for case in cases if case["shared_memory"])
+    print(json.dumps({"name": "allreduce", "cases": cases, "ratio": ratio}))
 
 
 if __name__ == "__main__":

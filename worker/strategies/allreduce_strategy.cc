@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/log.h"
 #include "common/status.h"
 #include "common/thread_pool.h"
 
@@ -27,7 +28,7 @@ absl::StatusOr<std::unique_ptr<Strategy>> AllReduceStrategy::Create(
   }
   std::unique_ptr<AllReduceStrategy> made(new AllReduceStrategy(job, layout, options));
   ASSIGN_OR_RETURN(made->group_, ProcessGroup::Create(job));
-  ASSIGN_OR_RETURN(made->gpu_sums_, GpuSums::Create(job, *made->group_, layout, options.gpu));
+  RETURN_IF_ERROR(made->ChooseSums(options.gpu));
   RETURN_IF_ERROR(made->BroadcastWeights(initial));
   const bool hybrid = options.mode == Mode::kHybrid;
   ASSIGN_OR_RETURN(made->replica_client_, ConnectToOwnShard());
@@ -40,6 +41,19 @@ absl::StatusOr<std::unique_ptr<Strategy>> AllReduceStrategy::Create(
                                                            options.TableSettings(Tables::kSparse)));
   }
   return made;
+}
+
+absl::Status AllReduceStrategy::ChooseSums(int gpu) {
+  if (job_.client().trainers() == 1) return absl::OkStatus();
+  ASSIGN_OR_RETURN(gpu_sums_, GpuSums::Create(job_, *group_, layout_, gpu));
+  if (gpu_sums_) {
+    LogInfo("summing gradients with NCCL");
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(host_sums_, HostSums::Create(job_, *group_, buckets_.buffer().size()));
+  if (host_sums_) buckets_.set_buffer(host_sums_->buffer());
+  LogInfo("summing gradients ", host_sums_ ? "in shared memory" : "with Gloo");
+  return absl::OkStatus();
 }
 
 absl::Status AllReduceStrategy::BroadcastWeights(const WeightValues& weights) {
@@ -62,8 +76,9 @@ std::future<absl::Status> AllReduceStrategy::Fetch(const WeightValues& out) {
 }
 
 void AllReduceStrategy::OfferGradient(size_t index, std::span<const float> gradient) {
-  for (const auto& [offset, bytes] : buckets_.Add(index, gradient))
-    group_->StartSum(buckets_.buffer(), offset, bytes);
+  for (const auto& [offset, bytes] : buckets_.Add(index, gradient)) {
+    if (!host_sums_) group_->StartSum(buckets_.buffer(), offset, bytes);
+  }
 }
 
 bool AllReduceStrategy::Contribute(const Gradients& gradients) {
@@ -72,6 +87,23 @@ bool AllReduceStrategy::Contribute(const Gradients& gradients) {
   }
   const bool finite = gpu_sums_ ? gpu_sums_->Collect(gradients.dense) : buckets_.finite();
   return finite && AllFinite({.rows = gradients.rows});
+}
+
+absl::StatusOr<std::vector<std::span<float>>> AllReduceStrategy::AwaitDenseMeans(const Poll& poll) {
+  const double factor = poll.totals.weight > 0 ? 1 / poll.totals.weight : 1;
+  if (gpu_sums_) RETURN_IF_ERROR(gpu_sums_->Sum());
+  // A trainer votes after it has contributed.
+  if (host_sums_) RETURN_IF_ERROR(host_sums_->Sum(static_cast<float>(factor)));
+  RETURN_IF_ERROR(group_->Wait());
+  buckets_.BeginStep();
+  std::vector<std::span<float>> sums(layout_.dense.size());
+  for (size_t i = 0; i < sums.size(); ++i) {
+    if (std::ranges::none_of(poll.ballots, [&](const auto& cast) { return cast.used(i); }))
+      continue;
+    sums[i] = gpu_sums_ ? gpu_sums_->values(i) : buckets_.values(i);
+  }
+  if (!host_sums_) Scale({.dense = sums}, factor);
+  return sums;
 }
 
 WeightValues::Rows AllReduceStrategy::StartGather(size_t table, const WeightValues::Rows& own,
@@ -124,18 +156,10 @@ absl::StatusOr<StepTotals> AllReduceStrategy::Step(const Gradients& gradients, S
     for (size_t i = 0; i < rooms.size(); ++i)
       mean.rows.push_back(StartGather(i, gradients.rows[i], poll, rooms[i]));
   }
-  if (gpu_sums_) RETURN_IF_ERROR(gpu_sums_->Sum());
-  RETURN_IF_ERROR(group_->Wait());
-  buckets_.BeginStep();
+  ASSIGN_OR_RETURN(mean.dense, AwaitDenseMeans(poll));
   if (poll.totals.idle) return poll.totals;
-  for (size_t i = 0; i < gradients.dense.size(); ++i) {
-    const bool used =
-        std::ranges::any_of(poll.ballots, [&](const auto& cast) { return cast.used(i); });
-    const std::span<float> sum = gpu_sums_ ? gpu_sums_->values(i) : buckets_.values(i);
-    mean.dense.push_back(used ? sum : std::span<float>());
-  }
   if (!poll.totals.finite || poll.totals.weight == 0) mean = {};
-  Scale(mean, 1 / poll.totals.weight);
+  Scale({.rows = mean.rows}, 1 / poll.totals.weight);
   ClipNorm(layout_, mean, clip_norm_);
 
   StepTotals totals = poll.totals;

@@ -6,6 +6,7 @@
 
 #include "worker/strategies/gpu_sums.h"
 #include "worker/strategies/gradient_buckets.h"
+#include "worker/strategies/host_sums.h"
 #include "worker/strategies/lockstep.h"
 #include "worker/strategies/process_group.h"
 #include "worker/strategies/strategy.h"
@@ -35,9 +36,14 @@ class AllReduceStrategy final : public Strategy {
  private:
   AllReduceStrategy(Job& job, const WeightLayout& layout, const StrategyOptions& options);
 
+  // Among NCCL, shared memory and Gloo.
+  absl::Status ChooseSums(int gpu);
   absl::Status BroadcastWeights(const WeightValues& weights);
   // Hands over the dense gradients to be summed, and returns whether all gradients are finite.
   bool Contribute(const Gradients& gradients);
+  // Waits for all that `group_` has started, and returns the dense sums divided by the job's
+  // weight.
+  absl::StatusOr<std::vector<std::span<float>>> AwaitDenseMeans(const Poll& poll);
   // Starts to collect all trainers' rows of an embedding, in rank order, into `room`.
   WeightValues::Rows StartGather(size_t table, const WeightValues::Rows& own, const Poll& poll,
                                  Buffer& room);
@@ -50,6 +56,8 @@ class AllReduceStrategy final : public Strategy {
   std::unique_ptr<ProcessGroup> group_;
   // If there are, they take the place of `buckets_` in each step.
   std::unique_ptr<GpuSums> gpu_sums_;
+  // If there are, they sum all of `buckets_` at once, in the place of `group_`.
+  std::unique_ptr<HostSums> host_sums_;
   std::unique_ptr<Client> replica_client_;
   WeightTables replica_;
   // In hybrid.

@@ -43,13 +43,12 @@ absl::StatusOr<std::unique_ptr<GpuSums>> GpuSums::Create(Job& job, const Process
   ASSIGN_OR_RETURN(const std::vector<std::string> ids,
                    job.client().AllGather("the choice of all-reduce",
                                           collectives ? collectives->identify(device()) : ""));
-  if (collectives == nullptr || ids.size() == 1) return nullptr;
+  if (collectives == nullptr) return nullptr;
   if (const std::set distinct(ids.begin(), ids.end());
       distinct.size() < ids.size() || distinct.contains("")) {
-    LogInfo("summing gradients with Gloo, as not every trainer has a GPU to itself");
+    LogInfo("NCCL is not used, as not every trainer has a GPU to itself");
     return nullptr;
   }
-  LogInfo("summing gradients with NCCL");
   const auto state = std::make_shared<State>();
   for (const WeightLayout::Dense& each : layout.dense)
     state->starts.push_back(state->starts.back() + each.size);

@@ -14,8 +14,8 @@ namespace shardline {
 // Sums the trainers' dense gradients from GPU to GPU, by NCCL, and brings only the sum to the host.
 class GpuSums {
  public:
-  // Every trainer calls this, with its GPU's number or -1. The result is null unless there are
-  // several and each has a GPU to itself, as NCCL demands. `job` must outlive it.
+  // Each of several trainers calls this, with its GPU's number or -1. The result is null unless
+  // each has a GPU to itself, as NCCL demands. `job` must outlive it.
   static absl::StatusOr<std::unique_ptr<GpuSums>> Create(Job& job, const ProcessGroup& group,
                                                          const WeightLayout& layout, int gpu);
   ~GpuSums();

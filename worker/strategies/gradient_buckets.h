@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "common/buffer.h"
@@ -33,6 +34,8 @@ class GradientBuckets {
 
   std::span<float> values(size_t index) const;
   const Buffer& buffer() const { return buffer_; }
+  // Between steps, and of the same size.
+  void set_buffer(Buffer buffer) { buffer_ = std::move(buffer); }
 
  private:
   struct Slot {

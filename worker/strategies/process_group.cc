@@ -104,6 +104,8 @@ void ProcessGroup::StartBroadcast(const Buffer& buffer, size_t offset, size_t by
   if (bytes > 0) state_->running.push_back(state_->backend->broadcast(tensors, {.rootRank = root}));
 }
 
+void ProcessGroup::StartBarrier() { state_->running.push_back(state_->backend->barrier()); }
+
 absl::Status ProcessGroup::Wait() {
   const auto waiting = job_.network().Run();
   for (auto& running = state_->running; !running.empty(); running.pop_front()) {

@@ -28,6 +28,8 @@ class ProcessGroup {
   void StartSum(const Buffer& buffer, size_t offset, size_t bytes);
   // Replaces a range of bytes with those of trainer `root`.
   void StartBroadcast(const Buffer& buffer, size_t offset, size_t bytes, int root);
+  // Is done once all trainers have started it.
+  void StartBarrier();
 
   // Waits for all that were started. If a trainer has died or stopped, the error names it.
   absl::Status Wait();
