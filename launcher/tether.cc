@@ -18,6 +18,8 @@ constexpr absl::Duration kHeartbeatInterval = absl::Seconds(1);
 
 // The braces make bash read all of it before it runs any. It reads a pipe no further than it must.
 // `set -m` gives the process a group, and the mark finds descendants that have left that group.
+// They may fork during a search, so it is repeated. `obey` is ended last, as it has to finish the
+// work if the shell itself is killed.
 // SIGTERM is ignored because Slurm sends it to every process of a step, and the job needs time.
 constexpr std::string_view kScript = R"sh({
 refuse() { printf 'shardline: error: %s\n' "$1" >&2; exit 2; }
@@ -31,7 +33,9 @@ start() {
 }
 kill_all() {
   kill -KILL -- "-$child"
-  kill -KILL $(grep -lszxF SHARDLINE_MARK=@id@.$$ /proc/[0-9]*/environ | cut -d/ -f3)
+  for _ in {1..20}; do
+    kill -KILL $(grep -lszxF SHARDLINE_MARK=@id@.$$ /proc/[0-9]*/environ | cut -d/ -f3) || break
+  done
 }
 obey() {
   while read -r -t @silence@ order; do
@@ -48,8 +52,8 @@ child=$!
 obey <&0 >/dev/null 3>&- &
 wait "$child"
 code=$?
-kill -KILL $!
 kill_all
+kill -KILL $!
 exit "$code"
 }
 )sh";

@@ -121,6 +121,15 @@ def test_remote_processes_end_when_the_launcher_is_killed(launch):
     assert (status["state"], status["detail"]) == ("failed", "its launcher was killed")
 
 
+@pytest.mark.parametrize("launch", ["stand_in_ssh", REAL[0]], indirect=True)
+def test_a_remote_descendant_that_keeps_forking_ends_too(launch):
+    forks = "for i in $(seq 500); do sleep 300 & sleep 0.001; done"
+    job = launch.start(0, 1, "sh", "-c", 'setsid sh -c "$1" & exec sleep 300', "sh", forks)
+    wait_until(lambda: len(launch.processes()) > 50, "it is forking")
+    job.kill()
+    wait_until(lambda: not launch.processes(), "all have ended")
+
+
 @on_real_clusters
 @pytest.mark.parametrize("durability", ["log", "checkpoint"])
 def test_a_killed_pserver_comes_back_and_the_bits_are_the_same(lab, launch, durability):
