@@ -79,8 +79,10 @@ def test_pservers_pass_their_probe_and_stop_leaves_only_the_volume(k8s, flags):
 
 @pytest.mark.parametrize(("servers", "mode"), [(2, "sync"), (0, "allreduce")])
 def test_a_job_whose_pod_is_evicted_saves_and_goes_on_to_the_same_bits(lab, k8s, servers, mode):
-    command = [*STEADY, "--mode", mode]
-    job = k8s.start(servers, 2, *command, flags=["--max_restarts=1"])
+    # Trainers hear of a pserver's SIGTERM with their next heartbeat, which must precede their end.
+    command = [*STEADY, "--mode", mode, "--steps=1200"]
+    flags = ["--max_restarts=1", "--env=SHARDLINE_HEARTBEAT_TIMEOUT=10"]
+    job = k8s.start(servers, 2, *command, flags=flags)
     await_shown(job, "step 10/")
     name = k8s.site.objects("pods")[1]["metadata"]["name"]
     k8s.site.call("POST", f"pods/{name}/eviction", {"metadata": {"name": name}})
