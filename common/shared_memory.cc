@@ -1,10 +1,8 @@
 #include "common/shared_memory.h"
 
 #include <fcntl.h>
-#include <linux/memfd.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -22,8 +20,7 @@ absl::StatusOr<SharedMemory> SharedMemory::Create(size_t bytes) {
   std::random_device random;
   const std::string name = absl::StrFormat("shardline-%08x%08x", random(), random());
   SharedMemory memory;
-  // The oldest glibc that we support has no function for this.
-  memory.file_ = Descriptor(syscall(SYS_memfd_create, name.c_str(), MFD_CLOEXEC));
+  memory.file_ = Descriptor(memfd_create(name.c_str(), MFD_CLOEXEC));
   if (!memory.file_.valid() || ftruncate(memory.file_.get(), bytes) != 0) {
     return Failure("cannot make shared memory: ", ErrnoText());
   }
