@@ -105,7 +105,7 @@ def compare(model: str, shared: bool) -> dict[str, Any]:
 def main() -> None:
     print("training on two ranks, against DistributedDataParallel (a few minutes)", file=sys.stderr)
     cases = [compare(model, shared) for shared in (True, False) for model in MODELS]
-    ratio = min(case["ratio"] for case in cases if case["shared_memory"])
+    ratio = min(case["ratio"] for case in cases)
     print(json.dumps({"name": "allreduce", "cases": cases, "ratio": ratio}))
 
 
