@@ -16,7 +16,6 @@ dependencies:
   - laszip=3.4.3
   - libabseil=20260107.1
   - libcrc32c=1.1.2
-  - libevent=2.1.12
   - libgrpc=1.78.1
   - libhwy=1.4.0
   - libiconv=1.18
@@ -28,6 +27,7 @@ dependencies:
   - libzip=1.12.1
   - nlohmann_json=3.12.0
   - openssl=3.6
+  - prometheus-cpp=1.3.0
   - pytorch=2.10.0=cpu_mkl*
   - yaml-cpp=0.8.0
   - zlib=1.3.2

@@ -8,12 +8,12 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "checkpoint/saved_rows.h"
 #include "cli/command.h"
 #include "cli/report.h"
-#include "common/routing.h"
-#include "common/saved_rows.h"
-#include "common/table_spec.h"
 #include "data/npy_writer.h"
+#include "rpc/routing.h"
+#include "rpc/table_spec.h"
 
 namespace shardline::cli {
 namespace {

@@ -1,11 +1,11 @@
 #include <map>
 
+#include "checkpoint/saved_rows.h"
 #include "cli/command.h"
 #include "cli/report.h"
-#include "common/saved_rows.h"
-#include "common/table_spec.h"
 #include "data/graph/reader.h"
 #include "data/points/reader.h"
+#include "rpc/table_spec.h"
 
 namespace shardline::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "cli/launch_control.h"
 #include "common/status.h"
 #include "common/text_file.h"
-#include "launcher/job_options.h"
+#include "launcher/job/job_options.h"
 
 namespace shardline::cli {
 namespace {

@@ -10,9 +10,9 @@
 #include "common/text_file.h"
 #include "models/registry.h"
 #include "server/pserver.h"
-#include "worker/device.h"
-#include "worker/job.h"
-#include "worker/training.h"
+#include "worker/client/job.h"
+#include "worker/loop/device.h"
+#include "worker/loop/training.h"
 
 namespace shardline::cli {
 namespace {

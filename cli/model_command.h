@@ -5,13 +5,13 @@
 #include <string>
 #include <string_view>
 
+#include "checkpoint/checkpoint.h"
 #include "cli/command.h"
 #include "cli/report.h"
-#include "common/checkpoint.h"
-#include "common/cluster.h"
+#include "cluster/cluster.h"
 #include "models/recipe.h"
 #include "server/pserver_options.h"
-#include "worker/train_options.h"
+#include "worker/loop/train_options.h"
 
 namespace shardline::cli {
 

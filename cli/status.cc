@@ -12,7 +12,7 @@
 #include "common/file.h"
 #include "common/log.h"
 #include "common/thread_pool.h"
-#include "server/membership.h"
+#include "server/coordination/membership.h"
 #include "worker/client/remote_shard.h"
 
 namespace shardline::cli {

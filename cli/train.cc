@@ -3,9 +3,9 @@
 
 #include "cli/model_command.h"
 #include "cli/report.h"
-#include "launcher/process.h"
-#include "worker/resume.h"
-#include "worker/training.h"
+#include "launcher/process/process.h"
+#include "worker/loop/resume.h"
+#include "worker/loop/training.h"
 
 namespace shardline::cli {
 namespace {

@@ -12,8 +12,8 @@
 #include "common/status.h"
 #include "data/points/reader.h"
 #include "ops/voxelize/gpu_voxelizer.h"
-#include "worker/catching.h"
-#include "worker/device.h"
+#include "worker/loop/device.h"
+#include "worker/torch/catching.h"
 
 namespace shardline::cli {
 namespace {

@@ -8,6 +8,9 @@ namespace shardline {
 // Room for the widest row, or for the ids of the largest pull.
 inline constexpr int kMaxMessageBytes = 16 << 20;
 
+// As many as there are buckets of ids.
+inline constexpr int kMaxPservers = 1024;
+
 // Dense tensors count as tables.
 inline constexpr int kMaxTables = 16384;
 inline constexpr int kMaxTableNameBytes = 512;

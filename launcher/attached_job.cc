@@ -9,8 +9,8 @@
 #include "absl/strings/numbers.h"
 #include "common/file.h"
 #include "common/status.h"
-#include "launcher/process.h"
-#include "launcher/supervisor.h"
+#include "launcher/process/process.h"
+#include "launcher/process/supervisor.h"
 
 namespace shardline {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "launcher/job_control.h"
-#include "launcher/plan.h"
+#include "launcher/process/plan.h"
 
 namespace shardline {
 

@@ -5,10 +5,10 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "launcher/job.h"
+#include "launcher/job/job.h"
+#include "launcher/job/job_record.h"
 #include "launcher/job_control.h"
-#include "launcher/job_record.h"
-#include "launcher/signals.h"
+#include "launcher/process/signals.h"
 
 namespace shardline {
 

@@ -9,9 +9,9 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "launcher/job_record.h"
-#include "launcher/job_state.h"
-#include "launcher/signals.h"
+#include "launcher/job/job_record.h"
+#include "launcher/job/job_state.h"
+#include "launcher/process/signals.h"
 
 namespace shardline {
 

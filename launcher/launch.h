@@ -5,9 +5,9 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "launcher/job.h"
+#include "launcher/job/job.h"
+#include "launcher/job/job_record.h"
 #include "launcher/job_control.h"
-#include "launcher/job_record.h"
 
 namespace shardline {
 

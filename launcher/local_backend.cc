@@ -6,8 +6,8 @@
 #include "common/status.h"
 #include "launcher/attached_job.h"
 #include "launcher/backend.h"
-#include "launcher/plan.h"
-#include "launcher/shell.h"
+#include "launcher/process/plan.h"
+#include "launcher/process/shell.h"
 
 namespace shardline {
 namespace {

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
-#include "common/foreign_weights.h"
+#include "checkpoint/foreign_weights.h"
+#include "checkpoint/safetensors.h"
 #include "common/log.h"
-#include "common/safetensors.h"
 
 namespace shardline {
 namespace {

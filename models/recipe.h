@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "common/options.h"
 #include "shardline/torch/model.h"
-#include "worker/train_options.h"
+#include "worker/loop/train_options.h"
 
 namespace shardline {
 

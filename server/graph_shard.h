@@ -5,7 +5,7 @@
 #include "absl/status/statusor.h"
 #include "common/mutex.h"
 #include "proto/graph.pb.h"
-#include "server/shard_place.h"
+#include "server/table/shard_place.h"
 
 namespace shardline {
 

@@ -8,7 +8,7 @@
 #include "common/log.h"
 #include "common/machine.h"
 #include "common/status.h"
-#include "server/pull_answer.h"
+#include "server/table/pull_answer.h"
 
 namespace shardline {
 namespace {
@@ -24,7 +24,8 @@ LocalShard::LocalShard(Cluster cluster, int threads, MemoryLimit limit)
     : cluster_(std::move(cluster)),
       place_(PlaceIn(cluster_)),
       membership_(cluster_.trainers, cluster_.timeouts),
-      rendezvous_(cluster_.trainers, cluster_.timeouts.progress, journal_),
+      rendezvous_(cluster_.trainers, cluster_.timeouts.progress,
+                  std::bind_front(&Journal::WriteLazily, &journal_)),
       ledger_(cluster_.trainers, cluster_.timeouts.progress),
       joint_step_(cluster_.trainers, cluster_.timeouts.progress),
       save_barrier_(cluster_.trainers, cluster_.timeouts.progress,

@@ -5,17 +5,17 @@
 #include <filesystem>
 #include <vector>
 
-#include "common/cluster.h"
-#include "common/shard.h"
+#include "cluster/cluster.h"
+#include "rpc/shard.h"
+#include "server/coordination/joint_step.h"
+#include "server/coordination/membership.h"
+#include "server/coordination/push_ledger.h"
+#include "server/coordination/rendezvous.h"
+#include "server/coordination/save_barrier.h"
+#include "server/durability/shard_checkpoints.h"
+#include "server/durability/shard_tables.h"
 #include "server/graph_shard.h"
-#include "server/incoming_push.h"
-#include "server/joint_step.h"
-#include "server/membership.h"
-#include "server/push_ledger.h"
-#include "server/rendezvous.h"
-#include "server/save_barrier.h"
-#include "server/shard_checkpoints.h"
-#include "server/shard_tables.h"
+#include "server/table/incoming_push.h"
 
 namespace shardline {
 

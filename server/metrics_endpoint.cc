@@ -1,69 +1,64 @@
 #include "server/metrics_endpoint.h"
 
-#include <algorithm>
-#include <csignal>
+#include <exception>
 #include <utility>
+#include <vector>
 
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
-#include "common/endpoint.h"
+#include "cluster/endpoint.h"
 #include "common/status.h"
-#include "event2/buffer.h"
-#include "event2/event.h"
-#include "event2/http.h"
+#include "prometheus/metric_family.h"
 
 namespace shardline {
 namespace {
 
-constexpr int kTimeoutSeconds = 10;
-constexpr int kMaxHeaderBytes = 16 << 10;
-constexpr timeval kStopPoll = {.tv_usec = 100'000};
+using Families = std::vector<prometheus::MetricFamily>;
+using Label = prometheus::ClientMetric::Label;
 
 class Exposition {
  public:
   explicit Exposition(const proto::ShardStatus& status) : status_(status) {}
 
-  void Add(std::string_view name, std::string_view help, double value) {
-    Begin(name, help);
-    Sample(name, "", value);
+  void Add(std::string_view name, std::string help, double value) {
+    Begin(name, std::move(help));
+    Sample(value);
   }
 
   template <typename Value>
-  void AddByTable(std::string_view name, std::string_view help, Value value) {
-    Begin(name, help);
+  void AddByTable(std::string_view name, std::string help, Value value) {
+    Begin(name, std::move(help));
     for (const proto::ShardStatus::Table& table : status_.tables()) {
-      const std::string escaped =
-          absl::StrReplaceAll(table.name(), {{"\\", "\\\\"}, {"\"", "\\\""}});
-      Sample(name, absl::StrCat(",table=\"", escaped, "\""), std::invoke(value, table));
+      Sample(std::invoke(value, table)).push_back({"table", table.name()});
     }
   }
 
   template <typename Value>
-  void AddByTrainer(std::string_view name, std::string_view help, Value value) {
-    Begin(name, help);
+  void AddByTrainer(std::string_view name, std::string help, Value value) {
+    Begin(name, std::move(help));
     for (int rank = 0; rank < status_.trainers_size(); ++rank) {
-      Sample(name, absl::StrCat(",trainer=\"", rank, "\""),
-             std::invoke(value, status_.trainers(rank)));
+      Sample(std::invoke(value, status_.trainers(rank))).push_back({"trainer", absl::StrCat(rank)});
     }
   }
 
-  std::string text;
+  Families families;
 
  private:
-  void Begin(std::string_view name, std::string_view help) {
-    absl::StrAppendFormat(&text, "# HELP shardline_%s %s\n# TYPE shardline_%s %s\n", name, help,
-                          name, name.ends_with("_total") ? "counter" : "gauge");
+  void Begin(std::string_view name, std::string help) {
+    using enum prometheus::MetricType;
+    families.push_back({absl::StrCat("shardline_", name), std::move(help),
+                        name.ends_with("_total") ? Counter : Gauge});
   }
 
-  void Sample(std::string_view name, std::string_view labels, double value) {
-    absl::StrAppendFormat(&text, "shardline_%s{shard=\"%d\"%s} %.15g\n", name, status_.shard(),
-                          labels, value);
+  // Returns its labels.
+  std::vector<Label>& Sample(double value) {
+    prometheus::ClientMetric& sample = families.back().metric.emplace_back();
+    sample.counter.value = sample.gauge.value = value;
+    return sample.label = {{"shard", absl::StrCat(status_.shard())}};
   }
 
   const proto::ShardStatus& status_;
 };
 
-std::string Expose(const proto::ShardStatus& status) {
+Families Expose(const proto::ShardStatus& status) {
   using Table = proto::ShardStatus::Table;
   using Trainer = proto::ShardStatus::Trainer;
   const proto::ShardStatus::Traffic& traffic = status.traffic();
@@ -84,50 +79,31 @@ std::string Expose(const proto::ShardStatus& status) {
   out.AddByTrainer("trainer_silent_seconds", "Time since its last call.", &Trainer::silent_seconds);
   out.AddByTrainer("trainer_active", "1 from joining until leaving.",
                    [](const Trainer& trainer) { return trainer.state() == Trainer::ACTIVE; });
-  return out.text;
+  return out.families;
 }
 
-void Answer(evhttp_request* request, void* source) {
-  const std::string text = Expose((*static_cast<MetricsEndpoint::Source*>(source))());
-  evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
-                    "text/plain; version=0.0.4; charset=utf-8");
-  evbuffer_add(evhttp_request_get_output_buffer(request), text.data(), text.size());
-  evhttp_send_reply(request, HTTP_OK, "OK", nullptr);
-}
+class ShardMetrics final : public prometheus::Collectable {
+ public:
+  explicit ShardMetrics(MetricsEndpoint::Source source) : source_(std::move(source)) {}
+  Families Collect() const override { return Expose(source_()); }
+
+ private:
+  const MetricsEndpoint::Source source_;
+};
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<MetricsEndpoint>> MetricsEndpoint::Start(const std::string& host,
                                                                         int port, Source source) {
   auto made = std::make_unique<MetricsEndpoint>();
-  made->source_ = std::move(source);
-  event_base* events = event_base_new();
-  if (events == nullptr) return Failure("cannot serve metrics: out of file descriptors");
-  made->events_.reset(events, event_base_free);
-  evhttp* http = evhttp_new(events);
-  made->http_.reset(http, evhttp_free);
-  evhttp_set_allowed_methods(http, EVHTTP_REQ_GET);
-  evhttp_set_timeout(http, kTimeoutSeconds);
-  evhttp_set_max_headers_size(http, kMaxHeaderBytes);
-  evhttp_set_max_body_size(http, 0);
-  evhttp_set_cb(http, "/metrics", Answer, &made->source_);
-  if (!std::in_range<uint16_t>(port) || evhttp_bind_socket(http, host.c_str(), port) != 0) {
+  made->metrics_ = std::make_shared<ShardMetrics>(std::move(source));
+  try {
+    made->exposer_ = std::make_unique<prometheus::Exposer>(EndpointOf(host, port));
+  } catch (const std::exception&) {
     return Failure("cannot serve metrics on ", EndpointOf(host, port), " (--metrics_port)");
   }
-  made->thread_ = std::jthread(std::bind_front(&MetricsEndpoint::Serve, made.get()));
+  made->exposer_->RegisterCollectable(made->metrics_);
   return made;
-}
-
-void MetricsEndpoint::Serve(const std::stop_token& stop) {
-  // Or a scraper that hangs up early would kill the process.
-  sigset_t broken_pipe;
-  sigemptyset(&broken_pipe);
-  sigaddset(&broken_pipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
-  while (!stop.stop_requested()) {
-    event_base_loopexit(events_.get(), &kStopPoll);
-    event_base_dispatch(events_.get());
-  }
 }
 
 }  // namespace shardline

@@ -3,31 +3,26 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <thread>
 
 #include "absl/status/statusor.h"
+#include "prometheus/exposer.h"
 #include "proto/status.pb.h"
-
-struct event_base;
-struct evhttp;
 
 namespace shardline {
 
-// Serves a shard's status at /metrics in Prometheus's text format, on a thread of its own.
+// Serves a shard's status at /metrics for Prometheus, on threads of its own, for as long as it
+// lives.
 class MetricsEndpoint {
  public:
+  // It is called on those threads, for each request.
   using Source = std::function<proto::ShardStatus()>;
 
   static absl::StatusOr<std::unique_ptr<MetricsEndpoint>> Start(const std::string& host, int port,
                                                                 Source source);
 
  private:
-  void Serve(const std::stop_token& stop);
-
-  Source source_;
-  std::shared_ptr<event_base> events_;
-  std::shared_ptr<evhttp> http_;
-  std::jthread thread_;
+  std::shared_ptr<prometheus::Collectable> metrics_;
+  std::unique_ptr<prometheus::Exposer> exposer_;
 };
 
 }  // namespace shardline

@@ -7,13 +7,13 @@
 #include <optional>
 #include <utility>
 
-#include "common/channel.h"
-#include "common/endpoint.h"
+#include "cluster/endpoint.h"
+#include "cluster/sockets.h"
 #include "common/log.h"
 #include "common/machine.h"
-#include "common/sockets.h"
 #include "common/stop_signal.h"
 #include "grpcpp/health_check_service_interface.h"
+#include "rpc/channel.h"
 #include "server/local_shard.h"
 #include "server/metrics_endpoint.h"
 #include "server/service.h"

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "common/cluster.h"
+#include "cluster/cluster.h"
 #include "server/pserver_options.h"
 
 namespace shardline {

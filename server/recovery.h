@@ -4,7 +4,7 @@
 #include <functional>
 #include <future>
 
-#include "common/cluster.h"
+#include "cluster/cluster.h"
 #include "common/descriptor.h"
 #include "server/local_shard.h"
 

@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "common/channel.h"
 #include "common/status.h"
+#include "rpc/channel.h"
 
 namespace shardline {
 namespace {

@@ -3,8 +3,8 @@
 #include <string>
 
 #include "proto/pserver.grpc.pb.h"
-#include "server/byte_budget.h"
 #include "server/confinement.h"
+#include "server/durability/byte_budget.h"
 #include "server/local_shard.h"
 #include "server/pserver_options.h"
 #include "server/recovery.h"

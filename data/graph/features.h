@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/graph_part.h"
 #include "data/coo_matrix.h"
 #include "data/graph/encoding.h"
 #include "data/npy.h"
+#include "rpc/graph_part.h"
 
 namespace shardline {
 

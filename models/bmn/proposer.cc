@@ -14,7 +14,7 @@
 #include "models/bmn/prediction_files.h"
 #include "models/modules.h"
 #include "models/tensor_view.h"
-#include "worker/transfer.h"
+#include "worker/torch/transfer.h"
 
 namespace shardline::bmn {
 namespace {

@@ -7,7 +7,7 @@
 #include "common/log.h"
 #include "models/bmn/proposer.h"
 #include "models/pretrained.h"
-#include "worker/job.h"
+#include "worker/client/job.h"
 
 namespace shardline::bmn {
 namespace {

@@ -13,7 +13,7 @@
 #include "models/tensor_view.h"
 #include "ops/torch/gathered_product.h"
 #include "shardline/torch/segment.h"
-#include "worker/transfer.h"
+#include "worker/torch/transfer.h"
 
 namespace shardline::graphsage {
 namespace {

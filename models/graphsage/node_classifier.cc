@@ -6,7 +6,7 @@
 #include "common/buffer_pool.h"
 #include "common/status.h"
 #include "models/graphsage/network.h"
-#include "worker/transfer.h"
+#include "worker/torch/transfer.h"
 
 namespace shardline::graphsage {
 namespace {

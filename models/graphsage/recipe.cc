@@ -10,7 +10,7 @@
 #include "models/graphsage/local_graph.h"
 #include "models/graphsage/node_classifier.h"
 #include "models/graphsage/remote_graph.h"
-#include "worker/job.h"
+#include "worker/client/job.h"
 
 namespace shardline::graphsage {
 namespace {

@@ -8,7 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "common/log.h"
 #include "models/minkunet/segmenter.h"
-#include "worker/job.h"
+#include "worker/client/job.h"
 
 namespace shardline::minkunet {
 namespace {

@@ -8,7 +8,7 @@
 #include "models/minkunet/prediction_files.h"
 #include "models/modules.h"
 #include "models/tensor_view.h"
-#include "worker/transfer.h"
+#include "worker/torch/transfer.h"
 
 namespace shardline::minkunet {
 namespace {

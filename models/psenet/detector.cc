@@ -12,7 +12,7 @@
 #include "models/psenet/network.h"
 #include "models/psenet/prediction_files.h"
 #include "models/tensor_view.h"
-#include "worker/transfer.h"
+#include "worker/torch/transfer.h"
 
 namespace shardline::psenet {
 namespace {

@@ -10,7 +10,7 @@
 #include "models/psenet/demo.h"
 #include "models/psenet/detector.h"
 #include "opencv2/core/utility.hpp"
-#include "worker/job.h"
+#include "worker/client/job.h"
 
 namespace shardline::psenet {
 namespace {

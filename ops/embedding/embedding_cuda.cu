@@ -1,6 +1,6 @@
-#include "common/routing.h"
 #include "ops/cuda/algorithms.h"
 #include "ops/embedding/embedding_cuda.h"
+#include "rpc/routing.h"
 
 namespace shardline::cuda {
 

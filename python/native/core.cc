@@ -8,14 +8,14 @@
 #include <tuple>
 #include <vector>
 
-#include "common/endpoint.h"
+#include "cluster/endpoint.h"
 #include "common/version.h"
-#include "common/wire.h"
 #include "python/native/held_worker.h"
 #include "python/native/readers.h"
+#include "rpc/wire.h"
 #include "shardline/log.h"
 #include "shardline/torch/distributed_optimizer.h"
-#include "worker/mode.h"
+#include "worker/strategies/mode.h"
 
 namespace shardline::python {
 namespace {

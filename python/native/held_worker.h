@@ -14,7 +14,7 @@
 
 #include "python/native/errors.h"
 #include "python/native/interrupter.h"
-#include "worker/api/worker_state.h"
+#include "worker/worker_state.h"
 
 namespace shardline::python {
 

@@ -13,7 +13,7 @@
 #include "shardline/torch/neighbor_sampler.h"
 #include "shardline/torch/sparse_tensor.h"
 #include "shardline/torch/voxelize.h"
-#include "worker/api/shared_model.h"
+#include "worker/torch/shared_model.h"
 
 namespace shardline::python {
 namespace {

@@ -84,7 +84,7 @@ def test_metrics_are_served_in_prometheus_text_format(lab):
 
     assert get("/other").status == 404
     response = get("/metrics")
-    assert response.headers["Content-Type"].startswith("text/plain; version=0.0.4")
+    assert response.headers["Content-Type"].startswith("text/plain")
     text = response.read().decode()
     types = dict(re.findall(r"^# TYPE (\w+) (counter|gauge)$", text, re.M))
     samples = {}

@@ -9,8 +9,8 @@
 
 #include "common/file.h"
 #include "common/log.h"
-#include "common/wire.h"
 #include "nlohmann/json.hpp"
+#include "rpc/wire.h"
 #include "worker/client/client.h"
 
 namespace shardline {

@@ -1,4 +1,4 @@
-#include "common/channel.h"
+#include "rpc/channel.h"
 
 #include <cstdlib>
 

@@ -1,4 +1,4 @@
-#include "common/cluster.h"
+#include "cluster/cluster.h"
 
 #include "tests/matchers.h"
 

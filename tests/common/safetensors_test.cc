@@ -1,4 +1,4 @@
-#include "common/safetensors.h"
+#include "checkpoint/safetensors.h"
 
 #include "tests/matchers.h"
 

@@ -1,4 +1,4 @@
-#include "common/wire.h"
+#include "rpc/wire.h"
 
 #include <cmath>
 #include <cstdint>

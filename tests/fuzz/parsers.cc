@@ -8,17 +8,17 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "common/cluster.h"
+#include "checkpoint/saved_rows.h"
+#include "checkpoint/sha256.h"
+#include "cluster/cluster.h"
 #include "common/options.h"
-#include "common/saved_rows.h"
-#include "common/sha256.h"
 #include "data/graph/reader.h"
 #include "data/icdar.h"
 #include "data/npy.h"
 #include "data/npy_writer.h"
 #include "data/points/reader.h"
 #include "data/text_table.h"
-#include "server/push_log.h"
+#include "server/durability/push_log.h"
 
 namespace shardline {
 namespace {

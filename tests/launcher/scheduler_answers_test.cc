@@ -1,8 +1,8 @@
 // Answers that the schedulers in `tools/test --cluster` cannot easily be made to give.
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
-#include "launcher/k8s_state.h"
-#include "launcher/slurm_job.h"
+#include "launcher/k8s/k8s_state.h"
+#include "launcher/slurm/slurm_job.h"
 #include "tests/matchers.h"
 
 namespace shardline {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/safetensors.h"
+#include "checkpoint/safetensors.h"
 #include "common/status.h"
 
 namespace shardline {

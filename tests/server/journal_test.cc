@@ -1,4 +1,4 @@
-#include "server/journal.h"
+#include "server/durability/journal.h"
 
 #include <thread>
 

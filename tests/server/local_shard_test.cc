@@ -15,7 +15,7 @@
 #include "absl/time/clock.h"
 #include "common/descriptor.h"
 #include "common/limits.h"
-#include "server/byte_budget.h"
+#include "server/durability/byte_budget.h"
 #include "tests/matchers.h"
 
 namespace shardline {

@@ -6,9 +6,9 @@
 #include <thread>
 
 #include "common/vector_math.h"
-#include "server/optimizer.h"
-#include "server/schedule.h"
-#include "server/sparse_table.h"
+#include "ops/optimizer/optimizer.h"
+#include "ops/optimizer/schedule.h"
+#include "server/table/sparse_table.h"
 #include "tests/instruction_sets.h"
 #include "tests/matchers.h"
 

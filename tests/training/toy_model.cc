@@ -4,11 +4,11 @@
 #include <thread>
 
 #include "absl/strings/str_join.h"
+#include "checkpoint/safetensors.h"
 #include "common/log.h"
 #include "common/mutex.h"
-#include "common/safetensors.h"
 #include "models/registry.h"
-#include "worker/batch_norm.h"
+#include "worker/torch/batch_norm.h"
 
 namespace shardline {
 namespace {

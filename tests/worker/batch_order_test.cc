@@ -1,4 +1,4 @@
-#include "worker/batch_order.h"
+#include "worker/loop/batch_order.h"
 
 #include <algorithm>
 #include <cmath>

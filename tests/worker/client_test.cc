@@ -3,7 +3,7 @@
 #include <map>
 #include <numeric>
 
-#include "common/routing.h"
+#include "rpc/routing.h"
 #include "tests/local_shards.h"
 #include "tests/matchers.h"
 #include "worker/client/id_groups.h"

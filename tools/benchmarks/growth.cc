@@ -5,7 +5,7 @@
 
 #include "common/machine.h"
 #include "nlohmann/json.hpp"
-#include "server/sparse_table.h"
+#include "server/table/sparse_table.h"
 #include "tools/benchmarks/table_work.h"
 
 namespace shardline {

@@ -9,8 +9,8 @@
 #include "common/log.h"
 #include "common/machine.h"
 #include "common/mutex.h"
-#include "common/wire.h"
 #include "data/npy.h"
+#include "rpc/wire.h"
 #include "worker/client/client.h"
 
 namespace shardline {

@@ -9,8 +9,8 @@
 #include "common/log.h"
 #include "common/machine.h"
 #include "nlohmann/json.hpp"
-#include "server/optimizer.h"
-#include "server/sparse_table.h"
+#include "ops/optimizer/optimizer.h"
+#include "server/table/sparse_table.h"
 #include "tools/benchmarks/table_work.h"
 
 namespace shardline {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "common/checkpoint.h"
+#include "checkpoint/checkpoint.h"
 #include "worker/client/session.h"
 
 namespace shardline::internal {

@@ -16,7 +16,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "common/cluster.h"
+#include "cluster/cluster.h"
 #include "common/mutex.h"
 #include "shardline/table.h"
 #include "shardline/table_options.h"

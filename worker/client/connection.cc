@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "common/channel.h"
 #include "common/status.h"
+#include "rpc/channel.h"
 
 namespace shardline::internal {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "common/credentials.h"
+#include "cluster/credentials.h"
 #include "common/mutex.h"
 #include "grpcpp/client_context.h"
 

@@ -4,8 +4,8 @@
 #include <deque>
 #include <utility>
 
-#include "common/graph_part.h"
 #include "common/status.h"
+#include "rpc/graph_part.h"
 #include "worker/client/session.h"
 
 namespace shardline {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <utility>
 
-#include "common/routing.h"
+#include "rpc/routing.h"
 
 namespace shardline::internal {
 namespace {

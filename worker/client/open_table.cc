@@ -1,8 +1,8 @@
 #include "worker/client/open_table.h"
 
-#include "common/routing.h"
 #include "common/status.h"
-#include "common/table_spec.h"
+#include "rpc/routing.h"
+#include "rpc/table_spec.h"
 
 namespace shardline::internal {
 namespace {

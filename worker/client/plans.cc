@@ -6,8 +6,8 @@
 
 #include "common/limits.h"
 #include "common/status.h"
-#include "common/table_spec.h"
 #include "common/vector_math.h"
+#include "rpc/table_spec.h"
 
 namespace shardline::internal {
 namespace {

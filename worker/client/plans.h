@@ -11,7 +11,7 @@
 #include "absl/status/statusor.h"
 #include "common/buffer_pool.h"
 #include "common/prefetch.h"
-#include "common/shard.h"
+#include "rpc/shard.h"
 #include "worker/client/open_table.h"
 
 namespace shardline::internal {

@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-#include "common/channel.h"
 #include "common/status.h"
 #include "proto/pserver.grpc.pb.h"
+#include "rpc/channel.h"
 #include "worker/client/connection.h"
 
 namespace shardline::internal {

@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "common/cluster.h"
-#include "common/shard.h"
+#include "cluster/cluster.h"
+#include "rpc/shard.h"
 
 namespace shardline::internal {
 

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "common/cluster.h"
-#include "common/shard.h"
+#include "cluster/cluster.h"
 #include "common/thread_pool.h"
+#include "rpc/shard.h"
 
 namespace shardline::internal {
 

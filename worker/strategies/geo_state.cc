@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "common/random.h"
-#include "common/table_spec.h"
 #include "common/vector_math.h"
+#include "rpc/table_spec.h"
 #include "worker/strategies/weight_tables.h"
 
 namespace shardline {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "server/shard_place.h"
+#include "server/table/shard_place.h"
 #include "worker/client/client.h"
 #include "worker/strategies/weights.h"
 

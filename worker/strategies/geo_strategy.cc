@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/routing.h"
 #include "common/status.h"
 #include "common/thread_pool.h"
+#include "rpc/routing.h"
 #include "server/local_shard.h"
 
 namespace shardline {

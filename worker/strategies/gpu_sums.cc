@@ -11,7 +11,7 @@
 #include "ops/torch/kernels.h"
 #include "worker/strategies/gpu_collectives.h"
 #include "worker/strategies/peer_wait.h"
-#include "worker/transfer.h"
+#include "worker/torch/transfer.h"
 
 namespace shardline {
 

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "common/wire.h"
+#include "rpc/wire.h"
 
 namespace shardline {
 

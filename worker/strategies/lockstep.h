@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "proto/lockstep.pb.h"
-#include "worker/job.h"
+#include "worker/client/job.h"
 #include "worker/strategies/strategy.h"
 
 namespace shardline {

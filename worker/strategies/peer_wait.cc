@@ -4,7 +4,7 @@
 #include <thread>
 #include <utility>
 
-#include "worker/catching.h"
+#include "worker/torch/catching.h"
 
 namespace shardline {
 

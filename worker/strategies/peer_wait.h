@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "absl/status/status.h"
-#include "worker/job.h"
+#include "worker/client/job.h"
 
 namespace shardline {
 

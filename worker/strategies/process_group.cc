@@ -13,10 +13,10 @@
 #include <utility>
 #include <vector>
 
-#include "common/endpoint.h"
-#include "common/sockets.h"
-#include "worker/catching.h"
+#include "cluster/endpoint.h"
+#include "cluster/sockets.h"
 #include "worker/strategies/peer_wait.h"
+#include "worker/torch/catching.h"
 
 namespace shardline {
 namespace {

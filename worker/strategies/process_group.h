@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/buffer.h"
-#include "worker/job.h"
+#include "worker/client/job.h"
 
 namespace c10d {
 class Store;

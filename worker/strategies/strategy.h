@@ -7,8 +7,8 @@
 #include <optional>
 #include <span>
 
-#include "worker/job.h"
-#include "worker/mode.h"
+#include "worker/client/job.h"
+#include "worker/strategies/mode.h"
 #include "worker/strategies/weight_tables.h"
 
 namespace shardline {
@@ -28,7 +28,7 @@ struct StrategyOptions {
   Wire wire = Wire::kFloat32;
   // The number of the GPU that computes the gradients, if one does.
   int gpu = -1;
-  // The rest are explained with the flags of the same names, in worker/train_options.cc.
+  // The rest are explained with the flags of the same names, in worker/loop/train_options.cc.
   double clip_norm = 0;
   int64_t overlap_after = -1;
   int64_t merge_steps = 1;

@@ -1,0 +1,62 @@
+// Reads the rows of a checkpoint.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/safetensors.h"
+
+namespace shardline {
+
+// The names of a table's tensors in a pserver's file.
+inline std::string IdsTensor(const std::string& table) { return table + "/ids"; }
+inline std::string WeightsTensor(const std::string& table) { return table + "/weights"; }
+inline std::string StateTensor(const std::string& table) { return table + "/state"; }
+inline std::string StampsTensor(const std::string& table) { return table + "/stamps"; }
+
+// Some rows of one table, in HashId order.
+struct SavedRows {
+  SavedRows Slice(size_t first, size_t count) const;
+
+  std::span<const uint64_t> ids;
+  std::span<const float> weights;
+  // These two may be empty.
+  std::span<const float> state;
+  // The table's count of updates, modulo 2^32, when each row was last updated.
+  std::span<const uint32_t> stamps;
+};
+
+// One file of a checkpoint, with the files that it builds on. Its rows live as long as it does.
+class SavedShard {
+ public:
+  // The files are those of the pservers, and then the dense file if there is one.
+  static int Count(const Checkpoint& checkpoint);
+  // Verifies the checksums.
+  static absl::StatusOr<SavedShard> Read(const Checkpoint& checkpoint, int index);
+  static absl::StatusOr<std::vector<SavedShard>> ReadAll(const Checkpoint& checkpoint);
+
+  // Visits each row of a table once, in order, some at a time.
+  absl::Status ForEachRun(const proto::TableSpec& spec,
+                          absl::FunctionRef<void(const SavedRows&)> visit) const;
+
+ private:
+  struct Layer {
+    std::string path;
+    Safetensors file;
+    std::vector<std::string> changes_only;
+  };
+
+  bool has_dense_ = true;
+  bool has_sparse_ = true;
+  // Newest first.
+  std::vector<Layer> layers_;
+};
+
+// A digest of all weights that does not depend on how many pservers saved them.
+absl::StatusOr<std::string> WeightsSha256(const Checkpoint& checkpoint);
+
+}  // namespace shardline

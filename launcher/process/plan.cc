@@ -1,0 +1,125 @@
+#include "launcher/process/plan.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "cluster/endpoint.h"
+#include "cluster/sockets.h"
+#include "common/machine.h"
+#include "common/status.h"
+#include "launcher/process/process.h"
+
+namespace shardline {
+namespace {
+
+// A host often takes its own name for a loopback address, where no other could reach a process
+// that listened. So names are resolved here, and such an address is replaced.
+absl::Status ResolveAddresses(std::vector<Place>& places) {
+  std::map<std::string, std::string> addresses;
+  for (Place& place : places) {
+    const auto [entry, is_new] = addresses.try_emplace(place.address);
+    // A name that is unknown here, as behind a jump host, may be known where it is needed.
+    if (is_new) entry->second = AddressOf(place.address).value_or(place.address);
+    place.address = entry->second;
+  }
+  const auto loops = [](const Place& place) { return IsLoopback(EndpointOf(place.address, 1)); };
+  const auto other = std::ranges::find_if_not(places, loops);
+  if (other == places.end() || std::ranges::none_of(places, loops)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string own, AddressToward(EndpointOf(other->address, 1)));
+  for (Place& place : places) {
+    if (loops(place)) place.address = own;
+  }
+  return absl::OkStatus();
+}
+
+std::vector<std::string> Unwanted(const Environment& inherited) {
+  Environment kept = inherited;
+  ExportCluster(Cluster(), kept);
+  std::vector<std::string> names;
+  for (const auto& [name, value] : inherited) {
+    if (!kept.contains(name) || kept.at(name) != value) names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace
+
+bool Listens(const JobSpec& job, size_t process) {
+  return std::cmp_less(process, job.servers) || (process == 0 && job.trainers > 1);
+}
+
+std::string Plan::Process::name() const {
+  return absl::StrCat(RoleName(cluster.role), " ", cluster.index);
+}
+
+Environment Plan::Process::VariablesFor(Attempt attempt) const {
+  Cluster own = cluster;
+  own.restarts = attempt.restarts;
+  Environment all = variables;
+  ExportCluster(own, all);
+  // Pservers that do not answer by then have ended, as its predecessor had finished after all.
+  if (attempt.alone && cluster.role == Role::kTrainer) {
+    all["SHARDLINE_START_TIMEOUT"] = absl::StrCat(absl::ToDoubleSeconds(std::min(
+        cluster.timeouts.start, std::max(cluster.timeouts.heartbeat, Timeouts().heartbeat))));
+  }
+  return all;
+}
+
+absl::StatusOr<Plan> Plan::Create(const JobSpec& job, std::vector<Place> places) {
+  ASSIGN_OR_RETURN(Cluster cluster, job.NewCluster());
+  const Credentials& credentials = cluster.credentials;
+  const bool certificates_name_hosts =
+      !credentials.authority.empty() && credentials.server_name.empty();
+  if (!certificates_name_hosts) RETURN_IF_ERROR(ResolveAddresses(places));
+  std::map<std::pair<std::string, Role>, int> counts;
+  for (size_t i = 0; i < places.size(); ++i) {
+    const bool serves = std::cmp_less(i, job.servers);
+    ++counts[{places[i].host, serves ? Role::kPserver : Role::kTrainer}];
+    if (!Listens(job, i)) continue;
+    (serves ? cluster.pservers.emplace_back() : cluster.meeting) =
+        EndpointOf(places[i].address, places[i].port);
+  }
+
+  ASSIGN_OR_RETURN(const std::filesystem::path program, OwnProgram());
+  Plan plan{.timeouts = cluster.timeouts,
+            .program_folder = program.parent_path(),
+            .unwanted = Unwanted(job.inherited),
+            .carrier_environment = job.inherited};
+  const int64_t most_seconds_stopped =
+      job.max_restarts > 0
+          ? absl::ToInt64Seconds(absl::Ceil(cluster.timeouts.heartbeat, absl::Seconds(1)))
+          : 0;
+  for (Role role : job.roles()) {
+    std::map<std::string, int> local_ranks;
+    cluster.role = role;
+    for (cluster.index = 0; cluster.index < job.count(role); ++cluster.index) {
+      const Place& place = places[plan.processes.size()];
+      Environment variables = job.VariablesFor(role);
+      variables["PADDLE_LOCAL_RANK"] = absl::StrCat(local_ranks[place.host]++);
+      // A trainer's share ignores the pservers, because its thread count decides how its sums round
+      // and results should not change with their number.
+      const int divisor = counts[{place.host, Role::kTrainer}] +
+                          (role == Role::kPserver ? counts[{place.host, role}] : 0);
+      plan.processes.push_back({cluster, place, std::move(variables), divisor,
+                                job.log_dir / (ProcessKey(role, cluster.index) + ".log"),
+                                most_seconds_stopped});
+    }
+  }
+  return plan;
+}
+
+Environment LocalEnvironment(const JobSpec& job, const Plan& plan, const Plan::Process& process,
+                             Attempt attempt) {
+  Environment inherited = job.inherited;
+  for (const std::string& name : plan.unwanted) inherited.erase(name);
+  Environment environment = process.VariablesFor(attempt);
+  environment.merge(inherited);
+  std::string& path = environment["PATH"];
+  path = absl::StrCat(plan.program_folder, ":", path.empty() ? "/usr/bin:/bin" : path);
+  environment.try_emplace("OMP_NUM_THREADS",
+                          absl::StrCat(std::max(1, AvailableCores() / process.core_divisor)));
+  return environment;
+}
+
+}  // namespace shardline

@@ -1,0 +1,159 @@
+#include "launcher/slurm/slurm_allocation.h"
+
+#include <algorithm>
+#include <csignal>
+#include <map>
+#include <sstream>
+
+#include "absl/strings/match.h"
+#include "common/file.h"
+#include "common/log.h"
+#include "launcher/process/plan.h"
+#include "launcher/process/supervisor.h"
+#include "launcher/process/tool.h"
+#include "launcher/slurm/slurm_job.h"
+#include "launcher/slurm/slurm_script.h"
+#include "launcher/slurm/slurm_variables.h"
+
+namespace shardline {
+namespace {
+
+// Each task gives its number, its node and a port that is free there. The ports are below those
+// that the kernel hands out, no two tasks try the same one, and jobs begin far apart.
+constexpr const char* kProbe = R"sh(
+port=$((20000 + SLURM_JOB_ID * 257 % 8000 + SLURM_PROCID))
+while grep -qs ":$(printf %04X $port) " /proc/net/tcp /proc/net/tcp6; do
+  port=$((port + SLURM_STEP_NUM_TASKS))
+done
+echo "$SLURM_PROCID $SLURMD_NODENAME $port"
+)sh";
+
+struct Task {
+  std::string node;
+  int port = 0;
+  int component = 0;
+};
+
+class Allocation {
+ public:
+  explicit Allocation(const JobSpec& job)
+      : job_(job),
+        components_(SlurmComponents(job)),
+        environment_(StepEnvironment(job.inherited)) {}
+
+  absl::StatusOr<Plan> MakePlan() const {
+    std::vector<Task> tasks;
+    for (int component = 0; component < std::ssize(components_); ++component) {
+      RETURN_IF_ERROR(Probe(component, tasks));
+    }
+    // Trainers that share a node get neighbouring ranks.
+    std::ranges::stable_sort(tasks.begin() + job_.servers, tasks.end(), {}, &Task::node);
+    const std::map<std::string, std::string> addresses = NodeAddresses();
+    std::vector<Place> places;
+    for (const Task& task : tasks) {
+      const auto address = addresses.find(task.node);
+      places.push_back({task.node, address == addresses.end() ? task.node : address->second,
+                        task.port, Carrier(task, tasks)});
+    }
+    ASSIGN_OR_RETURN(Plan plan, Plan::Create(job_, places));
+    plan.carrier_environment = environment_;
+    return plan;
+  }
+
+ private:
+  std::vector<std::string> Srun(int component, std::vector<std::string> arguments) const {
+    if (components_.size() > 1) {
+      arguments.insert(arguments.begin(), absl::StrCat("--het-group=", component));
+    }
+    arguments.insert(arguments.begin(), {"srun", "--export=ALL", "--mpi=none"});
+    return arguments;
+  }
+
+  // Slurm deals the tasks out in turn, which spreads the first ones, the pservers, over the nodes.
+  absl::Status Probe(int component, std::vector<Task>& tasks) const {
+    const int count = components_[component].tasks;
+    ASSIGN_OR_RETURN(const Timeouts timeouts, job_.ReadTimeouts());
+    ASSIGN_OR_RETURN(
+        const std::string answer,
+        RunTool({.command = Srun(component,
+                                 {absl::StrCat("--ntasks=", count),
+                                  absl::StrCat("--cpus-per-task=",
+                                               std::max(components_[component].resources.cpus, 1)),
+                                  "--distribution=cyclic", "--mem=0", "bash", "-c", kProbe}),
+                 .environment = ProbeEnvironment(job_.inherited),
+                 .timeout = timeouts.start}));
+    std::map<int, Task> by_number;
+    std::istringstream lines(answer);
+    for (std::string line; std::getline(lines, line);) {
+      int number = 0;
+      Task task{.component = component};
+      if (std::istringstream(line) >> number >> task.node >> task.port) by_number[number] = task;
+    }
+    if (std::ssize(by_number) != count) {
+      return Failure("srun was to start ", count, " tasks, and they said: ", answer);
+    }
+    for (const auto& [number, task] : by_number) tasks.push_back(task);
+    return absl::OkStatus();
+  }
+
+  // Empty where a cluster keeps that to itself; a node's name is nearly always its host's.
+  static std::map<std::string, std::string> NodeAddresses() {
+    std::istringstream words(
+        RunTool({.command = {"sinfo", "--all", "--noheader", "--Node", "--format=%N %o"}})
+            .value_or(""));
+    std::map<std::string, std::string> addresses;
+    for (std::string node; words >> node;) words >> addresses[node];
+    return addresses;
+  }
+
+  // Steps overlap, as one that asked for exactly its share could wait for ever where Slurm rounds
+  // shares up to whole cores. Each sees all of the job's GPUs on its node, as NCCL likes to.
+  std::vector<std::string> Carrier(const Task& task, const std::vector<Task>& tasks) const {
+    std::vector<std::string> command =
+        Srun(task.component, {"--nodes=1", "--ntasks=1", "--nodelist=" + task.node, "--overlap",
+                              "--whole", "--mem=0", "--quiet"});
+    const auto neighbours = std::ranges::count_if(tasks, [&](const Task& other) {
+      return other.node == task.node && other.component == task.component;
+    });
+    if (const int gpus = components_[task.component].resources.gpus; gpus > 0) {
+      command.push_back(absl::StrCat("--gpus=", gpus * neighbours));
+    }
+    command.emplace_back("bash");
+    return command;
+  }
+
+  const JobSpec& job_;
+  const std::vector<SlurmComponent> components_;
+  const Environment environment_;
+};
+
+// In a time of grace Slurm sends SIGTERM to the steps alone. They save and end well, and if this
+// script did too, the job would count as complete.
+absl::Status RequeueIfPreempted(const JobSpec& job, const std::string& number, JobState& state) {
+  ASSIGN_OR_RETURN(const std::optional<SlurmJob> slurm, SlurmJob::Ask(number));
+  if (!slurm || !slurm->preempted) return absl::OkStatus();
+  state.EndAsStopped(SIGTERM, "it was pre-empted");
+  RETURN_IF_ERROR(state.Write(JobState::FileOf(job.log_dir, job.id)));
+  // In any other state Slurm has decided already, or someone has cancelled it.
+  if (slurm->state != "RUNNING") return absl::OkStatus();
+  LogInfo("the job has been pre-empted; requeueing it");
+  return RunTool({.command = {"scontrol", "requeue", number}}).status();
+}
+
+}  // namespace
+
+absl::StatusOr<int> RunInSlurmAllocation(const JobSpec& job, const Signals& signals) {
+  const Variables variables(job.inherited);
+  const Variable number = variables.Peek({"SLURM_JOB_ID"});
+  if (!number.set()) return number.Error("--in_allocation is for a batch script or salloc");
+  RETURN_IF_ERROR(CreateFolder(job.log_dir));
+  ASSIGN_OR_RETURN(Plan plan, Allocation(job).MakePlan());
+  const Variable requeues = variables.Peek({"SLURM_RESTART_COUNT"}).Or("0");
+  ASSIGN_OR_RETURN(plan.earlier_runs, requeues.Integer(requeues.value, "a count", 0, 1 << 20));
+  ASSIGN_OR_RETURN(JobState state, Supervise(job, plan, signals));
+  const absl::Status requeued = RequeueIfPreempted(job, std::string(number.value), state);
+  if (!requeued.ok()) LogWarning(requeued.message());
+  return state.exit_code;
+}
+
+}  // namespace shardline

@@ -1,0 +1,116 @@
+// One shard of a job's tables, as a trainer sees it. server/local_shard.h holds the rows, and
+// worker/client/remote_shard.h reaches it in another process. proto/pserver.proto explains each
+// call. Thread-safe.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <random>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "common/buffer.h"
+#include "common/status.h"
+#include "proto/pserver.pb.h"
+#include "rpc/table_spec.h"
+#include "rpc/wire.h"
+
+namespace shardline {
+
+inline constexpr int kProtocolVersion = 1;
+
+// The rows in one message of a pull or a push. Small enough for sender and receiver to work at the
+// same time and within their caches, large enough to hide the cost of a message.
+inline constexpr int64_t kChunkBytes = 512 << 10;
+
+// The phase whose first meeting ends a job's set-up. See Client::BeginPhase.
+inline constexpr int64_t kStartPhase = 1;
+
+// How often a trainer sends heartbeats, given the silence that counts as its death.
+inline absl::Duration HeartbeatInterval(absl::Duration timeout) {
+  return std::min(timeout / 5, absl::Seconds(1));
+}
+// The silence after which another process may take a trainer's rank.
+inline absl::Duration ReplaceableAfter(absl::Duration timeout) {
+  return 3 * HeartbeatInterval(timeout);
+}
+
+// A value that no other process will draw, and not 0.
+inline uint64_t Nonce() {
+  std::random_device source;
+  return std::uniform_int_distribution<uint64_t>(1)(source);
+}
+
+class Shard {
+ public:
+  // After a broken connection it may be given the same chunks again.
+  using ChunkSink = absl::FunctionRef<absl::Status(const proto::PullChunk&)>;
+
+  virtual ~Shard() = default;
+
+  virtual absl::StatusOr<proto::JoinResponse> Join(const proto::JoinRequest& request) = 0;
+  virtual absl::Status Leave(const proto::LeaveRequest& request) = 0;
+  // Answers at once, if need be from the last heartbeat. An error if the job has failed.
+  virtual absl::StatusOr<bool> StopRequested(const proto::Caller& caller) = 0;
+  virtual absl::Status RequestStop(const proto::Caller& caller) = 0;
+  // As in the last PushResponse.
+  virtual int64_t stop_step() const = 0;
+  // Sets Caller.acknowledged_step for calls that the shard makes on the trainer's behalf.
+  virtual void NoteAcknowledged(int64_t /*step*/) {}
+  virtual absl::StatusOr<proto::ShardStatus> Report() = 0;
+  virtual absl::StatusOr<proto::OpenTableResponse> OpenTable(
+      const proto::OpenTableRequest& request) = 0;
+  virtual absl::Status Pull(const proto::PullRequest& request, ChunkSink sink) = 0;
+  virtual absl::Status Push(const proto::PushHeader& header, const Buffer& payload) = 0;
+  virtual absl::StatusOr<proto::AwaitOthersResponse> AwaitOthers(
+      const proto::AwaitOthersRequest& request) = 0;
+  virtual absl::StatusOr<proto::GraphSummary> OpenGraph(const proto::OpenGraphRequest& request) = 0;
+  virtual absl::StatusOr<proto::GraphAnswer> QueryGraph(
+      const proto::QueryGraphRequest& request) = 0;
+  virtual absl::StatusOr<proto::AllGatherResponse> AllGather(
+      const proto::AllGatherRequest& request) = 0;
+  virtual absl::StatusOr<proto::BeginSaveResponse> BeginSave(
+      const proto::BeginSaveRequest& request) = 0;
+  virtual absl::Status EndSave(const proto::EndSaveRequest& request) = 0;
+  virtual absl::StatusOr<proto::HoldResponse> Hold(const proto::HoldRequest& request) = 0;
+  virtual absl::Status Save(const proto::SaveRequest& request) = 0;
+  virtual absl::StatusOr<proto::SaveResponse> AwaitSave(const proto::AwaitSaveRequest& request) = 0;
+  virtual absl::Status ConfirmSave(const proto::ConfirmSaveRequest& request) = 0;
+  virtual absl::StatusOr<proto::LoadResponse> Load(const proto::LoadRequest& request) = 0;
+  virtual absl::Status Commit(const proto::CommitRequest& request) = 0;
+};
+
+// Whether `request` covers a checkpoint's table.
+inline bool IsLoaded(const proto::TableSpec& spec, const proto::LoadRequest& request) {
+  using Load = proto::LoadRequest;
+  if (spec.trainer_state() && request.weights_only()) return false;
+  return request.tables() != (IsDense(spec) ? Load::SPARSE : Load::DENSE);
+}
+
+// The id in the manifest of the checkpoint that is saved under `token`.
+inline std::string CheckpointId(uint64_t token) {
+  return absl::StrCat(absl::Hex(token, absl::kZeroPad16));
+}
+
+inline proto::Wire ToProto(Wire wire) { return static_cast<proto::Wire>(wire); }
+
+inline absl::StatusOr<Wire> FromProto(proto::Wire wire) {
+  if (proto::Wire_IsValid(wire)) return static_cast<Wire>(wire);
+  return BadInput("there is no wire type ", static_cast<int>(wire));
+}
+
+inline proto::Outcome ToOutcome(const absl::Status& status) {
+  proto::Outcome outcome;
+  outcome.set_code(static_cast<int>(status.code()));
+  outcome.set_message(status.message());
+  return outcome;
+}
+
+inline absl::Status FromOutcome(const proto::Outcome& outcome) {
+  return {static_cast<absl::StatusCode>(outcome.code()), outcome.message()};
+}
+
+}  // namespace shardline

@@ -1,0 +1,73 @@
+#include "server/coordination/joint_step.h"
+
+#include <utility>
+
+#include "common/status.h"
+#include "server/coordination/membership.h"
+
+namespace shardline {
+
+JointStep::JointStep(int trainers, absl::Duration timeout) : timeout_(timeout), pushes_(trainers) {}
+
+absl::Status JointStep::Join(const IncomingPush& push,
+                             absl::FunctionRef<absl::Status(const IncomingPush&)> apply) {
+  const Deadline deadline = After(timeout_);
+  MutexLock lock(mutex_);
+  for (const std::optional<IncomingPush>& other : pushes_) {
+    if (!other || other->step() == push.step()) continue;
+    failure_.Update(Failure("trainer ", push.rank(), " pushed step ", push.step(),
+                            " while trainer ", other->rank(), " waits at step ", other->step()));
+  }
+  pushes_[push.rank()] = push;
+  if (failure_.ok() && Awaited().empty()) {
+    std::vector<IncomingPush> all;
+    all.reserve(pushes_.size());
+    for (auto& each : pushes_) all.push_back(*std::exchange(each, std::nullopt));
+    const absl::StatusOr<IncomingPush> sum = IncomingPush::Sum(all);
+    failure_ = sum.ok() ? apply(*sum) : sum.status();
+  }
+  if (!failure_.ok() || !pushes_[push.rank()]) mutex_.NotifyAll();
+  while (failure_.ok() && pushes_[push.rank()]) {
+    if (!absent_.empty())
+      return Failure("trainer ", *absent_.begin(),
+                     " has left the job without its joint push of step ", push.step());
+    if (mutex_.WaitUntil(deadline) || !pushes_[push.rank()]) continue;
+    failure_.Update(Failure("waited ", timeout_, " for ", NameTrainers(Awaited()), " to push step ",
+                            push.step(), " (SHARDLINE_PROGRESS_TIMEOUT)"));
+    mutex_.NotifyAll();
+  }
+  return failure_;
+}
+
+void JointStep::SetPresent(int rank, bool present) {
+  MutexLock lock(mutex_);
+  absent_.erase(rank);
+  if (!present) absent_.insert(rank);
+  mutex_.NotifyAll();
+}
+
+void JointStep::DescribeWaits(proto::ShardStatus& status) {
+  MutexLock lock(mutex_);
+  std::vector<int> waiting;
+  for (const std::optional<IncomingPush>& push : pushes_) {
+    if (push) waiting.push_back(push->rank());
+  }
+  if (waiting.empty()) return;
+  AddWait(waiting, Awaited(), absl::StrCat("to push step ", pushes_[waiting[0]]->step()), status);
+}
+
+void JointStep::Abort(const absl::Status& cause) {
+  MutexLock lock(mutex_);
+  failure_.Update(cause);
+  mutex_.NotifyAll();
+}
+
+std::vector<int> JointStep::Awaited() const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(pushes_); ++rank) {
+    if (!pushes_[rank]) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+}  // namespace shardline

@@ -1,0 +1,236 @@
+#include "server/coordination/push_ledger.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "common/status.h"
+#include "server/coordination/membership.h"
+
+namespace shardline {
+
+PushLedger::PushLedger(int trainers, absl::Duration timeout)
+    : timeout_(timeout), accounts_(trainers) {}
+
+absl::Status PushLedger::Admit(int rank, int64_t previous_step, int64_t step, bool joint) {
+  const Deadline deadline = After(timeout_);
+  MutexLock lock(mutex_);
+  Account& account = accounts_[rank];
+  if (step > account.applied && previous_step != account.applied) {
+    return BadInput("push ", step, " of trainer ", rank, " does not follow its push ",
+                    account.applied);
+  }
+  while (failure_.ok() && held_ && step > account.admitted) {
+    if (!mutex_.WaitUntil(deadline)) {
+      return Failure("waited ", timeout_, " for a checkpoint (SHARDLINE_PROGRESS_TIMEOUT)");
+    }
+  }
+  if (step >= account.admitted) account.joint = joint;
+  account.admitted = std::max(account.admitted, step);
+  return failure_;
+}
+
+absl::Status PushLedger::ApplyOnce(int rank, int64_t previous_step, int64_t step,
+                                   absl::FunctionRef<absl::Status()> apply, bool joint) {
+  RETURN_IF_ERROR(Admit(rank, previous_step, step, joint));
+  {
+    MutexLock lock(mutex_);
+    while (accounts_[rank].applying) mutex_.Wait();
+    if (step <= accounts_[rank].applied) return absl::OkStatus();
+    accounts_[rank].applying = true;
+  }
+  absl::Status status = apply();
+  MutexLock lock(mutex_);
+  accounts_[rank].applying = false;
+  if (status.ok()) {
+    accounts_[rank].applied = step;
+    accounts_[rank].refusal = absl::OkStatus();
+  }
+  mutex_.NotifyAll();
+  return status;
+}
+
+void PushLedger::Refuse(int rank, const absl::Status& cause) {
+  MutexLock lock(mutex_);
+  Account& account = accounts_[rank];
+  if (account.applying || account.admitted == account.applied) return;
+  account.admitted = account.applied;
+  account.refusal = cause;
+  mutex_.NotifyAll();
+}
+
+bool PushLedger::NoteRests(int rank, int64_t rests) {
+  MutexLock lock(mutex_);
+  if (rests <= accounts_[rank].rests) return false;
+  accounts_[rank].rests = rests;
+  mutex_.NotifyAll();
+  return true;
+}
+
+absl::StatusOr<int64_t> PushLedger::AwaitOthers(int rank, int64_t step) {
+  const Deadline deadline = After(timeout_);
+  MutexLock lock(mutex_);
+  accounts_[rank].awaits = step;
+  for (bool in_time = true;; in_time = mutex_.WaitUntil(deadline)) {
+    RETURN_IF_ERROR(failure_);
+    int64_t lowest = std::numeric_limits<int64_t>::max();
+    for (int other = 0; other < std::ssize(accounts_); ++other) {
+      if (WaitsFor(rank, other)) lowest = std::min(lowest, accounts_[other].applied);
+    }
+    const std::vector<int> behind = Behind(rank, step);
+    if (behind.empty() || waiting_stopped_) return lowest;
+    if (in_time) continue;
+    return Failure("waited ", timeout_, " for ", NameTrainers(behind), " to push step ", step,
+                   " (SHARDLINE_PROGRESS_TIMEOUT)");
+  }
+}
+
+bool PushLedger::WaitsFor(int rank, int other) const {
+  const Account& account = accounts_[other];
+  return other != rank && account.present && account.rests <= accounts_[rank].rests;
+}
+
+std::vector<int> PushLedger::Behind(int rank, int64_t step) const {
+  std::vector<int> behind;
+  for (int other = 0; other < std::ssize(accounts_); ++other) {
+    if (WaitsFor(rank, other) && accounts_[other].applied < step) behind.push_back(other);
+  }
+  return behind;
+}
+
+void PushLedger::SetPresent(int rank, bool present) {
+  MutexLock lock(mutex_);
+  accounts_[rank].present = present;
+  mutex_.NotifyAll();
+}
+
+void PushLedger::StopWaiting() {
+  MutexLock lock(mutex_);
+  waiting_stopped_ = true;
+  mutex_.NotifyAll();
+}
+
+int64_t PushLedger::Due(const Account& account) const {
+  return account.joint && account.admitted > accounts_[holder_].admitted ? account.applied
+                                                                         : account.admitted;
+}
+
+std::vector<int64_t> PushLedger::Hold(int holder) {
+  MutexLock lock(mutex_);
+  held_ = true;
+  holder_ = holder;
+  std::vector<int64_t> steps;
+  steps.reserve(accounts_.size());
+  for (const Account& account : accounts_) steps.push_back(Due(account));
+  return steps;
+}
+
+absl::Status PushLedger::DrainTo(std::span<const int64_t> steps) {
+  const Deadline deadline = After(timeout_);
+  MutexLock lock(mutex_);
+  if (steps.size() != accounts_.size()) return BadInput("Save needs a step for each trainer");
+  absl::Status overtaken = absl::FailedPreconditionError("pushes have overtaken a checkpoint");
+  for (size_t rank = 0; rank < steps.size(); ++rank) {
+    if (!held_ || Due(accounts_[rank]) > steps[rank]) return overtaken;
+  }
+  for (size_t rank = 0; rank < steps.size(); ++rank) {
+    accounts_[rank].admitted = std::max(accounts_[rank].admitted, steps[rank]);
+  }
+  mutex_.NotifyAll();
+  for (size_t rank = 0; rank < steps.size(); ++rank) {
+    while (failure_.ok() && held_ && accounts_[rank].applied < steps[rank]) {
+      RETURN_IF_ERROR(
+          WithContext(accounts_[rank].refusal,
+                      absl::StrCat("a checkpoint needs a refused push of trainer ", rank)));
+      if (!mutex_.WaitUntil(deadline)) {
+        return Failure("a checkpoint waited ", timeout_, " for push ", steps[rank], " of trainer ",
+                       rank, " (SHARDLINE_PROGRESS_TIMEOUT)");
+      }
+    }
+  }
+  return held_ ? failure_ : overtaken;
+}
+
+void PushLedger::Release() {
+  MutexLock lock(mutex_);
+  held_ = false;
+  mutex_.NotifyAll();
+}
+
+void PushLedger::ReleaseIfHeldBy(int rank) {
+  MutexLock lock(mutex_);
+  held_ &= holder_ != rank;
+  mutex_.NotifyAll();
+}
+
+bool PushLedger::held() {
+  MutexLock lock(mutex_);
+  return held_;
+}
+
+int64_t PushLedger::admitted(int rank) {
+  MutexLock lock(mutex_);
+  return accounts_[rank].admitted;
+}
+
+int64_t PushLedger::applied(int rank) {
+  MutexLock lock(mutex_);
+  return accounts_[rank].applied;
+}
+
+void PushLedger::Reset(std::span<const int64_t> steps) {
+  MutexLock lock(mutex_);
+  for (size_t rank = 0; rank < steps.size(); ++rank) {
+    const Account& old = accounts_[rank];
+    accounts_[rank] = {.admitted = steps[rank],
+                       .applied = steps[rank],
+                       .present = old.present,
+                       .rests = old.rests};
+  }
+}
+
+void PushLedger::ExpectGaps(int64_t lost_before) {
+  MutexLock lock(mutex_);
+  lost_ = lost_before;
+  for (Account& account : accounts_) account.gap_expected = true;
+}
+
+int64_t PushLedger::SkipTo(int rank, int64_t step, bool next_follows) {
+  MutexLock lock(mutex_);
+  Account& account = accounts_[rank];
+  if (!account.gap_expected || step < account.applied) return 0;
+  const int64_t gap = step - account.applied;
+  account.applied = step;
+  account.admitted = std::max(account.admitted, step);
+  account.gap_expected = !next_follows;
+  lost_ += gap;
+  mutex_.NotifyAll();
+  return gap;
+}
+
+int64_t PushLedger::lost() {
+  MutexLock lock(mutex_);
+  return lost_;
+}
+
+void PushLedger::Describe(proto::ShardStatus& status) {
+  MutexLock lock(mutex_);
+  status.set_lost_pushes(lost_);
+  std::vector<int> outstanding;
+  for (int rank = 0; rank < std::ssize(accounts_); ++rank) {
+    const Account& account = accounts_[rank];
+    status.mutable_trainers(rank)->set_step(account.applied);
+    if (held_ && account.applied < Due(account)) outstanding.push_back(rank);
+    if (account.awaits == 0 || !account.present) continue;
+    AddWait({rank}, Behind(rank, account.awaits), absl::StrCat("to push step ", account.awaits),
+            status);
+  }
+  AddWait({holder_}, outstanding, "to finish a push before a checkpoint", status);
+}
+
+void PushLedger::Abort(const absl::Status& cause) {
+  MutexLock lock(mutex_);
+  failure_.Update(cause);
+  mutex_.NotifyAll();
+}
+
+}  // namespace shardline

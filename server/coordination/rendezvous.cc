@@ -1,0 +1,162 @@
+#include "server/coordination/rendezvous.h"
+
+#include <iterator>
+
+#include "common/status.h"
+#include "rpc/shard.h"
+#include "server/coordination/membership.h"
+
+namespace shardline {
+namespace {
+
+using Meeting = proto::Note::Meeting;
+
+// A restarted trainer may be one phase behind the last that has ended, and one more is spare.
+constexpr int kRecentPhases = 3;
+// Beyond this, only the last of further meetings is kept.
+constexpr int64_t kMaxKeptBytes = 32 << 20;
+constexpr int64_t kOverheadBytes = 512;
+
+int64_t BytesOf(const Meeting& meeting) { return kOverheadBytes + meeting.ByteSizeLong(); }
+
+proto::Note EmptyNoteFor(const Meeting& meeting) {
+  proto::Note note;
+  note.set_key(absl::StrCat("meeting ", meeting.phase(), " ", meeting.round()));
+  return note;
+}
+
+}  // namespace
+
+Rendezvous::Rendezvous(int trainers, absl::Duration timeout, Recorder record)
+    : timeout_(timeout), record_(std::move(record)), present_(trainers, true), values_(trainers) {}
+
+absl::StatusOr<proto::AllGatherResponse> Rendezvous::Meet(const proto::AllGatherRequest& request) {
+  const Deadline deadline = After(timeout_);
+  const int rank = request.caller().rank();
+  const Number number = {request.phase(), request.round()};
+  if (request.phase() < 0 || request.round() < 1) return BadInput("there is no such meeting");
+  MutexLock lock(mutex_);
+  if (!HasEnded(number)) {
+    if (!open_) {
+      open_.emplace().set_purpose(request.purpose());
+      open_->set_phase(request.phase());
+      open_->set_round(request.round());
+    }
+    if (open_->purpose() != request.purpose() || Number(open_->phase(), open_->round()) != number) {
+      const bool same = open_->purpose() == request.purpose();
+      failure_.Update(Failure("trainer ", rank, " came for ", request.purpose(),
+                              " while others wait for ", open_->purpose(),
+                              same ? " at another point of the job" : ""));
+      mutex_.NotifyAll();
+      return failure_;
+    }
+    values_[rank] = request.value();
+    if (request.more()) open_->mutable_answer()->set_more(true);
+    EndIfComplete();
+  }
+  while (!HasEnded(number)) {
+    RETURN_IF_ERROR(failure_);
+    if (!mutex_.WaitUntil(deadline) && !HasEnded(number)) {
+      return Failure("waited ", timeout_, " for ", NameTrainers(Awaited()), " to come for ",
+                     request.purpose(), " (SHARDLINE_PROGRESS_TIMEOUT)");
+    }
+  }
+  const auto found = ended_.find(number);
+  if (found != ended_.end() && found->second.purpose() == request.purpose()) {
+    return found->second.answer();
+  }
+  return StateLost("trainer ", rank, " came for ", request.purpose(),
+                   " at a point that the job has passed, and cannot rejoin it");
+}
+
+void Rendezvous::SetPresent(int rank, bool present) {
+  MutexLock lock(mutex_);
+  present_[rank] = present;
+  EndIfComplete();
+}
+
+int64_t Rendezvous::Withdraw(int rank) {
+  MutexLock lock(mutex_);
+  if (std::exchange(values_[rank], std::nullopt) && open_ && open_->phase() == 0)
+    return open_->round();
+  const auto later = ended_.lower_bound({1, 0});
+  return later == ended_.begin() ? 0 : std::prev(later)->second.round();
+}
+
+int64_t Rendezvous::phase() {
+  MutexLock lock(mutex_);
+  return ended_.empty() ? 0 : ended_.rbegin()->second.phase();
+}
+
+void Rendezvous::Restore(const Meeting& meeting) {
+  MutexLock lock(mutex_);
+  Keep(meeting);
+}
+
+void Rendezvous::DescribeWaits(proto::ShardStatus& status) {
+  MutexLock lock(mutex_);
+  if (!open_) return;
+  std::vector<int> waiting;
+  for (int rank = 0; rank < std::ssize(values_); ++rank) {
+    if (values_[rank]) waiting.push_back(rank);
+  }
+  AddWait(waiting, Awaited(), "to come for " + open_->purpose(), status);
+}
+
+void Rendezvous::Abort(const absl::Status& cause) {
+  MutexLock lock(mutex_);
+  failure_.Update(cause);
+  mutex_.NotifyAll();
+}
+
+bool Rendezvous::HasEnded(Number number) const {
+  return !ended_.empty() && number <= ended_.rbegin()->first;
+}
+
+std::vector<int> Rendezvous::Awaited() const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(values_); ++rank) {
+    if (present_[rank] && !values_[rank]) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+void Rendezvous::EndIfComplete() {
+  if (!failure_.ok() || !open_ || !Awaited().empty()) return;
+  proto::Note note = EmptyNoteFor(*open_);
+  Meeting& meeting = *note.mutable_meeting() = *std::exchange(open_, std::nullopt);
+  for (std::optional<std::string>& value : values_) {
+    meeting.mutable_answer()->add_values(std::exchange(value, std::nullopt).value_or(""));
+  }
+  // Written before anyone has the answer, as a restart could not work it out from the others alone.
+  failure_ = record_(note);
+  if (failure_.ok()) {
+    Keep(std::move(meeting));
+    ForgetOldMeetings();
+  }
+  mutex_.NotifyAll();
+}
+
+void Rendezvous::Keep(Meeting meeting) {
+  ended_bytes_ += BytesOf(meeting);
+  const Number number = {meeting.phase(), meeting.round()};
+  ended_[number] = std::move(meeting);
+}
+
+void Rendezvous::ForgetOldMeetings() {
+  if (ended_bytes_ > kMaxKeptBytes && ended_.size() > 1) Forget(std::prev(ended_.end(), 2));
+  auto recent = ended_.end();
+  for (int phases = 0; phases < kRecentPhases && recent != ended_.begin(); ++phases) {
+    recent = ended_.lower_bound({std::prev(recent)->first.first, 0});
+  }
+  auto old = ended_.lower_bound({kStartPhase + 1, 0});
+  while (old != ended_.end() && old->first < recent->first) Forget(old++);
+}
+
+void Rendezvous::Forget(Meetings::iterator meeting) {
+  failure_.Update(record_(EmptyNoteFor(meeting->second)));
+  ended_bytes_ -= BytesOf(meeting->second);
+  ended_.erase(meeting);
+}
+
+}  // namespace shardline

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/mutex.h"
+#include "proto/journal.pb.h"
+
+namespace shardline {
+
+// Where trainers meet and exchange small values, one meeting after another. Thread-safe.
+class Rendezvous {
+ public:
+  // Writes a note into a journal, from which a restarted process gives it to Restore.
+  using Recorder = std::function<absl::Status(const proto::Note&)>;
+
+  Rendezvous(int trainers, absl::Duration timeout, Recorder record);
+
+  // Waits until every trainer has come to this meeting or has left the job. A trainer whose answer
+  // was lost, or that was restarted, may come again to a meeting that has ended: the last one, or
+  // one of the phases that Client::BeginPhase lists.
+  absl::StatusOr<proto::AllGatherResponse> Meet(const proto::AllGatherRequest& request);
+
+  // No meeting waits for a trainer that is absent.
+  void SetPresent(int rank, bool present);
+  // Takes a process that has been replaced out of the open meeting. Returns how many meetings of
+  // phase 0 it has come to.
+  int64_t Withdraw(int rank);
+
+  // That of the last meeting that has ended.
+  int64_t phase();
+  void Restore(const proto::Note::Meeting& meeting);
+  void DescribeWaits(proto::ShardStatus& status);
+
+  // Makes waiting and later calls return `cause`.
+  void Abort(const absl::Status& cause);
+
+ private:
+  // The phase and the round.
+  using Number = std::pair<int64_t, int64_t>;
+  using Meetings = std::map<Number, proto::Note::Meeting>;
+
+  bool HasEnded(Number number) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::vector<int> Awaited() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EndIfComplete() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Keep(proto::Note::Meeting meeting) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void ForgetOldMeetings() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Forget(Meetings::iterator meeting) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const absl::Duration timeout_;
+  const Recorder record_;
+  Monitor mutex_;
+  std::vector<bool> present_ ABSL_GUARDED_BY(mutex_);
+  std::optional<proto::Note::Meeting> open_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::optional<std::string>> values_ ABSL_GUARDED_BY(mutex_);
+  Meetings ended_ ABSL_GUARDED_BY(mutex_);
+  int64_t ended_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace shardline

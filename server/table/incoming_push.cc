@@ -1,0 +1,249 @@
+#include "server/table/incoming_push.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <new>
+#include <set>
+
+#include "absl/log/absl_check.h"
+#include "common/limits.h"
+#include "common/vector_math.h"
+#include "rpc/shard.h"
+
+namespace shardline {
+namespace {
+
+// What is left of one trainer's gradients for one table.
+struct Cursor {
+  std::span<const uint64_t> ids;
+  const float* rows;
+};
+
+// Merges lists that are in hash order. The rows of one id are summed in the order of the lists.
+// Returns the number of distinct ids.
+size_t Merge(std::vector<Cursor> lists, size_t dim, uint64_t* ids, float* sums) {
+  const auto next_hash = [](const Cursor& list) { return HashId(list.ids.front()); };
+  for (size_t count = 0;; ++count, sums += dim) {
+    std::erase_if(lists, [](const Cursor& list) { return list.ids.empty(); });
+    if (lists.empty()) return count;
+    const auto first = std::ranges::min_element(lists, {}, next_hash);
+    ids[count] = first->ids.front();
+    std::copy_n(first->rows, dim, sums);
+    for (auto list = first; list != lists.end(); ++list) {
+      if (list->ids.front() != ids[count]) continue;
+      if (list != first) AddTo(sums, {list->rows, dim});
+      *list = {list->ids.subspan(1), list->rows + dim};
+    }
+  }
+}
+
+absl::Status CheckSteps(const proto::PushHeader& header) {
+  using Header = proto::PushHeader;
+  const bool values = header.kind() == Header::FIRST_VALUES || header.kind() == Header::VALUES;
+  const bool valid = values ? header.step() == 0 && header.earlier_steps() == 0
+                            : header.earlier_steps() >= 0 && header.earlier_steps() < header.step();
+  if (valid && Header::Kind_IsValid(header.kind())) return absl::OkStatus();
+  return BadInput("a push of kind ", header.kind(), " cannot be step ", header.step(), " with ",
+                  header.earlier_steps(), " earlier ones");
+}
+
+absl::Status NotFinite(const IncomingPush::Part& part) {
+  return BadInput("table ", part.table->spec().name(), ": a value is not finite");
+}
+
+std::string_view TakeUpTo(size_t size, std::string_view& bytes) {
+  const std::string_view taken = bytes.substr(0, size);
+  bytes.remove_prefix(taken.size());
+  return taken;
+}
+
+}  // namespace
+
+absl::StatusOr<IncomingPush> IncomingPush::Create(const proto::PushHeader& header,
+                                                  const TableList& tables, ShardPlace place) {
+  RETURN_IF_ERROR(CheckSteps(header));
+  IncomingPush push;
+  push.header_ = header;
+  push.place_ = place;
+  std::set<int> seen;
+  for (proto::PushHeader::Part& part : *push.header_.mutable_parts()) {
+    ASSIGN_OR_RETURN(const auto table, FindTable(tables, part.table()));
+    const std::string& name = table->spec().name();
+    if (!seen.insert(part.table()).second) return BadInput("a push has table ", name, " twice");
+    if (part.rows() < 0 || part.rows() > RowStore::kMaxRows - table->rows()) {
+      return BadInput("table ", name, " has no room for ", part.rows(), " more rows");
+    }
+    ASSIGN_OR_RETURN(const Wire wire, FromProto(part.wire()));
+    part.clear_wire();
+    const auto count = static_cast<size_t>(part.rows());
+    push.parts_.push_back({.table = table, .count = count, .ids = push.bytes_, .wire = wire});
+    push.sent_bytes_ = push.bytes_ += count * sizeof(uint64_t);
+  }
+  for (Part& part : push.parts_) {
+    part.rows = push.bytes_;
+    const size_t values = part.count * part.table->spec().dim();
+    part.rows_end = push.bytes_ += values * sizeof(float);
+    push.sent_bytes_ += values * WireCodec::Of(part.wire).value_bytes;
+    // One part is under 2^55 bytes, so stopping here keeps the sum from overflowing.
+    if (push.bytes_ > kMaxPushBytes) {
+      return BadInput("a push may bring one pserver at most ", kMaxPushBytes >> 30, " GiB");
+    }
+  }
+  return push;
+}
+
+std::span<const uint64_t> IncomingPush::IdsOf(const Part& part) const {
+  return payload_.As<uint64_t>(part.ids, part.count);
+}
+
+const float* IncomingPush::RowsOf(const Part& part) const {
+  return payload_.As<float>(part.rows, 0).data();
+}
+
+absl::Status IncomingPush::CheckIds() const {
+  for (const Part& part : parts_) {
+    const std::span<const uint64_t> ids = IdsOf(part);
+    if (ids.empty()) continue;
+    if (std::ranges::adjacent_find(ids, std::greater_equal(), HashId) != ids.end()) {
+      return BadInput("table ", part.table->spec().name(),
+                      ": ids are repeated or out of hash order");
+    }
+    // In that order, the ids in between belong to the same shard as the ends.
+    RETURN_IF_ERROR(place_.CheckOwns({{ids.front(), ids.back()}}));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status IncomingPush::ReceiveIds(std::string_view& bytes) {
+  const size_t end = parts_.front().rows;
+  const std::string_view ids = TakeUpTo(end - received_, bytes);
+  std::ranges::copy(ids, payload_.data() + received_);
+  received_ += ids.size();
+  return received_ == end ? CheckIds() : absl::OkStatus();
+}
+
+absl::Status IncomingPush::ReceiveRows(std::string_view& bytes) {
+  const Part& part = *std::ranges::upper_bound(parts_, received_, {}, &Part::rows_end);
+  const WireCodec& codec = WireCodec::Of(part.wire);
+  size_t count =
+      std::min(bytes.size() / codec.value_bytes, (part.rows_end - received_) / sizeof(float));
+  std::string_view values;
+  if (count > 0 && split_value_.empty()) {
+    values = TakeUpTo(count * codec.value_bytes, bytes);
+  } else {
+    values = split_value_ += TakeUpTo(codec.value_bytes - split_value_.size(), bytes);
+    if (values.size() < codec.value_bytes) return absl::OkStatus();
+    count = 1;
+  }
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): they are bytes, and counted.
+  if (!codec.decode(values.data(), count, payload_.As<float>(received_, count).data())) {
+    return NotFinite(part);
+  }
+  received_ += count * sizeof(float);
+  split_value_.clear();
+  return absl::OkStatus();
+}
+
+absl::Status IncomingPush::Receive(std::string_view bytes) {
+  try {
+    if (payload_.size() != bytes_) payload_ = Buffer(bytes_);
+  } catch (const std::bad_alloc&) {
+    return Failure("no memory for a push of ", bytes_, " bytes");
+  }
+  while (!bytes.empty()) {
+    if (complete()) {
+      return BadInput("a push has more than the ", sent_bytes_, " bytes that its header calls for");
+    }
+    RETURN_IF_ERROR(received_ < parts_.front().rows ? ReceiveIds(bytes) : ReceiveRows(bytes));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status IncomingPush::Adopt(const Buffer& payload) {
+  if (payload.size() != sent_bytes_) {
+    return BadInput("a push has ", payload.size(), " bytes, not ", sent_bytes_);
+  }
+  if (sent_bytes_ != bytes_) return Receive({payload.data(), payload.size()});
+  payload_ = payload;
+  RETURN_IF_ERROR(CheckIds());
+  for (const Part& part : parts_) {
+    if (!AllFinite({RowsOf(part), part.count * part.table->spec().dim()})) return NotFinite(part);
+  }
+  received_ = bytes_;
+  return absl::OkStatus();
+}
+
+void IncomingPush::Apply(ThreadPool& pool) const {
+  ABSL_CHECK(complete());
+  for (const Part& part : parts_) {
+    if (header_.kind() == proto::PushHeader::FIRST_VALUES) {
+      part.table->Insert(IdsOf(part), RowsOf(part), nullptr);
+    } else if (header_.kind() == proto::PushHeader::VALUES) {
+      part.table->Assign(IdsOf(part), RowsOf(part));
+    } else {
+      part.table->Update(IdsOf(part), RowsOf(part), step(), pool);
+    }
+  }
+}
+
+absl::StatusOr<IncomingPush> IncomingPush::Sum(std::span<const IncomingPush> pushes) {
+  struct Terms {
+    std::shared_ptr<SparseTable> table;
+    std::vector<Cursor> lists;
+    size_t most_rows = 0;
+  };
+  std::map<int, Terms> terms_by_handle;
+  IncomingPush sum;
+  for (const IncomingPush& push : pushes) {
+    ABSL_CHECK(push.complete());
+    for (int i = 0; i < push.header_.parts_size(); ++i) {
+      const Part& part = push.parts_[i];
+      Terms& terms = terms_by_handle[push.header_.parts(i).table()];
+      terms.table = part.table;
+      terms.lists.push_back({push.IdsOf(part), push.RowsOf(part)});
+      terms.most_rows += part.count;
+    }
+    sum.received_ = sum.bytes_ += push.bytes_;
+  }
+  sum.header_ = pushes.front().header_;
+  sum.header_.clear_parts();
+  // There is room for no two ids being equal, so gaps are left between the parts.
+  sum.payload_ = Buffer(sum.bytes_);
+  size_t next_ids = 0;
+  size_t next_rows = 0;
+  for (const auto& [handle, terms] : terms_by_handle)
+    next_rows += terms.most_rows * sizeof(uint64_t);
+  for (auto& [handle, terms] : terms_by_handle) {
+    const size_t dim = terms.table->spec().dim();
+    float* rows = sum.payload_.As<float>(next_rows, 0).data();
+    const size_t count =
+        Merge(std::move(terms.lists), dim, sum.payload_.As<uint64_t>(next_ids, 0).data(), rows);
+    if (!AllFinite({rows, count * dim})) {
+      return Failure("table ", terms.table->spec().name(),
+                     ": the sum of a step's gradients overflows");
+    }
+    sum.parts_.push_back(
+        {terms.table, count, next_ids, next_rows, next_rows + count * dim * sizeof(float)});
+    proto::PushHeader::Part& listed = *sum.header_.add_parts();
+    listed.set_table(handle);
+    listed.set_rows(count);
+    next_ids += terms.most_rows * sizeof(uint64_t);
+    next_rows += terms.most_rows * dim * sizeof(float);
+  }
+  return sum;
+}
+
+std::vector<std::string_view> IncomingPush::Pieces() const {
+  std::vector<std::string_view> pieces;
+  const auto add = [&](size_t offset, size_t size) {
+    const char* start = payload_.data() + offset;
+    if (pieces.empty() || pieces.back().end() != start) pieces.emplace_back(start, 0);
+    pieces.back() = {pieces.back().data(), pieces.back().size() + size};
+  };
+  for (const Part& part : parts_) add(part.ids, part.count * sizeof(uint64_t));
+  for (const Part& part : parts_) add(part.rows, part.rows_end - part.rows);
+  return pieces;
+}
+
+}  // namespace shardline

@@ -1,0 +1,46 @@
+// Where a shard stands among its job's, and how calls name its tables.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "common/status.h"
+#include "rpc/routing.h"
+#include "server/table/sparse_table.h"
+
+namespace shardline {
+
+struct ShardPlace {
+  absl::Status CheckOwns(std::span<const uint64_t> ids) const {
+    for (uint64_t id : ids) {
+      const int owner = ShardOfId(id, count);
+      if (owner != index) return BadInput("id ", id, " belongs to pserver ", owner);
+    }
+    return absl::OkStatus();
+  }
+
+  int index = 0;
+  int count = 1;
+};
+
+// A table's position is its handle.
+using TableList = std::vector<std::shared_ptr<SparseTable>>;
+
+inline absl::StatusOr<std::shared_ptr<SparseTable>> FindTable(const TableList& tables, int handle) {
+  if (handle < 0 || handle >= std::ssize(tables)) return BadInput("no table ", handle, " is open");
+  return tables[handle];
+}
+
+// Each table, followed by that of its sightings if it has one.
+inline TableList WithSightings(const TableList& tables) {
+  TableList all;
+  for (const auto& table : tables) {
+    all.push_back(table);
+    if (table->sightings()) all.push_back(table->sightings());
+  }
+  return all;
+}
+
+}  // namespace shardline

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "common/thread_pool.h"
+#include "proto/table.pb.h"
+#include "server/table/bucket.h"
+
+namespace shardline {
+
+// One shard's part of a table that has a row for every uint64. Only rows that were updated or
+// inserted are stored; the others are computed from (seed, table name, id) when they are read.
+//
+// Thread-safe, with each row read and updated as a whole. Ids may come in any order, but sorted by
+// HashId they take one lock for each bucket instead of one for each id.
+class SparseTable {
+ public:
+  struct Frozen {
+    int64_t rows = 0;
+    bool changes_only = false;
+  };
+
+  // `spec` must have passed ValidateSpec. The rows of a table that is `evictable`, or has an age
+  // limit, carry a stamp: the count of updates when they were last updated.
+  explicit SparseTable(proto::TableSpec spec, int64_t updates = 0, bool evictable = false);
+
+  // Copies the weights of each id into `weights`. Stores nothing.
+  void Gather(std::span<const uint64_t> ids, float* weights) const;
+
+  // Takes one optimizer step for `ids`, which must be distinct, and applies the spec's retention.
+  // Counts as an update even if empty.
+  void Update(std::span<const uint64_t> ids, const float* gradients, int64_t trainer_step,
+              ThreadPool& pool);
+
+  // Stores those rows that are not stored yet. A null `state` stands for zeros, and null `stamps`
+  // for now.
+  void Insert(std::span<const uint64_t> ids, const float* weights, const float* state,
+              const uint32_t* stamps = nullptr);
+
+  // Replaces the weights of `ids`, and keeps their state.
+  void Assign(std::span<const uint64_t> ids, const float* weights);
+
+  // These copy the optimizer's state of stored rows out and in, and pass over other ids.
+  void GatherState(std::span<const uint64_t> ids, float* state) const;
+  void AssignState(std::span<const uint64_t> ids, const float* state);
+
+  // The positions of those of `ids` that are not stored.
+  std::vector<size_t> FindAbsent(std::span<const uint64_t> ids) const;
+
+  // Removes about the least recently updated `share` of a stamped table, and at least one row.
+  void EvictOldest(double share);
+
+  // Begins a snapshot; no change may be under way. It has only the changes since the last one if
+  // that is asked for, there was one, and no row has been evicted since.
+  Frozen Freeze(bool changes_only);
+  // Visits the snapshot's rows in one bucket. Each is the weights, the optimizer's state and any
+  // stamp. Every bucket must be thawed before the next Freeze.
+  void Thaw(int bucket, Bucket::RowVisitor visit);
+
+  const proto::TableSpec& spec() const { return spec_; }
+  // The table of SightingsSpec, or null.
+  const std::shared_ptr<SparseTable>& sightings() const { return sightings_; }
+  bool stamped() const { return stamped_; }
+  int64_t rows() const { return storage_.rows.size(); }
+  int64_t updates() const { return updates_; }
+  void set_updates(int64_t updates) { updates_ = updates; }
+  int64_t evicted_rows() const { return evicted_rows_; }
+
+  // The memory of a row with its share of the index, that of the table without its sightings, and
+  // what `count` more rows would add.
+  int64_t row_bytes() const;
+  int64_t bytes() const { return storage_.rows.capacity() * row_bytes(); }
+  int64_t GrowthFor(int64_t count) const;
+  // The memory that a snapshot takes at present.
+  int64_t copied_bytes() const { return storage_.copied_bytes; }
+
+ private:
+  class Block;
+
+  void Initialize(uint64_t id, float* weights) const;
+  float* Add(Bucket& bucket, uint64_t id, uint64_t hash);
+  void Stamp(float* row, uint32_t stamp) const;
+  // How many updates before `update` the row had its last.
+  int32_t Age(const float* row, int64_t update) const;
+
+  // Counts a sighting of each id that is not stored, and returns for all whether they may be.
+  std::vector<bool> Admit(std::span<const uint64_t> ids, ThreadPool& pool);
+  void EvictExpired(int64_t update);
+  void Evict(Bucket& bucket, int64_t update, int64_t least_age);
+
+  const proto::TableSpec spec_;
+  const int64_t dim_;
+  const int64_t state_floats_;
+  const bool stamped_;
+  const uint64_t initializer_key_;
+  BucketStorage storage_;
+  mutable std::vector<Bucket> buckets_;
+  std::shared_ptr<SparseTable> sightings_;
+  std::atomic<int64_t> updates_;
+  std::atomic<int64_t> evicted_rows_ = 0;
+  // The last snapshot and the changed rows together are the table.
+  std::atomic<bool> changes_suffice_ = false;
+};
+
+}  // namespace shardline
