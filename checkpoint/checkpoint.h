@@ -14,7 +14,7 @@
 
 namespace shardline {
 
-inline constexpr int kCheckpointVersion = 2;
+inline constexpr int kCheckpointVersion = 3;
 
 // The manifest of a checkpoint, and of those that it builds on.
 class Checkpoint {

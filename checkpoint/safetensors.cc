@@ -12,13 +12,6 @@
 namespace shardline {
 namespace {
 
-// Every type's name gives its width in bits (F32, BF16, F8_E5M2), except BOOL's.
-int64_t ElementBytes(std::string_view dtype) {
-  if (dtype.ends_with("64")) return 8;
-  if (dtype.ends_with("32")) return 4;
-  return dtype.ends_with("16") ? 2 : 1;
-}
-
 std::optional<int64_t> TensorBytes(std::string_view dtype, std::span<const int64_t> shape) {
   int64_t bytes = ElementBytes(dtype);
   for (int64_t extent : shape) {
@@ -28,6 +21,13 @@ std::optional<int64_t> TensorBytes(std::string_view dtype, std::span<const int64
 }
 
 }  // namespace
+
+// Every type's name gives its width in bits (F32, BF16, F8_E5M2), except BOOL's.
+int64_t ElementBytes(std::string_view dtype) {
+  if (dtype.ends_with("64")) return 8;
+  if (dtype.ends_with("32")) return 4;
+  return dtype.ends_with("16") ? 2 : 1;
+}
 
 absl::StatusOr<SafetensorsWriter> SafetensorsWriter::Create(
     const std::filesystem::path& path, std::span<const TensorLayout> tensors,

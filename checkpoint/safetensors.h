@@ -27,6 +27,8 @@ inline constexpr std::string_view kDtype<uint32_t> = "U32";
 template <>
 inline constexpr std::string_view kDtype<uint64_t> = "U64";
 
+int64_t ElementBytes(std::string_view dtype);
+
 struct TensorLayout {
   std::string name;
   std::string dtype;

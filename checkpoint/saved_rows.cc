@@ -10,20 +10,6 @@
 namespace shardline {
 namespace {
 
-absl::StatusOr<Safetensors> ReadVerified(const std::filesystem::path& path,
-                                         const proto::SavedFile& expected) {
-  ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Open(path));
-  const FileDigest digest = FileDigest::Of(mapped.bytes());
-  if (digest.bytes != expected.bytes()) {
-    return BadInput(path.string(), " has ", digest.bytes, " bytes, but was saved with ",
-                    expected.bytes());
-  }
-  if (digest.crc32c != expected.crc32c()) {
-    return BadInput(path.string(), " is damaged: its checksum differs from the manifest's");
-  }
-  return Safetensors::Parse(std::move(mapped), path);
-}
-
 absl::StatusOr<SavedRows> FindRows(const Safetensors& file, const std::string& path,
                                    const proto::TableSpec& spec) {
   SavedRows rows;
@@ -65,6 +51,20 @@ void Merge(std::vector<SavedRows> lists, absl::FunctionRef<void(const SavedRows&
 }
 
 }  // namespace
+
+absl::StatusOr<Safetensors> ReadVerified(const std::filesystem::path& path,
+                                         const proto::SavedFile& expected) {
+  ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Open(path));
+  const FileDigest digest = FileDigest::Of(mapped.bytes());
+  if (digest.bytes != expected.bytes()) {
+    return BadInput(path.string(), " has ", digest.bytes, " bytes, but was saved with ",
+                    expected.bytes());
+  }
+  if (digest.crc32c != expected.crc32c()) {
+    return BadInput(path.string(), " is damaged: its checksum differs from the manifest's");
+  }
+  return Safetensors::Parse(std::move(mapped), path);
+}
 
 SavedRows SavedRows::Slice(size_t first, size_t count) const {
   const auto cut = [&](auto values) {

@@ -18,6 +18,10 @@ inline std::string WeightsTensor(const std::string& table) { return table + "/we
 inline std::string StateTensor(const std::string& table) { return table + "/state"; }
 inline std::string StampsTensor(const std::string& table) { return table + "/stamps"; }
 
+// Fails unless the file has the size and the checksum that a manifest lists.
+absl::StatusOr<Safetensors> ReadVerified(const std::filesystem::path& path,
+                                         const proto::SavedFile& expected);
+
 // Some rows of one table, in HashId order.
 struct SavedRows {
   SavedRows Slice(size_t first, size_t count) const;

@@ -5,6 +5,7 @@
 #include <new>
 #include <vector>
 
+#include "common/catching.h"
 #include "common/log.h"
 #include "common/machine.h"
 
@@ -13,16 +14,9 @@ namespace shardline::cli {
 int Main(int argc, char** argv, absl::FunctionRef<Exit(Arguments)> command) {
   InitLogging();
   KeepFreedMemory();
-  try {
-    const Exit exit = command(std::vector<std::string>(argv + 1, argv + argc));
-    return exit.ok() ? *exit : ReportExit(exit.status());
-  } catch (const std::bad_alloc&) {
-    return ReportExit(Failure("out of memory"));
-  } catch (const std::exception& error) {
-    // LibTorch follows its message with a stack trace.
-    const std::string_view message = error.what();
-    return ReportExit(Failure(message.substr(0, message.find('\n'))));
-  }
+  const Exit exit =
+      Catching([&] { return command(std::vector<std::string>(argv + 1, argv + argc)); });
+  return exit.ok() ? *exit : ReportExit(exit.status());
 }
 
 bool WantsHelp(Arguments arguments) {

@@ -6,9 +6,10 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "checkpoint/saved_rows.h"
+#include "checkpoint/plain_tensors.h"
 #include "cli/command.h"
 #include "cli/report.h"
 #include "data/npy_writer.h"
@@ -75,11 +76,39 @@ absl::Status AddTensors(const std::vector<SavedShard>& shards, const proto::Tabl
     weights.layout = {spec.name(), "F32", {spec.tensor_shape().begin(), spec.tensor_shape().end()}};
     weights.last_row_bytes = (TensorElements(spec) - (count - 1) * spec.dim()) * sizeof(float);
   } else {
-    // In front, as the wider types must be.
-    tensors.insert(tensors.begin(), std::move(ids));
+    tensors.push_back(std::move(ids));
   }
   tensors.push_back(std::move(weights));
   return absl::OkStatus();
+}
+
+// Gives the tensors the names and shapes of the model's state_dict.
+void AddRestOfModel(const proto::Manifest& manifest, const Safetensors& plain,
+                    std::vector<Tensor>& tensors) {
+  for (const auto& [name, entry] : plain.entries()) {
+    tensors.push_back({{name, entry.dtype, entry.shape}, {entry.bytes.data()}, entry.bytes.size()});
+  }
+  for (size_t i = 0, count = tensors.size(); i < count; ++i) {
+    if (std::ranges::count(manifest.scalars(), tensors[i].layout.name) > 0)
+      tensors[i].layout.shape = {};
+    for (const auto& [alias, name] : manifest.aliases()) {
+      if (name == tensors[i].layout.name)
+        tensors.emplace_back(Tensor(tensors[i])).layout.name = alias;
+    }
+  }
+  std::ranges::sort(tensors, {}, [](const Tensor& tensor) {
+    return std::pair(-ElementBytes(tensor.layout.dtype), std::string_view(tensor.layout.name));
+  });
+}
+
+absl::StatusOr<std::string> NpyType(const TensorLayout& tensor) {
+  const std::string& type = tensor.dtype;
+  if (type == "BOOL") return "|b1";
+  if (type == "BF16" || type.starts_with("F8")) {
+    return BadInput("NumPy has no type for ", tensor.name, ", which is ", type,
+                    "; use --format safetensors");
+  }
+  return absl::StrCat("<", absl::AsciiStrToLower(type.substr(0, 1)), ElementBytes(type));
 }
 
 using Metadata = std::map<std::string, std::string>;
@@ -120,9 +149,9 @@ absl::Status WriteNpyFolder(const std::vector<Tensor>& tensors, const Metadata& 
     const fs::path path =
         folder / (absl::StrReplaceAll(tensor.layout.name, {{"%", "%25"}, {"/", "%2F"}}) + ".npy");
     if (IsFile(path)) return BadInput("two tensors are named ", tensor.layout.name);
+    ASSIGN_OR_RETURN(const std::string type, NpyType(tensor.layout));
     ASSIGN_OR_RETURN(FileWriter file, FileWriter::Create(path));
-    RETURN_IF_ERROR(
-        file.Append(NpyHeader(tensor.layout.dtype == "U64" ? "<u8" : "<f4", tensor.layout.shape)));
+    RETURN_IF_ERROR(file.Append(NpyHeader(type, tensor.layout.shape)));
     RETURN_IF_ERROR(tensor.WriteTo([&](std::string_view bytes) { return file.Append(bytes); }));
     RETURN_IF_ERROR(file.Finish().status());
   }
@@ -171,6 +200,8 @@ Exit ExportCommand(Arguments arguments) {
   for (const proto::SavedTable& table : checkpoint.manifest().tables()) {
     if (!table.spec().trainer_state()) RETURN_IF_ERROR(AddTensors(shards, table.spec(), tensors));
   }
+  ASSIGN_OR_RETURN(const Safetensors plain, ReadPlainTensors(checkpoint));
+  AddRestOfModel(checkpoint.manifest(), plain, tensors);
   RETURN_IF_ERROR(Write(tensors, MetadataOf(checkpoint.manifest()), target, format == "npy"));
   PrintReport({{"output", output}, {"step", checkpoint.step()}, {"tensors", tensors.size()}}, json);
   return 0;

@@ -1,6 +1,6 @@
 #include <map>
 
-#include "checkpoint/saved_rows.h"
+#include "checkpoint/plain_tensors.h"
 #include "cli/command.h"
 #include "cli/report.h"
 #include "data/graph/reader.h"
@@ -21,6 +21,7 @@ Example: shardline inspect checkpoints
 absl::StatusOr<Report> DescribeCheckpoint(const std::string& path) {
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(path));
   ASSIGN_OR_RETURN(const std::string digest, WeightsSha256(checkpoint));
+  RETURN_IF_ERROR(ReadPlainTensors(checkpoint).status());
   const proto::Manifest& manifest = checkpoint.manifest();
   Report tables = Report::array();
   for (const proto::SavedTable& table : manifest.tables()) {

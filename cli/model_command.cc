@@ -2,7 +2,9 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <iostream>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/substitute.h"
 #include "common/file.h"
 #include "common/log.h"
@@ -10,7 +12,6 @@
 #include "common/text_file.h"
 #include "models/registry.h"
 #include "server/pserver.h"
-#include "worker/client/job.h"
 #include "worker/loop/device.h"
 #include "worker/loop/training.h"
 
@@ -108,11 +109,18 @@ Exit ModelCommand::Run(absl::FunctionRef<absl::Status()> prepare,
   }
   MakeProductsRepeatable();
   Job job(cluster);
+  const auto connect = [&]() -> absl::StatusOr<Client*> {
+    RETURN_IF_ERROR(job.Join());
+    return &job.client();
+  };
   const auto report = [&]() -> absl::StatusOr<Report> {
+    // Gloo announces its connections on standard output, which is for the report.
+    const absl::Cleanup unmute = [] { std::cout.clear(); };
+    std::cout.setstate(std::ios::failbit);
     RETURN_IF_ERROR(CheckDevice(loop.device));
     RETURN_IF_ERROR(prepare());
     ASSIGN_OR_RETURN(const std::unique_ptr<Model> model,
-                     recipe_->Build({task_, data_, loop, job, derived_}));
+                     recipe_->Build({task_, data_, loop, cluster, connect, derived_}));
     return work(*model, job);
   }();
   if (!report.ok()) {

@@ -11,6 +11,7 @@
 #include "cluster/cluster.h"
 #include "models/recipe.h"
 #include "server/pserver_options.h"
+#include "worker/client/job.h"
 #include "worker/loop/train_options.h"
 
 namespace shardline::cli {

@@ -46,7 +46,8 @@ absl::StatusOr<Cluster> FindJob(const std::vector<std::string>& lists, int pid) 
   Cluster cluster;
   if (lists.empty()) {
     ASSIGN_OR_RETURN(cluster, Cluster::FromEnvironment(environment));
-    if (cluster.pservers.empty() && !cluster.meeting.empty()) cluster.pservers = {cluster.meeting};
+    if (cluster.pservers.empty() && !cluster.rendezvous.empty())
+      cluster.pservers = {cluster.rendezvous};
   }
   for (const std::string& list : lists) {
     ASSIGN_OR_RETURN(const std::vector<std::string> named, Variable{"pservers", list}.Endpoints());
@@ -120,9 +121,9 @@ Report Describe(const ShardStatus& before, const ShardStatus& now) {
 absl::StatusOr<Report> Ask(const Cluster& cluster, const std::string& endpoint,
                            absl::Duration interval) {
   const std::unique_ptr<Shard> shard = internal::MakeRemoteShard("the pserver", endpoint, cluster);
-  ASSIGN_OR_RETURN(const ShardStatus before, shard->Report());
+  ASSIGN_OR_RETURN(const ShardStatus before, shard->coordination().Report());
   absl::SleepFor(interval);
-  ASSIGN_OR_RETURN(const ShardStatus now, shard->Report());
+  ASSIGN_OR_RETURN(const ShardStatus now, shard->coordination().Report());
   Report report = {{"endpoint", endpoint}};
   report.update(Describe(before, now));
   return report;

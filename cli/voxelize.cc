@@ -9,11 +9,11 @@
 #include "cli/command.h"
 #include "cli/report.h"
 #include "cli/voxel_files.h"
+#include "common/catching.h"
 #include "common/status.h"
 #include "data/points/reader.h"
-#include "ops/voxelize/gpu_voxelizer.h"
+#include "ops/torch/kernels.h"
 #include "worker/loop/device.h"
-#include "worker/torch/catching.h"
 
 namespace shardline::cli {
 namespace {
@@ -139,10 +139,16 @@ auto Timed(const Settings& settings, Report& report, Run run) {
 }
 
 template <typename T>
+std::unique_ptr<GpuVoxelizer<T>> GpuVoxelizerFor(const Settings& settings) {
+  if (!settings.on_gpu) return nullptr;
+  return std::get<std::unique_ptr<GpuVoxelizer<T>>>(ops::LinkedGpus()->voxelizers());
+}
+
+template <typename T>
 absl::Status RunQuantizer(const PointCloud& cloud, const Points<T>& points,
                           const Settings& settings, Report& report) {
   Quantizer quantizer;
-  const auto gpu = settings.on_gpu ? GpuVoxelizer<T>::make() : nullptr;
+  const auto gpu = GpuVoxelizerFor<T>(settings);
   ASSIGN_OR_RETURN(const Quantized voxels, Timed(settings, report, [&] {
                      return gpu ? gpu->Quantize(points, settings.size())
                                 : quantizer.Quantize(points, settings.size());
@@ -166,7 +172,7 @@ absl::Status RunVoxelizer(const PointCloud& cloud, const Points<T>& points,
   std::ranges::copy(settings.range, range.begin());
   ASSIGN_OR_RETURN(const auto grid, VoxelGrid<T>::Create(settings.size(), range));
   Voxelizer<T> voxelizer(grid);
-  const auto gpu = settings.on_gpu ? GpuVoxelizer<T>::make() : nullptr;
+  const auto gpu = GpuVoxelizerFor<T>(settings);
   const bool mean = settings.reduce == "mean";
   ASSIGN_OR_RETURN(const Voxels<T> voxels, Timed(settings, report, [&] {
                      if (gpu)

@@ -53,9 +53,10 @@ struct Cluster {
   // The "host:port" of each.
   std::vector<std::string> pservers;
   // The "host:port" at which trainer 0 awaits the others if there are no pservers. May be unknown.
-  std::string meeting;
-  // `meeting` is taken by torchrun's store, where trainer 0 must leave the address that it chose.
-  bool meeting_is_store = false;
+  std::string rendezvous;
+  // `rendezvous` is taken by torchrun's store, where trainer 0 must leave the address that it
+  // chose.
+  bool rendezvous_is_store = false;
   // If set, the address on which this process listens, instead of the host that the others call.
   std::string listen_host;
   // Trainers that are all on one host sum their gradients in memory that they share.

@@ -55,12 +55,12 @@ absl::Status ReadRank(const Variable& rank, const Variable& size, Cluster& clust
 }
 
 // MASTER_ADDR and MASTER_PORT beat what a convention can work out: `host`, if set, and `port`.
-absl::Status ReadMeeting(Variables& variables, Variable host, int port, Cluster& cluster) {
+absl::Status ReadRendezvous(Variables& variables, Variable host, int port, Cluster& cluster) {
   if (const Variable master = variables.Get({"MASTER_ADDR"}); master.set()) host = master;
   if (!host.set()) return absl::OkStatus();
   const std::string fallback = absl::StrCat(port);
   const Variable ports = variables.Get({"MASTER_PORT"}).Or(fallback);
-  ASSIGN_OR_RETURN(cluster.meeting, JoinEndpoint(host, host.value, ports, ports.value));
+  ASSIGN_OR_RETURN(cluster.rendezvous, JoinEndpoint(host, host.value, ports, ports.value));
   return absl::OkStatus();
 }
 
@@ -144,14 +144,14 @@ absl::Status ReadPaddleCollective(Variables& variables, Cluster& cluster) {
   if (!list.set()) {
     RETURN_IF_ERROR(ReadRank(rank, size.set() ? size : Variable{kTrainers.usual}, cluster));
     const Variable master = variables.Get(kPaddleMaster);
-    if (!master.set()) return ReadMeeting(variables, {}, kDefaultMasterPort, cluster);
-    ASSIGN_OR_RETURN(cluster.meeting, master.Endpoint(master.value));
+    if (!master.set()) return ReadRendezvous(variables, {}, kDefaultMasterPort, cluster);
+    ASSIGN_OR_RETURN(cluster.rendezvous, master.Endpoint(master.value));
     return absl::OkStatus();
   }
   ASSIGN_OR_RETURN(const std::vector<std::string> trainers, list.Endpoints());
   RETURN_IF_ERROR(CheckDistinct(list, "trainers", trainers));
   cluster.trainers = static_cast<int>(trainers.size());
-  cluster.meeting = trainers[0];
+  cluster.rendezvous = trainers[0];
   if (size.set() && TrainerCount(size).value_or(0) != cluster.trainers) {
     return size.Error(list.name, " lists ", cluster.trainers, " trainers");
   }
@@ -198,7 +198,7 @@ absl::Status ReadTensorFlowTask(const Variable& config, Cluster& cluster) {
   if (trainers.empty()) return config.Error("the cluster has no chief and no worker");
   cluster.role = type == "ps" ? Role::kPserver : Role::kTrainer;
   cluster.trainers = static_cast<int>(trainers.size());
-  if (cluster.pservers.empty()) cluster.meeting = trainers[0];
+  if (cluster.pservers.empty()) cluster.rendezvous = trainers[0];
   RETURN_IF_ERROR(CheckDistinct(config, "trainers", trainers));
   return CheckPservers(config, cluster.pservers);
 }
@@ -216,8 +216,8 @@ absl::Status ReadTorchrun(Variables& variables, Cluster& cluster) {
   RETURN_IF_ERROR(ReadRank(rank, variables.Get({"WORLD_SIZE"}), cluster));
   // Not with the count of restarts, which each agent keeps for itself.
   cluster.job = variables.Peek({"TORCHELASTIC_RUN_ID"}).value;
-  cluster.meeting_is_store = variables.Get({"TORCHELASTIC_USE_AGENT_STORE"}).value == "True";
-  return ReadMeeting(variables, {}, kDefaultMasterPort, cluster);
+  cluster.rendezvous_is_store = variables.Get({"TORCHELASTIC_USE_AGENT_STORE"}).value == "True";
+  return ReadRendezvous(variables, {}, kDefaultMasterPort, cluster);
 }
 
 absl::Status ReadMpi(Variables& variables, Name rank_name, Name size_name, Cluster& cluster) {
@@ -228,7 +228,7 @@ absl::Status ReadMpi(Variables& variables, Name rank_name, Name size_name, Clust
   // MPI gives no addresses, but a job on one machine needs none.
   const Variable here = variables.Get({"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"});
   const Variable host = {here.name, here.value == size.value ? kLoopback : ""};
-  return ReadMeeting(variables, host, PortOfJob(cluster.job), cluster);
+  return ReadRendezvous(variables, host, PortOfJob(cluster.job), cluster);
 }
 
 // The first host of a list such as "n[01-03,07]-ib,gpu5".
@@ -261,13 +261,13 @@ absl::Status ReadSlurm(Variables& variables, Cluster& cluster) {
                              variables.Peek({"SLURM_STEP_ID", "SLURM_STEPID"}).value);
   const Variable nodes = variables.Get({"SLURM_STEP_NODELIST", "SLURM_JOB_NODELIST"});
   const std::string first = FirstSlurmHost(nodes.value);
-  return ReadMeeting(variables, {nodes.name, first}, PortOfJob(cluster.job), cluster);
+  return ReadRendezvous(variables, {nodes.name, first}, PortOfJob(cluster.job), cluster);
 }
 
 absl::Status ReadMindSpore(Variables& variables, Cluster& cluster) {
   const Variable rank = variables.Get({"RANK_ID"});
   RETURN_IF_ERROR(ReadRank(rank, variables.Get({"RANK_SIZE"}), cluster));
-  return ReadMeeting(variables, {"RANK_ID", kLoopback}, kDefaultMasterPort, cluster);
+  return ReadRendezvous(variables, {"RANK_ID", kLoopback}, kDefaultMasterPort, cluster);
 }
 
 // Empty unless there are several endpoints, all with the same port.
@@ -346,7 +346,7 @@ void WriteRoleVariables(const Cluster& cluster, Environment& environment) {
     environment[std::string(name.usual)] = value.Piece();
   };
   set(kTrainers, cluster.trainers);
-  if (!cluster.meeting.empty()) set(kPaddleMaster, cluster.meeting);
+  if (!cluster.rendezvous.empty()) set(kPaddleMaster, cluster.rendezvous);
   if (!cluster.pservers.empty()) {
     set(kRole, cluster.role == Role::kPserver ? "PSERVER" : "TRAINER");
     set(kEndpoints, absl::StrJoin(cluster.pservers, ","));

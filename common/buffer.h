@@ -26,10 +26,18 @@ class Buffer {
   char* data() const { return bytes_.get(); }
   size_t size() const { return size_; }
 
+  // Shares all but the first `offset` bytes.
+  Buffer After(size_t offset) const { return {{bytes_, data() + offset}, size_ - offset}; }
+
   // `count` values that begin `offset` bytes in.
   template <typename T>
   std::span<T> As(size_t offset, size_t count) const {
     return {reinterpret_cast<T*>(data() + offset), count};
+  }
+
+  template <typename T>
+  std::span<T> As() const {
+    return As<T>(0, size_ / sizeof(T));
   }
 
   // A range of the bytes, which stay alive as long as the Cord or a slice made from it does.

@@ -14,6 +14,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/status.h"
+#include "common/text_file.h"
 
 namespace shardline {
 namespace {
@@ -185,13 +186,14 @@ absl::StatusOr<std::vector<std::string>> Options::ParseFlags(
     const std::string name =
         absl::StrReplaceAll(flag.substr(flag.starts_with("--") ? 2 : 1), {{"-", "_"}});
     Option* option = Find(name);
-    if (option == nullptr) return BadInput("unknown flag ", flag, Suggest(name, "--"));
+    const bool indirect = name == "flagfile" || name == "fromenv";
+    if (option == nullptr && !indirect) return BadInput("unknown flag ", flag, Suggest(name, "--"));
 
     const bool has_next = next != arguments.end() && !next->starts_with("--");
     std::string value;
     if (equals != argument.npos) {
       value = argument.substr(equals + 1);
-    } else if (std::holds_alternative<bool*>(option->target_)) {
+    } else if (!indirect && std::holds_alternative<bool*>(option->target_)) {
       value = has_next && IsBoolean(*next) ? *next++ : "true";
     } else if (has_next) {
       value = *next++;
@@ -199,9 +201,33 @@ absl::StatusOr<std::vector<std::string>> Options::ParseFlags(
       return BadInput(flag, " needs a value");
     }
     if (MeansUnset(name, value)) continue;
-    RETURN_IF_ERROR(WithContext(option->Set(value, Source::kFlag), flag));
+    RETURN_IF_ERROR(WithContext(
+        indirect ? ParseIndirect(name, value) : option->Set(value, Source::kFlag), flag));
   }
   return rest;
+}
+
+absl::Status Options::ParseIndirect(const std::string& flag, const std::string& value) {
+  if (std::ranges::count(open_files_, value) > 0) return BadInput(value, " includes itself");
+  std::vector<std::string> flags;
+  if (flag == "flagfile") {
+    ASSIGN_OR_RETURN(const Text text, ReadText(value));
+    for (std::string_view line :
+         absl::StrSplit(text.view, absl::ByAnyChar("\r\n"), absl::SkipWhitespace())) {
+      line = absl::StripAsciiWhitespace(line);
+      if (!line.starts_with('#')) flags.emplace_back(line);
+    }
+  } else {
+    for (std::string_view name : absl::StrSplit(value, ',')) {
+      const char* given = std::getenv(absl::StrCat("FLAGS_", name).c_str());
+      if (given == nullptr) return BadInput("the variable FLAGS_", name, " is not set");
+      flags.push_back(absl::StrCat("--", name, "=", given));
+    }
+  }
+  open_files_.push_back(value);
+  const absl::Status parsed = ParseOnlyFlags(flags);
+  open_files_.pop_back();
+  return WithContext(parsed, value);
 }
 
 absl::Status Options::ParseOnlyFlags(std::span<const std::string> arguments) {

@@ -1,6 +1,7 @@
 // The one loader of settings. A setting has a name, which serves as both flag and YAML key, and a
-// variable, whose value when it is added is the default. gflags is not used because its flags are
-// global, while each subcommand and model here has its own.
+// variable, whose value when it is added is the default. It reads gflags' syntax, but is not
+// gflags, whose flags are global and whose errors exit: each subcommand and model here has its own
+// flags, and the library parses them inside a program that may use gflags itself.
 #pragma once
 
 #include <cstdint>
@@ -75,7 +76,8 @@ class Options {
   void Ignore(std::initializer_list<std::string_view> names);
 
   // Reads `--name value`, `--name=value` and a boolean's bare `--name`. Returns the other
-  // arguments, with all that follow `--`.
+  // arguments, with all that follow `--`. As in gflags, `--flagfile=PATH` stands for the flags in a
+  // file, one to a line, and `--fromenv=a,b` for those that the variables FLAGS_a and FLAGS_b give.
   absl::StatusOr<std::vector<std::string>> ParseFlags(std::span<const std::string> arguments);
   // The same where there must be no others.
   absl::Status ParseOnlyFlags(std::span<const std::string> arguments);
@@ -98,6 +100,7 @@ class Options {
     std::string unset;
   };
 
+  absl::Status ParseIndirect(const std::string& flag, const std::string& value);
   Option* Find(std::string_view name);
   bool MeansUnset(const std::string& name, std::string_view value) const;
   // "; did you mean ...?", or nothing if no name is near.
@@ -107,6 +110,7 @@ class Options {
   std::map<std::string, Synonym, std::less<>> synonyms_;
   std::deque<Option> ignored_;
   std::string discarded_;
+  std::vector<std::string> open_files_;
 };
 
 }  // namespace shardline

@@ -194,7 +194,7 @@ constexpr Verdict kData = {true, false}, kHeader = {false, true}, kEither = {tru
 
 // What a first row can be. pandas leaves its index without a name, and calls nameless columns 0, 1,
 // 2 and so on, but it writes no comments.
-Verdict Judge(const Row& row, Rows below, std::span<const std::string> names, bool commented) {
+Verdict Classify(const Row& row, Rows below, std::span<const std::string> names, bool commented) {
   const int numbers = row.Count(kNumber), blanks = row.filled() - row.Count(kNumber | kWord);
   bool numbered = !commented && numbers > 0, above_numbers = false, unlike = false;
   for (int column = 0, next = 0; column < row.size(); ++column) {
@@ -232,7 +232,7 @@ bool IsTitle(const Row& row, Rows below, std::span<const std::string> names) {
   if (below.empty() || row.kinds[0] != kWord) return false;
   if (row.size() != UsualWidth(below)) return !Recurs(row, below) || HasName(below[0].cells, names);
   return row.filled() == 1 && below.back().filled() > 1 &&
-         (!Judge(below[0], below.subspan(1), names, false).data || HoldsOnly(below, 0, kNumber));
+         (!Classify(below[0], below.subspan(1), names, false).data || HoldsOnly(below, 0, kNumber));
 }
 
 // NumPy writes a header as a comment.
@@ -286,7 +286,7 @@ absl::StatusOr<TableLayout> TableLayout::Find(std::string_view text, const std::
   const bool commented = !marked_rows && (text.starts_with('#') || text.starts_with('%'));
   const bool range =
       rows[0].size() == 1 && IsNumberedFrom(0, rows) && !absl::StrContainsIgnoreCase(path, ".csv");
-  const Verdict verdict = range ? kData : Judge(rows[0], rows.subspan(1), names, commented);
+  const Verdict verdict = range ? kData : Classify(rows[0], rows.subspan(1), names, commented);
   const std::string subject = absl::StrCat(":", rows[0].after.line(), ": '",
                                            absl::StrJoin(rows[0].cells, " ").substr(0, 40), "'");
   ASSIGN_OR_RETURN(const bool data,
@@ -309,7 +309,7 @@ absl::StatusOr<TableLayout> TableLayout::Find(std::string_view text, const std::
   } while (rows.size() > 1 && rows[0].Count(kNumber) == 0 &&
            HoldsOnly(rows.subspan(1), 0, kNumber) &&
            (rows[0].kinds[0] == kMissing || HasName(rows[0].cells, names)) &&
-           !Judge(rows[0], rows.subspan(1), names, true).data);
+           !Classify(rows[0], rows.subspan(1), names, true).data);
   layout.columns = rows.empty() ? 0 : static_cast<int>(layout.header.size());
   return layout;
 }

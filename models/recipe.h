@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -11,7 +12,7 @@
 
 namespace shardline {
 
-class Job;
+class Client;
 
 // A model's own settings, and the way from them to the model.
 class Recipe {
@@ -34,8 +35,10 @@ class Recipe {
     const std::string& data;
     // The first weights must follow from its seed. A recipe may fit its defaults to the data.
     TrainOptions& loop;
-    // Outlives the model. Only a recipe that keeps its data on the pservers joins it.
-    Job& job;
+    const Cluster& cluster;
+    // Joins the job, for a recipe that keeps its data on the pservers. The result outlives the
+    // model.
+    std::function<absl::StatusOr<Client*>()> connect;
     // What the model derives from its training data. Build finds here what the checkpoint has that
     // the weights will come from, if any, and leaves what new checkpoints are to keep. Names begin
     // with "data.".

@@ -1,6 +1,6 @@
-// One shard of a job's tables, as a trainer sees it. server/local_shard.h holds the rows, and
-// worker/client/remote_shard.h reaches it in another process. proto/pserver.proto explains each
-// call. Thread-safe.
+// What a trainer can ask of a pserver or a coordinator, by role. server/ answers the calls, and
+// worker/client/remote_shard.h carries them to another process. proto/pserver.proto explains each.
+// All are thread-safe.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +26,7 @@ inline constexpr int kProtocolVersion = 1;
 // same time and within their caches, large enough to hide the cost of a message.
 inline constexpr int64_t kChunkBytes = 512 << 10;
 
-// The phase whose first meeting ends a job's set-up. See Client::BeginPhase.
+// The phase whose first all-gather ends a job's set-up. See Client::BeginPhase.
 inline constexpr int64_t kStartPhase = 1;
 
 // How often a trainer sends heartbeats, given the silence that counts as its death.
@@ -44,37 +44,57 @@ inline uint64_t Nonce() {
   return std::uniform_int_distribution<uint64_t>(1)(source);
 }
 
-class Shard {
+// Who is in the job, and where they wait for each other.
+class Coordination {
  public:
-  // After a broken connection it may be given the same chunks again.
-  using ChunkSink = absl::FunctionRef<absl::Status(const proto::PullChunk&)>;
-
-  virtual ~Shard() = default;
+  virtual ~Coordination() = default;
 
   virtual absl::StatusOr<proto::JoinResponse> Join(const proto::JoinRequest& request) = 0;
   virtual absl::Status Leave(const proto::LeaveRequest& request) = 0;
   // Answers at once, if need be from the last heartbeat. An error if the job has failed.
   virtual absl::StatusOr<bool> StopRequested(const proto::Caller& caller) = 0;
   virtual absl::Status RequestStop(const proto::Caller& caller) = 0;
-  // As in the last PushResponse.
-  virtual int64_t stop_step() const = 0;
-  // Sets Caller.acknowledged_step for calls that the shard makes on the trainer's behalf.
-  virtual void NoteAcknowledged(int64_t /*step*/) {}
   virtual absl::StatusOr<proto::ShardStatus> Report() = 0;
+  virtual absl::StatusOr<proto::AllGatherResponse> AllGather(
+      const proto::AllGatherRequest& request) = 0;
+  virtual absl::StatusOr<proto::StallResponse> ReportStall(const proto::Caller& caller) = 0;
+  virtual absl::StatusOr<proto::BeginSaveResponse> BeginSave(
+      const proto::BeginSaveRequest& request) = 0;
+  virtual absl::Status EndSave(const proto::EndSaveRequest& request) = 0;
+};
+
+class TableService {
+ public:
+  // After a broken connection it may be given the same chunks again.
+  using ChunkSink = absl::FunctionRef<absl::Status(const proto::PullChunk&)>;
+
+  virtual ~TableService() = default;
+
   virtual absl::StatusOr<proto::OpenTableResponse> OpenTable(
       const proto::OpenTableRequest& request) = 0;
   virtual absl::Status Pull(const proto::PullRequest& request, ChunkSink sink) = 0;
   virtual absl::Status Push(const proto::PushHeader& header, const Buffer& payload) = 0;
   virtual absl::StatusOr<proto::AwaitOthersResponse> AwaitOthers(
       const proto::AwaitOthersRequest& request) = 0;
+  // As in the last PushResponse.
+  virtual int64_t stop_step() const = 0;
+  // Sets Caller.acknowledged_step for the heartbeats.
+  virtual void NoteAcknowledged(int64_t /*step*/) {}
+};
+
+class GraphService {
+ public:
+  virtual ~GraphService() = default;
+
   virtual absl::StatusOr<proto::GraphSummary> OpenGraph(const proto::OpenGraphRequest& request) = 0;
   virtual absl::StatusOr<proto::GraphAnswer> QueryGraph(
       const proto::QueryGraphRequest& request) = 0;
-  virtual absl::StatusOr<proto::AllGatherResponse> AllGather(
-      const proto::AllGatherRequest& request) = 0;
-  virtual absl::StatusOr<proto::BeginSaveResponse> BeginSave(
-      const proto::BeginSaveRequest& request) = 0;
-  virtual absl::Status EndSave(const proto::EndSaveRequest& request) = 0;
+};
+
+class CheckpointService {
+ public:
+  virtual ~CheckpointService() = default;
+
   virtual absl::StatusOr<proto::HoldResponse> Hold(const proto::HoldRequest& request) = 0;
   virtual absl::Status Save(const proto::SaveRequest& request) = 0;
   virtual absl::StatusOr<proto::SaveResponse> AwaitSave(const proto::AwaitSaveRequest& request) = 0;
@@ -83,10 +103,22 @@ class Shard {
   virtual absl::Status Commit(const proto::CommitRequest& request) = 0;
 };
 
+// One pserver, in this process or in another. A coordinator answers only the first.
+class Shard {
+ public:
+  virtual ~Shard() = default;
+
+  virtual Coordination& coordination() = 0;
+  virtual TableService& rows() = 0;
+  virtual GraphService& graph() = 0;
+  virtual CheckpointService& checkpoints() = 0;
+};
+
 // Whether `request` covers a checkpoint's table.
 inline bool IsLoaded(const proto::TableSpec& spec, const proto::LoadRequest& request) {
   using Load = proto::LoadRequest;
   if (spec.trainer_state() && request.weights_only()) return false;
+  if (std::ranges::count(request.ignored(), spec.name()) > 0) return false;
   return request.tables() != (IsDense(spec) ? Load::SPARSE : Load::DENSE);
 }
 

@@ -95,12 +95,12 @@ absl::Status ValidateShape(const proto::TableSpec& spec) {
 }
 
 absl::Status ValidateRetention(const proto::TableSpec& spec) {
-  // Sightings are counted in a float, and ages in 31 bits.
-  constexpr int kMostSightings = 1'000'000;
+  // Updates are counted in a float, and ages in 31 bits.
+  constexpr int kMostCounted = 1'000'000;
   constexpr int64_t kGreatestAge = 1'000'000'000;
   const proto::Retention& rule = spec.retention();
-  if (rule.admit_after() < 0 || rule.admit_after() > kMostSightings) {
-    return BadInput("admit_after must be between 0 and ", kMostSightings);
+  if (rule.admit_after() < 0 || rule.admit_after() > kMostCounted) {
+    return BadInput("admit_after must be between 0 and ", kMostCounted);
   }
   if (rule.evict_after() < 0 || rule.evict_after() > kGreatestAge) {
     return BadInput("evict_after must be between 0 and ", kGreatestAge);
@@ -127,7 +127,7 @@ absl::Status ValidateSpec(const proto::TableSpec& spec) {
   return WithContext(status, absl::StrCat("table ", spec.name()));
 }
 
-std::optional<proto::TableSpec> SightingsSpec(const proto::TableSpec& spec) {
+std::optional<proto::TableSpec> AdmissionSpec(const proto::TableSpec& spec) {
   if (spec.retention().admit_after() <= 1) return std::nullopt;
   proto::TableSpec counts;
   counts.set_name(spec.name() + " sightings");

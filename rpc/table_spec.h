@@ -13,9 +13,9 @@ namespace shardline {
 
 absl::Status ValidateSpec(const proto::TableSpec& spec);
 
-// A table that admits rows late counts the sightings of its other ids in a second table, of one
+// A table that admits rows late counts the updates of its other ids in a second table, of one
 // float a row. This returns its spec, whose name has a space and so cannot be a user's.
-std::optional<proto::TableSpec> SightingsSpec(const proto::TableSpec& spec);
+std::optional<proto::TableSpec> AdmissionSpec(const proto::TableSpec& spec);
 
 inline bool IsDense(const proto::TableSpec& spec) { return !spec.tensor_shape().empty(); }
 

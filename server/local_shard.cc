@@ -6,78 +6,37 @@
 
 #include "common/limits.h"
 #include "common/log.h"
-#include "common/machine.h"
 #include "common/status.h"
 #include "server/table/pull_answer.h"
 
 namespace shardline {
-namespace {
-
-ShardPlace PlaceIn(const Cluster& cluster) {
-  if (cluster.pservers.empty()) return {};
-  return {cluster.index, static_cast<int>(cluster.pservers.size())};
-}
-
-}  // namespace
 
 LocalShard::LocalShard(Cluster cluster, int threads, MemoryLimit limit)
-    : cluster_(std::move(cluster)),
-      place_(PlaceIn(cluster_)),
-      membership_(cluster_.trainers, cluster_.timeouts),
-      rendezvous_(cluster_.trainers, cluster_.timeouts.progress,
-                  std::bind_front(&Journal::WriteLazily, &journal_)),
+    : Coordinator(std::move(cluster)),
+      place_{index(), count()},
       ledger_(cluster_.trainers, cluster_.timeouts.progress),
       joint_step_(cluster_.trainers, cluster_.timeouts.progress),
-      save_barrier_(cluster_.trainers, cluster_.timeouts.progress,
-                    [this] {
-                      proto::ShardStatus status;
-                      DescribeTrainers(status);
-                      return status;
-                    }),
       graph_(place_),
       tables_(cluster_.trainers, threads, limit, journal_, cluster_.timeouts.progress),
       checkpoints_(cluster_, place_, tables_, ledger_, journal_),
       commands_(cluster_.trainers) {}
 
 absl::StatusOr<proto::JoinResponse> LocalShard::Join(const proto::JoinRequest& request) {
-  if (request.protocol_version() != kProtocolVersion) {
-    return BadInput("it speaks protocol ", kProtocolVersion, ", and the trainer protocol ",
-                    request.protocol_version());
-  }
-  if (request.job() != cluster_.job) return BadInput("it serves another job (SHARDLINE_JOB)");
-  if (request.shard() != place_.index || request.shards() != place_.count) {
-    return BadInput("it was started as pserver ", place_.index, " of ", place_.count, ", not ",
-                    request.shard(), " of ", request.shards(),
-                    "; every process needs the same list of pservers");
-  }
-  if (request.trainers() != cluster_.trainers) {
-    return BadInput("it was started for ", cluster_.trainers, " trainers, not ",
-                    request.trainers());
-  }
+  RETURN_IF_ERROR(CheckSameJob(request));
   const int rank = request.caller().rank();
   MutexLock lock(members_mutex_);
   RETURN_IF_ERROR(CheckSameRun(request));
-  ASSIGN_OR_RETURN(proto::JoinResponse response,
-                   membership_.Join(request.caller(), request.replaces(), stop_requested_));
-  response.set_heartbeat_timeout_ms(absl::ToInt64Milliseconds(cluster_.timeouts.heartbeat));
+  ASSIGN_OR_RETURN(proto::JoinResponse response, Coordinator::Join(request));
   if (response.occupant() != 0) return response;
   commands_[rank] = request.command();
   if (instances_.empty()) instances_.assign(request.instances().begin(), request.instances().end());
   RETURN_IF_ERROR(NoteMember(request.caller(), /*left=*/false));
-  if (request.replaces() != 0) {
-    LogInfo("a new process has joined as trainer ", rank);
-    response.set_rounds(rendezvous_.Withdraw(rank));
-    // The old one may have been about to save.
-    save_barrier_.Withdraw(rank);
-    ledger_.ReleaseIfHeldBy(rank);
-  }
-  SetPresent(rank, true);
+  // The old process may have been about to save.
+  if (request.replaces() != 0) ledger_.ReleaseIfHeldBy(rank);
   response.set_step(ledger_.applied(rank));
   response.set_begun_step(ledger_.admitted(rank));
-  response.set_phase(rendezvous_.phase());
   response.set_restored(restored_);
   response.set_idle_since_restart(restored_ && updates_ == 0);
-  response.set_instance(instance_);
   return response;
 }
 
@@ -102,21 +61,10 @@ absl::Status LocalShard::CheckSameRun(const proto::JoinRequest& request) {
 }
 
 absl::Status LocalShard::Leave(const proto::LeaveRequest& request) {
-  const absl::Status outcome = FromOutcome(request.outcome());
   MutexLock lock(members_mutex_);
-  if (request.stopped()) left_unfinished_ = true;
-  const absl::Status left = membership_.Leave(request.caller(), outcome);
-  // One that a launcher has restarted stays for the trainers that it will restart too.
-  if (absl::IsDataLoss(left) && request.job() == cluster_.job && cluster_.restarts == 0 &&
-      membership_.NoneHasJoined()) {
-    membership_.Fail(left);
-  }
-  RETURN_IF_ERROR(left);
-  // After a failure, those who wait for this trainer must hear of it rather than go on.
-  if (!outcome.ok()) return absl::OkStatus();
+  RETURN_IF_ERROR(Coordinator::Leave(request));
+  if (request.outcome().code() != 0) return absl::OkStatus();
   SkipTo(request.caller().rank(), request.caller().acknowledged_step(), /*next_follows=*/false);
-  SetPresent(request.caller().rank(), false);
-  save_barrier_.Withdraw(request.caller().rank());
   return NoteMember(request.caller(), /*left=*/true);
 }
 
@@ -129,13 +77,13 @@ absl::Status LocalShard::NoteMember(const proto::Caller& caller, bool left) {
 }
 
 void LocalShard::SetPresent(int rank, bool present) {
-  rendezvous_.SetPresent(rank, present);
+  Coordinator::SetPresent(rank, present);
   ledger_.SetPresent(rank, present);
   joint_step_.SetPresent(rank, present);
 }
 
 absl::Status LocalShard::Admit(const proto::Caller& caller) {
-  RETURN_IF_ERROR(membership_.Admit(caller));
+  RETURN_IF_ERROR(Coordinator::Admit(caller));
   SkipTo(caller.rank(), caller.acknowledged_step(), /*next_follows=*/false);
   return absl::OkStatus();
 }
@@ -149,11 +97,7 @@ void LocalShard::SkipTo(int rank, int64_t step, bool next_follows) {
 }
 
 absl::StatusOr<proto::ShardStatus> LocalShard::Report() {
-  proto::ShardStatus status;
-  status.set_shard(place_.index);
-  status.set_shards(place_.count);
-  status.set_uptime_seconds(absl::ToDoubleSeconds(Since(started_)));
-  status.set_resident_bytes(ResidentMemory());
+  ASSIGN_OR_RETURN(proto::ShardStatus status, Coordinator::Report());
   status.set_memory_limit_bytes(tables_.limit().bytes);
   for (const auto& table : tables()) {
     proto::ShardStatus::Table& entry = *status.add_tables();
@@ -169,43 +113,25 @@ absl::StatusOr<proto::ShardStatus> LocalShard::Report() {
   traffic.set_pulled_rows(pulled_rows_);
   traffic.set_updates(updates_);
   traffic.set_updated_rows(updated_rows_);
-  DescribeTrainers(status);
-  save_barrier_.DescribeWaits(status);
   return status;
 }
 
 void LocalShard::DescribeTrainers(proto::ShardStatus& status) {
-  membership_.Describe(status);
+  Coordinator::DescribeTrainers(status);
   ledger_.Describe(status);
-  rendezvous_.DescribeWaits(status);
   joint_step_.DescribeWaits(status);
 }
 
-absl::StatusOr<bool> LocalShard::StopRequested(const proto::Caller& caller) {
-  RETURN_IF_ERROR(Admit(caller));
-  return stop_requested_.load();
-}
-
-absl::Status LocalShard::RequestStop(const proto::Caller& caller) {
-  RETURN_IF_ERROR(Admit(caller));
-  AskTrainersToStop();
-  return absl::OkStatus();
-}
-
 void LocalShard::AskTrainersToStop() {
-  stop_requested_ = true;
+  Coordinator::AskTrainersToStop();
   ledger_.StopWaiting();
 }
 
-absl::Status LocalShard::AwaitEnd() {
-  absl::Status outcome = membership_.AwaitEnd();
-  const absl::Status cause = outcome.ok() ? Failure("the job has ended") : outcome;
-  rendezvous_.Abort(cause);
+void LocalShard::Abort(const absl::Status& cause) {
+  Coordinator::Abort(cause);
   ledger_.Abort(cause);
   joint_step_.Abort(cause);
-  save_barrier_.Abort(cause);
   checkpoints_.StopCompacting();
-  return outcome;
 }
 
 absl::StatusOr<proto::OpenTableResponse> LocalShard::OpenTable(
@@ -245,13 +171,13 @@ absl::StatusOr<IncomingPush> LocalShard::AdmitPush(const proto::PushHeader& head
   return push;
 }
 
-absl::Status LocalShard::Judge(const IncomingPush& push, absl::Status verdict) {
+absl::Status LocalShard::NoteRefusal(const IncomingPush& push, absl::Status verdict) {
   if (!verdict.ok() && push.step() > 0) ledger_.Refuse(push.rank(), verdict);
   return verdict;
 }
 
 absl::Status LocalShard::ReceivePush(IncomingPush& push, std::string_view bytes) {
-  return Judge(push, push.Receive(bytes));
+  return NoteRefusal(push, push.Receive(bytes));
 }
 
 absl::Status LocalShard::Apply(const IncomingPush& push) {
@@ -277,13 +203,13 @@ absl::Status LocalShard::ApplyPush(const IncomingPush& push) {
   };
   // Values are not a step, and storing them again changes nothing.
   if (push.step() == 0) return apply();
-  return Judge(
+  return NoteRefusal(
       push, ledger_.ApplyOnce(push.rank(), push.previous_step(), push.step(), apply, push.joint()));
 }
 
 absl::Status LocalShard::Push(const proto::PushHeader& header, const Buffer& payload) {
   ASSIGN_OR_RETURN(IncomingPush push, AdmitPush(header));
-  RETURN_IF_ERROR(Judge(push, push.Adopt(payload)));
+  RETURN_IF_ERROR(NoteRefusal(push, push.Adopt(payload)));
   return ApplyPush(push);
 }
 
@@ -291,10 +217,10 @@ absl::StatusOr<proto::AwaitOthersResponse> LocalShard::AwaitOthers(
     const proto::AwaitOthersRequest& request) {
   RETURN_IF_ERROR(Admit(request.caller()));
   const int rank = request.caller().rank();
-  if (ledger_.NoteRests(rank, request.rests())) {
+  if (ledger_.NoteDataEnds(rank, request.data_ends())) {
     proto::Note note = NewNote(absl::StrCat("rests ", rank));
-    note.mutable_rests()->set_rank(rank);
-    note.mutable_rests()->set_count(request.rests());
+    note.mutable_data_ends()->set_rank(rank);
+    note.mutable_data_ends()->set_count(request.data_ends());
     RETURN_IF_ERROR(journal_.Write(note));
   }
   ASSIGN_OR_RETURN(const int64_t step, ledger_.AwaitOthers(rank, request.step()));
@@ -315,54 +241,6 @@ absl::StatusOr<proto::GraphSummary> LocalShard::OpenGraph(const proto::OpenGraph
 absl::StatusOr<proto::GraphAnswer> LocalShard::QueryGraph(const proto::QueryGraphRequest& request) {
   RETURN_IF_ERROR(Admit(request.caller()));
   return graph_.Query(request.query());
-}
-
-absl::StatusOr<proto::AllGatherResponse> LocalShard::AllGather(
-    const proto::AllGatherRequest& request) {
-  RETURN_IF_ERROR(Admit(request.caller()));
-  return rendezvous_.Meet(request);
-}
-
-absl::StatusOr<proto::BeginSaveResponse> LocalShard::BeginSave(
-    const proto::BeginSaveRequest& request) {
-  RETURN_IF_ERROR(Admit(request.caller()));
-  return save_barrier_.Begin(request);
-}
-
-absl::Status LocalShard::EndSave(const proto::EndSaveRequest& request) {
-  RETURN_IF_ERROR(Admit(request.caller()));
-  save_barrier_.End(request);
-  return absl::OkStatus();
-}
-
-absl::StatusOr<proto::HoldResponse> LocalShard::Hold(const proto::HoldRequest& request) {
-  RETURN_IF_ERROR(Admit(request.caller()));
-  return checkpoints_.Hold(request);
-}
-
-absl::Status LocalShard::Save(const proto::SaveRequest& request) {
-  RETURN_IF_ERROR(Admit(request.caller()));
-  return checkpoints_.Save(request);
-}
-
-absl::StatusOr<proto::SaveResponse> LocalShard::AwaitSave(const proto::AwaitSaveRequest& request) {
-  RETURN_IF_ERROR(Admit(request.caller()));
-  return checkpoints_.AwaitSave(request);
-}
-
-absl::Status LocalShard::ConfirmSave(const proto::ConfirmSaveRequest& request) {
-  RETURN_IF_ERROR(Admit(request.caller()));
-  return checkpoints_.ConfirmSave(request);
-}
-
-absl::StatusOr<proto::LoadResponse> LocalShard::Load(const proto::LoadRequest& request) {
-  RETURN_IF_ERROR(Admit(request.caller()));
-  return checkpoints_.Load(request);
-}
-
-absl::Status LocalShard::Commit(const proto::CommitRequest& request) {
-  RETURN_IF_ERROR(Admit(request.caller()));
-  return checkpoints_.Commit(request);
 }
 
 }  // namespace shardline

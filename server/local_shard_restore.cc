@@ -23,6 +23,7 @@ absl::Status LocalShard::RestoreNote(const proto::Note& note) {
     case proto::Note::kMember: {
       RETURN_IF_ERROR(membership_.Reinstate(note.member().caller(), note.member().left()));
       SetPresent(note.member().caller().rank(), !note.member().left());
+      stalls_.Hear(note.member().caller());
       MutexLock lock(members_mutex_);
       commands_[note.member().caller().rank()] = note.member().command();
       return absl::OkStatus();
@@ -30,10 +31,10 @@ absl::Status LocalShard::RestoreNote(const proto::Note& note) {
     case proto::Note::kInstance:
       instance_ = note.instance();
       return absl::OkStatus();
-    case proto::Note::kRests:
-      if (note.rests().rank() < 0 || note.rests().rank() >= cluster_.trainers)
+    case proto::Note::kDataEnds:
+      if (note.data_ends().rank() < 0 || note.data_ends().rank() >= cluster_.trainers)
         return BadInput("no such trainer");
-      ledger_.NoteRests(note.rests().rank(), note.rests().count());
+      ledger_.NoteDataEnds(note.data_ends().rank(), note.data_ends().count());
       return absl::OkStatus();
     case proto::Note::kTable: {
       ASSIGN_OR_RETURN(const int handle, tables_.Open(note.table().spec()));
@@ -41,8 +42,8 @@ absl::Status LocalShard::RestoreNote(const proto::Note& note) {
     }
     case proto::Note::kGraph:
       return graph_.Open(note.graph()).status();
-    case proto::Note::kMeeting:
-      rendezvous_.Restore(note.meeting());
+    case proto::Note::kGather:
+      rendezvous_.Restore(note.gather());
       return absl::OkStatus();
     case proto::Note::kUnloggedJointUpdates:
       return StateLost(

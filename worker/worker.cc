@@ -3,9 +3,9 @@
 #include <tuple>
 #include <utility>
 
+#include "cluster/stop_signal.h"
 #include "common/log.h"
 #include "common/machine.h"
-#include "common/stop_signal.h"
 #include "common/thread_pool.h"
 #include "server/pserver.h"
 #include "worker/worker_state.h"
@@ -101,7 +101,7 @@ absl::Status Worker::Assign(const std::vector<Rows<const float>>& weights) {
 
 absl::Status Worker::Flush() {
   RETURN_IF_ERROR(state_->CheckOpen());
-  return state_->model ? state_->model->Flush() : state_->job.client().Flush();
+  return state_->model ? state_->model->bridge()->Flush() : state_->job.client().Flush();
 }
 
 absl::StatusOr<std::vector<std::string>> Worker::AllGather(std::string_view value) {
@@ -112,11 +112,13 @@ absl::StatusOr<std::vector<std::string>> Worker::AllGather(std::string_view valu
 absl::StatusOr<std::filesystem::path> Worker::Save(const std::filesystem::path& folder,
                                                    bool reuse) {
   RETURN_IF_ERROR(Flush());
+  Bridge* const bridge = state_->model ? state_->model->bridge().get() : nullptr;
+  if (bridge != nullptr) RETURN_IF_ERROR(bridge->TakeUpChanges());
   Client& client = state_->job.client();
   const auto save = [&]() -> absl::StatusOr<std::filesystem::path> {
     const SaveOptions options =
         state_->identity.OptionsFor(state_->job.cluster(), client.run(), reuse);
-    if (state_->model) return state_->model->Save(folder, options);
+    if (bridge != nullptr) return bridge->client().Save(folder, bridge->WithModel(options));
     RETURN_IF_ERROR(state_->CheckUse(WorkerState::Use::kTables));
     return client.Save(folder, options);
   };
@@ -135,7 +137,10 @@ absl::Status Worker::Restore(const std::filesystem::path& path, Restoring what) 
   }
   // This keeps a restarted trainer from rejoining, and so from restoring over later updates.
   client.BeginNextPhase();
-  RETURN_IF_ERROR(state_->model ? state_->model->Restore(path, what) : client.Restore(path, what));
+  // Each trainer reads the checkpoint, which another may still be saving.
+  if (state_->model) RETURN_IF_ERROR(client.AllGather("a load").status());
+  RETURN_IF_ERROR(state_->model ? state_->model->bridge()->Restore(path, what)
+                                : client.Restore(path, what));
   state_->identity.NoteLoaded(path);
   return absl::OkStatus();
 }
@@ -154,7 +159,7 @@ absl::Status Worker::Close(absl::Status outcome) {
   outcome = state_->job.Leave(std::move(outcome));
   state_->last_step = step();
   state_->model.reset();
-  state_->job.AwaitGuests();
+  state_->job.AwaitOtherTrainers();
   ReleaseStopSignal();
   outcome.Update(state_->CheckFinished());
   return outcome;
@@ -165,7 +170,7 @@ int Worker::trainers() const { return state_->job.cluster().trainers; }
 bool Worker::restarted() const { return state_->job.client().restarted(); }
 
 int64_t Worker::step() const {
-  if (state_->model) return state_->model->step();
+  if (state_->model) return state_->model->bridge()->step();
   return state_->use == WorkerState::Use::kModel || state_->use == WorkerState::Use::kLoop
              ? state_->last_step
              : state_->job.client().step();

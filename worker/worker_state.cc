@@ -4,27 +4,28 @@
 
 #include <utility>
 
+#include "cluster/stop_signal.h"
 #include "common/status.h"
-#include "common/stop_signal.h"
 
 namespace shardline::internal {
 
 absl::Status WorkerIsClosed() { return BadInput("the worker is closed"); }
 
 absl::StatusOr<std::unique_ptr<Worker>> WorkerState::Join(Cluster cluster,
-                                                          const std::stop_token& interrupt) {
+                                                          const std::stop_token& interrupt,
+                                                          SharePort* share_port) {
   if (cluster.role != Role::kTrainer) {
     return BadInput("only a trainer has a worker, and this is ", cluster.Describe(),
                     "; call ServeIfPserver first");
   }
   if (cluster.command == 0) cluster.command = FingerprintOfCommand(OwnArguments());
-  auto state = std::make_unique<WorkerState>(std::move(cluster), interrupt);
+  auto state = std::make_unique<WorkerState>(std::move(cluster), interrupt, share_port);
   RETURN_IF_ERROR(state->job.Join());
   return std::unique_ptr<Worker>(new Worker(std::move(state)));
 }
 
-WorkerState::WorkerState(Cluster cluster, const std::stop_token& interrupt)
-    : job(std::move(cluster), interrupt), process_(getpid()) {}
+WorkerState::WorkerState(Cluster cluster, const std::stop_token& interrupt, SharePort* share_port)
+    : job(std::move(cluster), interrupt, share_port), process_(getpid()) {}
 
 absl::Status WorkerState::CheckProcess() const {
   if (getpid() == process_) return absl::OkStatus();
@@ -72,7 +73,7 @@ absl::Status WorkerState::CheckUse(Use wanted) const {
     return BadInput("with ", job.cluster().trainers, " trainers, tables need pservers: launch the ",
                     "job with --servers, or set PADDLE_PSERVERS_IP_PORT_LIST");
   }
-  // Only the training loop can tell which meeting comes next from its step alone.
+  // Only the training loop can tell which all-gather comes next from its step alone.
   if (wanted != Use::kLoop && job.client().rejoined()) {
     return StateLost("trainer ", job.cluster().index,
                      " cannot rejoin a job that is in lockstep, or has restored or joined");

@@ -9,26 +9,10 @@
 
 #include "shardline/worker.h"
 #include "worker/client/job.h"
+#include "worker/distributed_model.h"
 #include "worker/run_identity.h"
 
 namespace shardline::internal {
-
-// What a Worker needs of a model that was distributed through it.
-class Distributed {
- public:
-  virtual ~Distributed() = default;
-
-  virtual int64_t step() const = 0;
-  // These are as the Worker's, but Save is called on one trainer, after Flush.
-  virtual absl::Status Flush() = 0;
-  virtual absl::StatusOr<std::filesystem::path> Save(const std::filesystem::path& folder,
-                                                     SaveOptions options) = 0;
-  virtual absl::Status Restore(const std::filesystem::path& path, Restoring what) = 0;
-
-  // In lockstep: whether a step's vote was to stop, and when the last step ended.
-  virtual bool voted_to_stop() const = 0;
-  virtual std::optional<Deadline> last_vote() const = 0;
-};
 
 // The inside of a Worker, for the layers above it.
 class WorkerState {
@@ -36,11 +20,12 @@ class WorkerState {
   // A worker has only one of these, as each counts the trainer's steps in its own way.
   enum class Use { kNone, kTables, kModel, kLoop };
 
-  static absl::StatusOr<std::unique_ptr<Worker>> Join(Cluster cluster,
-                                                      const std::stop_token& interrupt);
+  static absl::StatusOr<std::unique_ptr<Worker>> Join(
+      Cluster cluster, const std::stop_token& interrupt,
+      SharePort* share_port = SharePortThroughStore);
   static WorkerState& Of(Worker& worker) { return *worker.state_; }
 
-  WorkerState(Cluster cluster, const std::stop_token& interrupt);
+  WorkerState(Cluster cluster, const std::stop_token& interrupt, SharePort* share_port);
 
   // Fails in a forked process, which has none of the worker's threads. Thread-safe.
   absl::Status CheckProcess() const;
@@ -60,7 +45,7 @@ class WorkerState {
   Job job;
   Use use = Use::kNone;
   // Until Close. Nothing else owns it.
-  std::shared_ptr<Distributed> model;
+  std::shared_ptr<DistributedModel> model;
   bool closed = false;
   // The program has been told to stop.
   bool stopped = false;

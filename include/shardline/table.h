@@ -1,6 +1,7 @@
 // Open tables, and the arguments of the calls on them. shardline/worker.h opens them.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <span>
 
@@ -29,6 +30,8 @@ class Table {
   absl::Status Pull(std::span<const uint64_t> ids, std::span<float> rows) const;
   absl::Status Push(std::span<const uint64_t> ids, std::span<const float> gradients,
                     PushOptions options = {}) const;
+
+  auto operator<=>(const Table&) const = default;
 
  private:
   friend class Client;

@@ -79,7 +79,7 @@ struct Retention {
   // A row is stored by the update that names its id for this time. Earlier gradients are dropped.
   int admit_after = 0;
   // A row that this many updates of the table have passed over goes back to its first value, by the
-  // time that a quarter as many more have. Counts of sightings expire likewise.
+  // time that a quarter as many more have. The counts toward admission expire likewise.
   int64_t evict_after = 0;
 };
 

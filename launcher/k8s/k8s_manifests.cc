@@ -64,7 +64,7 @@ class Manifests {
       cluster_.pservers.push_back(EndpointOf(PodHost(Role::kPserver, i), job.port));
     }
     if (job.servers == 0 && job.trainers > 1) {
-      cluster_.meeting = EndpointOf(PodHost(Role::kTrainer, 0), job.port);
+      cluster_.rendezvous = EndpointOf(PodHost(Role::kTrainer, 0), job.port);
     }
   }
 

@@ -77,7 +77,7 @@ absl::StatusOr<Plan> Plan::Create(const JobSpec& job, std::vector<Place> places)
     const bool serves = std::cmp_less(i, job.servers);
     ++counts[{places[i].host, serves ? Role::kPserver : Role::kTrainer}];
     if (!Listens(job, i)) continue;
-    (serves ? cluster.pservers.emplace_back() : cluster.meeting) =
+    (serves ? cluster.pservers.emplace_back() : cluster.rendezvous) =
         EndpointOf(places[i].address, places[i].port);
   }
 

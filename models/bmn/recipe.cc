@@ -7,7 +7,6 @@
 #include "common/log.h"
 #include "models/bmn/proposer.h"
 #include "models/pretrained.h"
-#include "worker/client/job.h"
 
 namespace shardline::bmn {
 namespace {
@@ -188,7 +187,7 @@ class BmnRecipe : public Recipe {
       loop.steps_per_save =
           std::max(kLeastStepsPerSave, std::ssize(dataset.Videos(Split::kTrain)) / step);
     }
-    if (const int trainers = request.job.cluster().trainers;
+    if (const int trainers = request.cluster.trainers;
         !is_default("num_gpus") && trainers_ != trainers) {
       LogInfo("num_gpus ", trainers_, " gives way to the job's trainer count of ", trainers);
     }

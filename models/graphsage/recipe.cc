@@ -10,7 +10,6 @@
 #include "models/graphsage/local_graph.h"
 #include "models/graphsage/node_classifier.h"
 #include "models/graphsage/remote_graph.h"
-#include "worker/client/job.h"
 
 namespace shardline::graphsage {
 namespace {
@@ -63,7 +62,7 @@ class GraphSageRecipe : public Recipe {
       // A checkpoint that has no encoding keeps the row of node 007 under the key 7.
       source_.layout += source_.layout.empty() ? "integer_ids" : ",integer_ids";
     }
-    ASSIGN_OR_RETURN(std::unique_ptr<GraphStore> store, OpenStore(request.data, seed, request.job));
+    ASSIGN_OR_RETURN(std::unique_ptr<GraphStore> store, OpenStore(request, seed));
     const GraphStore::Shape graph = store->shape();
     request.derived[kEncoding] = graph.encoding;
     if (classes_ != 0 && classes_ < graph.classes) {
@@ -83,18 +82,18 @@ class GraphSageRecipe : public Recipe {
   }
 
  private:
-  absl::StatusOr<std::unique_ptr<GraphStore>> OpenStore(const std::string& data, uint64_t seed,
-                                                        Job& job) const {
+  absl::StatusOr<std::unique_ptr<GraphStore>> OpenStore(const Request& request,
+                                                        uint64_t seed) const {
     if (store_ == "local") {
-      ASSIGN_OR_RETURN(Graph graph, ReadGraph(data, source_, seed));
+      ASSIGN_OR_RETURN(Graph graph, ReadGraph(request.data, source_, seed));
       if (!graph.reading.empty()) LogInfo("read ", DescribeNotes(graph.reading));
       LogInfo(graph.Describe());
       return MakeLocalGraph(std::move(graph));
     }
-    if (job.cluster().pservers.empty())
+    if (request.cluster.pservers.empty())
       return BadInput("--graph_store servers needs a job with pservers");
-    RETURN_IF_ERROR(job.Join());
-    return OpenRemoteGraph(job.client(), data, source_, seed);
+    ASSIGN_OR_RETURN(Client* const client, request.connect());
+    return OpenRemoteGraph(*client, request.data, source_, seed);
   }
 
   GraphSource source_ = {.view = {.normalize = true}};

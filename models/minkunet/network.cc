@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "models/modules.h"
-#include "worker/torch/batch_norm.h"
+#include "shardline/torch/batch_norm.h"
 
 namespace shardline::minkunet {
 namespace {

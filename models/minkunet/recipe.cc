@@ -8,7 +8,6 @@
 #include "absl/strings/str_split.h"
 #include "common/log.h"
 #include "models/minkunet/segmenter.h"
-#include "worker/client/job.h"
 
 namespace shardline::minkunet {
 namespace {
@@ -173,7 +172,7 @@ class MinkUNetRecipe : public Recipe {
     }
     if (request.task != Task::kTrain) return absl::OkStatus();
     const TrainOptions& loop = request.loop;
-    const int64_t step = loop.batch_size * loop.batches_per_step() * request.job.cluster().trainers;
+    const int64_t step = loop.batch_size * loop.batches_per_step() * request.cluster.trainers;
     dataset.repeats = repeats_ > 0 ? repeats_ : (train.size() == 1 ? step : 1);
     LogInfo("scans: ", train.size(), " to train, ", validation.size(), " to validate, ",
             test.size(), " to test");

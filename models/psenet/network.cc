@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "models/modules.h"
 #include "models/psenet/fusion.h"
-#include "worker/torch/batch_norm.h"
+#include "shardline/torch/batch_norm.h"
 
 namespace shardline::psenet {
 namespace {

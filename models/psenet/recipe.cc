@@ -10,7 +10,6 @@
 #include "models/psenet/demo.h"
 #include "models/psenet/detector.h"
 #include "opencv2/core/utility.hpp"
-#include "worker/client/job.h"
 
 namespace shardline::psenet {
 namespace {
@@ -48,7 +47,7 @@ class PseNetRecipe : public Recipe {
     loop.batch_size = 4;
     loop.epochs = 1800;
     loop.drop_last = true;
-    loop.sync_batch_norm = false;
+    loop.updates.sync_batch_norm = false;
     loop.optimizer = "momentum";
     loop.momentum = 0.99;
     loop.weight_decay = 5e-4;
@@ -76,7 +75,7 @@ class PseNetRecipe : public Recipe {
   bool predicts() const override { return true; }
 
   absl::StatusOr<std::unique_ptr<Model>> Build(const Request& request) override {
-    if (request.task == Task::kTrain) RETURN_IF_ERROR(CheckJob(request.job.cluster()));
+    if (request.task == Task::kTrain) RETURN_IF_ERROR(CheckJob(request.cluster));
     if (request.task == Task::kTrain && request.data == "demo") FitDefaultsToDemo(request.loop);
     RETURN_IF_ERROR(ResolveShape());
     // The loop's own threads load batches side by side.

@@ -43,6 +43,21 @@ void Launch(const Stream& stream, void (*kernel)(Parameters...), int64_t blocks,
   Check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch");
 }
 
+// Larger blocks would leave most multiprocessors idle on a small input.
+inline constexpr int kMostThreads = 256;
+
+// As many blocks of a kernel as the device runs at once, and their threads.
+template <auto kKernel>
+std::pair<int64_t, int> FillingDevice() {
+  static const std::pair<int, int> kShape = [] {
+    std::pair<int, int> shape;
+    Check(cudaOccupancyMaxPotentialBlockSize(&shape.first, &shape.second, kKernel, 0, kMostThreads),
+          "size a launch");
+    return shape;
+  }();
+  return kShape;
+}
+
 template <typename Body>
 __global__ void ForEachKernel(int64_t count, Body body) {
   const int64_t threads = int64_t{gridDim.x} * blockDim.x;
@@ -52,17 +67,8 @@ __global__ void ForEachKernel(int64_t count, Body body) {
 // Calls `body(i)` for each i in [0, count), in any order.
 template <typename Body>
 void ForEach(const Stream& stream, int64_t count, Body body) {
-  // Larger blocks would leave most multiprocessors idle on a small input.
-  constexpr int kMostThreads = 256;
   if (count == 0) return;
-  static const std::pair<int, int> kFillsDevice = [] {
-    std::pair<int, int> shape;
-    Check(cudaOccupancyMaxPotentialBlockSize(&shape.first, &shape.second, ForEachKernel<Body>, 0,
-                                             kMostThreads),
-          "size a launch");
-    return shape;
-  }();
-  const auto [blocks, threads] = kFillsDevice;
+  const auto [blocks, threads] = FillingDevice<ForEachKernel<Body>>();
   Launch(stream, ForEachKernel<Body>, std::min<int64_t>(blocks, DivideUp(count, threads)), threads,
          count, body);
 }

@@ -33,8 +33,11 @@ absl::Status Check(int index) {
 
 void* CurrentStream() { return c10::cuda::getCurrentCUDAStream().stream(); }
 
-[[maybe_unused]] const bool kRegistered =
-    (RegisterCudaKernels({c10::kCUDA, Count, Check}, CurrentStream), true);
-
 }  // namespace
+
+const Gpus* LinkedGpus() {
+  static const Gpus gpus = WithCudaKernels({c10::kCUDA, Count, Check}, CurrentStream);
+  return &gpus;
+}
+
 }  // namespace shardline::ops

@@ -8,16 +8,6 @@
 namespace shardline::ops {
 namespace {
 
-struct Gpu {
-  std::optional<Gpus> devices;
-  std::unique_ptr<const Kernels> kernels;
-};
-
-Gpu& LinkedGpu() {
-  static Gpu gpu;
-  return gpu;
-}
-
 const Kernels& KernelsFor(const char* operation, at::TensorList tensors) {
   const at::Device device = tensors[0].device();
   CheckOneDevice(operation, tensors);
@@ -25,7 +15,7 @@ const Kernels& KernelsFor(const char* operation, at::TensorList tensors) {
   TORCH_CHECK(device.type() == GpuType(), operation, ": this build has no kernels for ", device);
   const absl::Status usable = CheckGpu(device.index());
   TORCH_CHECK(usable.ok(), operation, ": ", usable.message());
-  return *LinkedGpu().kernels;
+  return *LinkedGpus()->kernels;
 }
 
 }  // namespace
@@ -34,22 +24,20 @@ Segments SegmentTensors::View(int64_t channels) const {
   return {Values<int64_t>(offsets), Values<int64_t>(sources), channels};
 }
 
-void RegisterGpuKernels(const Gpus& gpus, std::unique_ptr<const Kernels> kernels) {
-  LinkedGpu() = {gpus, std::move(kernels)};
-}
+[[gnu::weak]] const Gpus* LinkedGpus() { return nullptr; }
 
 std::optional<c10::DeviceType> GpuType() {
-  const std::optional<Gpus>& gpus = LinkedGpu().devices;
+  const Gpus* gpus = LinkedGpus();
   return gpus ? std::optional(gpus->type) : std::nullopt;
 }
 
 absl::StatusOr<int> CountGpus() {
-  const std::optional<Gpus>& gpus = LinkedGpu().devices;
+  const Gpus* gpus = LinkedGpus();
   return gpus ? gpus->count() : BadInput("this build has no CUDA support");
 }
 
 absl::Status CheckGpu(int index) {
-  const std::optional<Gpus>& gpus = LinkedGpu().devices;
+  const Gpus* gpus = LinkedGpus();
   return gpus ? gpus->check(index) : CountGpus().status();
 }
 

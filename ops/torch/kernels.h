@@ -12,8 +12,10 @@
 #include <span>
 
 #include "ops/boundary_matching/boundary_matching.h"
+#include "ops/optimizer/tasks.h"
 #include "ops/segment/segment.h"
 #include "ops/sparse/site_set.h"
+#include "ops/voxelize/gpu_voxelizer.h"
 #include "ops/voxelize/voxelize.h"
 #include "shardline/torch/neighbor_sampler.h"
 #include "shardline/torch/voxelize.h"
@@ -83,19 +85,27 @@ class Kernels {
 
   // `offsets` of int64 and `neighbors` of int32 must outlive the result.
   virtual Sampler PrepareSampler(Tensor offsets, Tensor neighbors) const = 0;
+
+  // Each is one launch. The tasks and their summaries are on the device too.
+  virtual void Update(std::span<const UpdateTask> tasks) const = 0;
+  virtual void Copy(std::span<const CopyTask> tasks, Summary* summaries) const = 0;
 };
 
 const Kernels& CpuKernels();
 
-// The GPUs of a back end. Its functions are those below.
+// The GPUs of a back end.
 struct Gpus {
   c10::DeviceType type;
+  // As CountGpus and CheckGpu.
   absl::StatusOr<int> (*count)();
   absl::Status (*check)(int index);
+  std::shared_ptr<const Kernels> kernels;
+  std::function<GpuVoxelizers()> voxelizers;
 };
 
-// A program has GPUs if it is linked with a library that calls this before `main`.
-void RegisterGpuKernels(const Gpus& gpus, std::unique_ptr<const Kernels> kernels);
+// Null, unless the program is linked with a back end, whose definition of this replaces ours.
+const Gpus* LinkedGpus();
+
 std::optional<c10::DeviceType> GpuType();
 // Fails with the reason if there is none to use.
 absl::StatusOr<int> CountGpus();

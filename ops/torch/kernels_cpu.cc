@@ -12,6 +12,7 @@
 #include "common/huge_pages.h"
 #include "ops/dice/dice.h"
 #include "ops/neighbor_sampler/neighbor_sampler.h"
+#include "ops/optimizer/optimizer.h"
 #include "ops/sparse/convolution.h"
 #include "ops/torch/kernels.h"
 #include "ops/torch/support.h"
@@ -81,8 +82,23 @@ absl::StatusOr<Voxelization> VoxelizeAs(const at::Tensor& input, const Grid& sha
                       Vector(found.counts, owner), Vector(found.voxel_of_point, owner)};
 }
 
+// A few pieces take less time than it does to wake a thread.
+template <typename Tasks, typename Body>
+void ForPieces(const Tasks& tasks, Body body) {
+  constexpr int64_t kFewestForThreads = 16;
+  (std::ssize(tasks) < kFewestForThreads ? Workers() : TorchWorkers()).run(std::ssize(tasks), body);
+}
+
 class Cpu : public Kernels {
  public:
+  void Update(std::span<const UpdateTask> tasks) const override {
+    ForPieces(tasks, [&](size_t i) { shardline::Update(tasks[i]); });
+  }
+
+  void Copy(std::span<const CopyTask> tasks, Summary* summaries) const override {
+    ForPieces(tasks, [&](size_t i) { summaries[i] = shardline::Copy(tasks[i]); });
+  }
+
   absl::Status Validate(const SegmentTensors& segments, int64_t input_rows) const override {
     return segments.View(0).Validate(input_rows);
   }

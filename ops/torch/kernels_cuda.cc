@@ -10,6 +10,7 @@
 #include "ops/boundary_matching/boundary_matching_cuda.h"
 #include "ops/dice/dice_cuda.h"
 #include "ops/neighbor_sampler/neighbor_sampler_cuda.h"
+#include "ops/optimizer/optimizer_cuda.h"
 #include "ops/segment/segment_cuda.h"
 #include "ops/sparse/convolution_cuda.h"
 #include "ops/torch/kernels.h"
@@ -78,8 +79,13 @@ cuda::DiceBatch<T> Batch(const DiceTensors& dice) {
 
 class Cuda : public Kernels {
  public:
-  Cuda(c10::DeviceType type, void* (*current_stream)()) : stream_(type, current_stream) {
-    UseForGpuVoxelizers(stream_);
+  Cuda(c10::DeviceType type, void* (*current_stream)()) : stream_(type, current_stream) {}
+
+  GpuVoxelizers Voxelizers() const { return MakeGpuVoxelizers(stream_); }
+
+  void Update(std::span<const UpdateTask> tasks) const override { cuda::Update(stream_, tasks); }
+  void Copy(std::span<const CopyTask> tasks, Summary* summaries) const override {
+    cuda::Copy(stream_, tasks, summaries);
   }
 
   absl::Status Validate(const SegmentTensors& segments, int64_t input_rows) const override {
@@ -265,8 +271,11 @@ class Cuda : public Kernels {
 
 }  // namespace
 
-void RegisterCudaKernels(const Gpus& gpus, void* (*current_stream)()) {
-  RegisterGpuKernels(gpus, std::make_unique<Cuda>(gpus.type, current_stream));
+Gpus WithCudaKernels(Gpus gpus, void* (*current_stream)()) {
+  const auto kernels = std::make_shared<Cuda>(gpus.type, current_stream);
+  gpus.kernels = kernels;
+  gpus.voxelizers = std::bind_front(&Cuda::Voxelizers, kernels);
+  return gpus;
 }
 
 }  // namespace shardline::ops

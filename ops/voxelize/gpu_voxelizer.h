@@ -3,6 +3,7 @@
 
 #include <array>
 #include <memory>
+#include <tuple>
 
 #include "ops/voxelize/quantize.h"
 #include "ops/voxelize/voxelize.h"
@@ -13,9 +14,6 @@ namespace shardline {
 template <typename T>
 class GpuVoxelizer {
  public:
-  // Null in a program that has no CUDA kernels.
-  inline static std::unique_ptr<GpuVoxelizer> (*make)() = nullptr;
-
   virtual ~GpuVoxelizer() = default;
 
   virtual absl::StatusOr<Voxels<T>> Capped(const VoxelGrid<T>& grid, const Points<T>& points,
@@ -29,7 +27,10 @@ namespace cuda {
 class Stream;
 }  // namespace cuda
 
-// Sets `make`. `stream` must outlive all that it makes.
-void UseForGpuVoxelizers(const cuda::Stream& stream);
+using GpuVoxelizers =
+    std::tuple<std::unique_ptr<GpuVoxelizer<float>>, std::unique_ptr<GpuVoxelizer<double>>>;
+
+// `stream` must outlive them.
+GpuVoxelizers MakeGpuVoxelizers(const cuda::Stream& stream);
 
 }  // namespace shardline

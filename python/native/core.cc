@@ -13,9 +13,9 @@
 #include "python/native/held_worker.h"
 #include "python/native/readers.h"
 #include "rpc/wire.h"
+#include "shardline/distribute_options.h"
 #include "shardline/log.h"
-#include "shardline/torch/distributed_optimizer.h"
-#include "worker/strategies/mode.h"
+#include "worker/sync/mode.h"
 
 namespace shardline::python {
 namespace {
@@ -83,27 +83,30 @@ void BindOptions(py::module_& module) {
   BindStruct<UpdateRule, Optimizer, WeightDecay, Schedule>(module, "UpdateRule");
   BindStruct<Retention, int, int64_t>(module, "Retention");
   BindStruct<DistributeOptions, std::optional<Mode>, UpdateRule, std::optional<UpdateRule>,
-             uint64_t, Retention, double, int64_t, int64_t, Wire>(module, "DistributeOptions");
+             uint64_t, Retention, double, int64_t, int64_t, Wire, int64_t, double>(
+      module, "DistributeOptions");
 }
 
 // `store_port` is that of the program's own torch.distributed group, or 0.
 Cluster ReadCluster(int store_port = 0) {
   Cluster cluster = Unwrap(Cluster::FromEnvironment(CurrentEnvironment()));
-  if (!cluster.meeting.empty() && PortOf(cluster.meeting) == store_port) {
-    cluster.meeting_is_store = true;
+  if (!cluster.rendezvous.empty() && PortOf(cluster.rendezvous) == store_port) {
+    cluster.rendezvous_is_store = true;
   }
   return cluster;
 }
 
 bool MeetsAtStore(int store_port) {
   const Cluster cluster = ReadCluster(store_port);
-  return cluster.pservers.empty() && !cluster.alone() && cluster.meeting_is_store;
+  return cluster.pservers.empty() && !cluster.alone() && cluster.rendezvous_is_store;
 }
 
-std::unique_ptr<HeldWorker> Join(int store_port, const std::vector<std::string>& command) {
+std::unique_ptr<HeldWorker> Join(int store_port, const std::vector<std::string>& command,
+                                 const std::optional<py::capsule>& share_port) {
   Cluster cluster = ReadCluster(store_port);
   cluster.command = internal::FingerprintOfCommand(command);
-  return std::make_unique<HeldWorker>(cluster);
+  return std::make_unique<HeldWorker>(
+      cluster, share_port ? reinterpret_cast<SharePort*>(share_port->get_pointer()) : nullptr);
 }
 
 void BindWorker(py::module_& module) {

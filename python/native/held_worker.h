@@ -21,9 +21,10 @@ namespace shardline::python {
 // A Worker as Python holds it. Its functions need the GIL.
 class HeldWorker {
  public:
-  explicit HeldWorker(const Cluster& cluster) {
-    worker_ = Interruptible(
-        [&] { return internal::WorkerState::Join(cluster, interrupter_->source().get_token()); });
+  HeldWorker(const Cluster& cluster, SharePort* share_port) {
+    worker_ = Interruptible([&] {
+      return internal::WorkerState::Join(cluster, interrupter_->source().get_token(), share_port);
+    });
   }
 
   ~HeldWorker() {
@@ -78,7 +79,7 @@ class HeldWorker {
     if (std::exchange(state.closed, true)) return;
     absl::Status left =
         state.job.Leave(code == 0 ? absl::OkStatus() : Failure("it exited with code ", code));
-    state.job.AwaitGuests();
+    state.job.AwaitOtherTrainers();
     left.Update(state.CheckFinished());
     if (code != 0 || left.ok()) return;
     std::cerr << "shardline: error: " << left.message() << '\n';

@@ -8,60 +8,109 @@
 #include <utility>
 #include <vector>
 
-#include "common/status.h"
+#include "common/catching.h"
 #include "python/native/held_worker.h"
 #include "shardline/torch/neighbor_sampler.h"
 #include "shardline/torch/sparse_tensor.h"
 #include "shardline/torch/voxelize.h"
-#include "worker/torch/shared_model.h"
+#include "worker/torch/batch_norm.h"
+#include "worker/torch/torch_model.h"
 
 namespace shardline::python {
 namespace {
 
 using at::Tensor;
-using internal::NamedTensors;
-using internal::SharedModel;
+using internal::DistributedModel;
 using ops::SparseTensor;
 using Released = py::call_guard<py::gil_scoped_release>;
 
+using Tensors = std::pair<NamedTensors, NamedTensors>;
+
 class HeldModel {
  public:
-  HeldModel(HeldWorker& worker, const NamedTensors& parameters, const NamedTensors& buffers,
-            const std::vector<std::tuple<std::string, int, float>>& embeddings,
+  HeldModel(HeldWorker& worker, const Tensors& tensors,
+            const std::vector<std::tuple<std::string, int, float>>& embeddings, bool synchronized,
             const DistributeOptions& options)
       : worker_(worker) {
-    SharedModel::Parts parts{parameters, buffers};
+    TorchModel::Parts parts{.tensors = {tensors.first, tensors.second},
+                            .synchronized = synchronized};
     for (const auto& [name, dim, range] : embeddings)
       parts.embeddings.push_back({name, dim, range});
-    model_ = worker_.Run([&](Worker& own) { return SharedModel::Create(own, parts, options); });
+    model_ = worker_.Run([&](Worker& own) { return TorchModel::Distribute(own, parts, options); });
   }
 
-  // As HeldWorker::Run, for a member function of the model.
-  template <auto kFunction, typename... Arguments>
-  auto Run(const Arguments&... arguments) {
-    using Result = std::invoke_result_t<decltype(kFunction), SharedModel&, const Arguments&...>;
+  // As HeldWorker::Run, for `call(model, view)`.
+  template <typename Call>
+  auto Run(Call call) {
+    using Result = std::invoke_result_t<Call, DistributedModel&, TorchModel&>;
     return worker_.Run([&](Worker&) -> Result {
-      ASSIGN_OR_RETURN(const auto model, SharedModel::Use(model_));
-      return (*model.*kFunction)(arguments...);
+      ASSIGN_OR_RETURN(const auto model, DistributedModel::Use(model_));
+      return Catching([&] { return call(*model, TorchModel::Of(*model->bridge())); });
     });
+  }
+
+  template <auto kFunction>
+  auto RunOnRows(const std::string& table, const Tensor& ids) {
+    return Run(
+        [&](DistributedModel&,
+            TorchModel& view) -> std::invoke_result_t<decltype(kFunction), EmbeddingRows&, Tensor> {
+          ASSIGN_OR_RETURN(EmbeddingRows* const rows, view.Find(table));
+          return (rows->*kFunction)(ids);
+        });
+  }
+
+  bool synchronizes() const {
+    const auto model = model_.lock();
+    return model != nullptr && model->bridge()->synchronizes();
   }
 
  private:
   HeldWorker& worker_;
-  std::weak_ptr<SharedModel> model_;
+  std::weak_ptr<DistributedModel> model_;
 };
 
 void BindModel(py::module_& module) {
+  module.attr("SHARE_PORT") = py::capsule(reinterpret_cast<void*>(SharePortThroughStore));
   py::class_<HeldModel>(module, "Model")
-      .def(py::init<HeldWorker&, const NamedTensors&, const NamedTensors&,
-                    const std::vector<std::tuple<std::string, int, float>>&,
+      .def(py::init<HeldWorker&, const Tensors&,
+                    const std::vector<std::tuple<std::string, int, float>>&, bool,
                     const DistributeOptions&>(),
            py::keep_alive<1, 2>())
-      .def("lookup", &HeldModel::Run<&SharedModel::Lookup, std::string, Tensor>)
-      .def("prefetch", &HeldModel::Run<&SharedModel::Prefetch, std::string, Tensor>)
-      .def("step", &HeldModel::Run<&SharedModel::Step, double>)
-      .def("zero_grad", &HeldModel::Run<&SharedModel::ZeroGrad>)
-      .def("join", &HeldModel::Run<&SharedModel::Join>);
+      .def("lookup", &HeldModel::RunOnRows<&EmbeddingRows::Lookup>)
+      .def("prefetch", &HeldModel::RunOnRows<&EmbeddingRows::Prefetch>)
+      .def("synchronizes", &HeldModel::synchronizes)
+      .def("rebind",
+           [](HeldModel& self, const Tensors& tensors) {
+             self.Run([&](DistributedModel&, TorchModel& view) {
+               return view.Rebind({tensors.first, tensors.second});
+             });
+           })
+      .def("step",
+           [](HeldModel& self, double weight) {
+             RECORD_USER_SCOPE("shardline::step");
+             return self.Run(
+                 [&](DistributedModel& model, TorchModel&) { return model.Step(weight); });
+           })
+      .def("join",
+           [](HeldModel& self) {
+             self.Run([](DistributedModel& model, TorchModel&) { return model.Join(); });
+           })
+      .def("zero_grad",
+           [](HeldModel& self) {
+             self.Run([](DistributedModel&, TorchModel& view) {
+               view.ZeroGrad();
+               return absl::OkStatus();
+             });
+           })
+      .def("batch_norm",
+           [](HeldModel& self, const Tensor& input, const Tensor& weight, const Tensor& bias,
+              const std::optional<Tensor>& mean, const std::optional<Tensor>& variance,
+              double momentum, double epsilon) {
+             return self.Run([&](DistributedModel& model, TorchModel&) -> absl::StatusOr<Tensor> {
+               return NormalizeJointly(model.bridge(), input, weight, bias, mean.value_or(Tensor()),
+                                       variance.value_or(Tensor()), momentum, epsilon);
+             });
+           });
 }
 
 void BindSparse(py::module_& module) {

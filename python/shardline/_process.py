@@ -41,10 +41,11 @@ def init(*, pserver: Mapping[str, object] | None = None) -> Worker:
     if _core.serve_if_pserver([f"--{name}={value}" for name, value in (pserver or {}).items()]):
         sys.exit(0)
     store_port = _port_of_own_group()
+    share_port = None
     if _core.meets_at_store(store_port):
-        importlib.import_module("shardline._with_torch")
+        share_port = importlib.import_module("shardline._with_torch").native.SHARE_PORT
     _joined_in = os.getpid()
-    _current = Worker(_core.Worker(store_port, _command()))
+    _current = Worker(_core.Worker(store_port, _command(), share_port))
     return _current
 
 

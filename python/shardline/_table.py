@@ -1,12 +1,7 @@
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shardline import _core
-
-if TYPE_CHECKING:
-    from shardline._worker import Worker
 
 
 class Table:
@@ -16,7 +11,7 @@ class Table:
     that shape and one more axis. Contiguous arrays are read and filled where they are.
     """
 
-    def __init__(self, worker: "Worker", native: _core.Table, name: str, dim: int) -> None:
+    def __init__(self, worker: _core.Worker, native: _core.Table, name: str, dim: int) -> None:
         self._worker = worker
         self._native = native
         self._name = name
@@ -33,21 +28,22 @@ class Table:
     def pull(self, ids: ArrayLike, out: NDArray[np.float32] | None = None) -> NDArray[np.float32]:
         """Returns the rows of `ids`, in `out` if that is given. It stores no new row."""
         if out is None:
-            return self._worker.pull({self: ids})[self]
+            self._worker.pull([room := self._room(ids)])
+            return room[2]
         if not (isinstance(out, np.ndarray) and out.flags.carray):
             raise ValueError(f"table {self.name}: out must be a contiguous, writable NumPy array")
-        self._worker._native.pull([self._part(ids, out)])
+        self._worker.pull([self._part(ids, out)])
         return out
 
     def push(
         self, ids: ArrayLike, gradients: ArrayLike, *, joint: bool = False, wait: bool = True
     ) -> None:
         """As `Worker.push`, for this table alone."""
-        self._worker.push({self: (ids, gradients)}, joint=joint, wait=wait)
+        self._worker.push([self._part(ids, gradients)], joint, wait)
 
     def assign(self, ids: ArrayLike, rows: ArrayLike) -> None:
         """Replaces rows, and keeps the optimizer's state. Ids must not repeat."""
-        self._worker._native.assign([self._part(ids, rows)])
+        self._worker.assign([self._part(ids, rows)])
 
     def __repr__(self) -> str:
         return f"Table({self.name!r}, dim={self.dim})"

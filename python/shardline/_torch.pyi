@@ -7,15 +7,22 @@ from shardline import _core
 
 _Triple: TypeAlias = Sequence[int]
 
+Tensors: TypeAlias = tuple[list[tuple[str, Tensor]], list[tuple[str, Tensor]]]
+
+SHARE_PORT: object
+
 class Model:
     def __init__(
         self,
         worker: _core.Worker,
-        parameters: Sequence[tuple[str, Tensor]],
-        buffers: Sequence[tuple[str, Tensor]],
+        tensors: Tensors,
         embeddings: Sequence[tuple[str, int, float]],
+        synchronized: bool,
         options: _core.DistributeOptions,
     ) -> None: ...
+    def rebind(self, tensors: Tensors) -> None: ...
+    def synchronizes(self) -> bool: ...
+    def batch_norm(self, *arguments: Tensor | float | None) -> Tensor: ...
     def lookup(self, table: str, ids: Tensor) -> Tensor: ...
     def prefetch(self, table: str, ids: Tensor) -> None: ...
     def step(self, weight: float) -> bool: ...

@@ -37,6 +37,7 @@ class Worker:
     def __init__(self, native: _core.Worker) -> None:
         self._native = native
         self._closed = False
+        self._optimizer: DistributedOptimizer | None = None
 
     @property
     def rank(self) -> int:
@@ -92,7 +93,7 @@ class Worker:
         retention = _core.Retention(admit_after, evict_after)
         sent_as = _choose("wire", wire, _core.Wire.__members__)
         native = self._native.open_table(name, dim, rule, init_range, seed, retention, sent_as)
-        return Table(self, native, name, dim)
+        return Table(self._native, native, name, dim)
 
     def pull(self, ids: Mapping[Table, ArrayLike]) -> dict[Table, NDArray[np.float32]]:
         """Reads rows of several tables, with one call to each pserver."""
@@ -130,12 +131,18 @@ class Worker:
         admit_after: int = 0,
         evict_after: int = 0,
         wire: Wire = "float32",
+        merge_steps: int = 1,
+        bucket_mb: float = 4,
     ) -> "DistributedOptimizer":
         """Has the job share a model's weights, and returns what takes its steps.
 
         Every trainer calls it once, with the model on its device. All then have trainer 0's
-        weights, which from here on only the result may change. Parameters must be float32. Buffers
-        of finite float32 values, such as batch norm's statistics, are averaged and saved too.
+        weights. Parameters must be float32, unless they are frozen. Buffers of finite float32
+        values, such as batch norm's statistics, are averaged, and a checkpoint has every buffer.
+
+        A step starts from any change that the program has made to the weights, which trainers in
+        lockstep must all make alike. Only where pservers apply the optimizer, in async, stale and
+        sync mode, is a change to a parameter refused with ValueError.
 
         `mode` is by default async, or allreduce for several trainers that have no pservers. `seed`
         is that of the embeddings. The rest are as the flags of `shardline train`.
@@ -152,8 +159,11 @@ class Worker:
             staleness,
             geo_steps,
             _choose("wire", wire, _core.Wire.__members__),
+            merge_steps,
+            bucket_mb,
         )
-        return DistributedOptimizer(self._native, model, options)
+        self._optimizer = DistributedOptimizer(self._native, model, options)
+        return self._optimizer
 
     def flush(self) -> None:
         """Waits until the job's weights include all of this trainer's steps."""
@@ -177,6 +187,7 @@ class Worker:
         loaded, the checkpoint is written but is not made the latest, and this raises ValueError,
         unless `reuse`.
         """
+        self._rebind()
         path = self._native.save(folder, reuse)
         return path if self.rank == 0 else None
 
@@ -186,6 +197,7 @@ class Worker:
         The tables must be open, or the model distributed. Unless `weights_only`, it restores the
         optimizer's state and `step` too, and the job needs as many trainers as saved it.
         """
+        self._rebind()
         self._native.load(path, weights_only)
 
     def close(self, error: BaseException | None = None) -> None:
@@ -209,9 +221,14 @@ class Worker:
         if error is not None and not (isinstance(error, SystemExit) and error.code in (None, 0)):
             text = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
         self._closed = True
+        self._optimizer = None
         self._native.close(text)
 
+    def _rebind(self) -> None:
+        if self._optimizer is not None:
+            self._optimizer._rebind()
+
     def _own(self, table: Table) -> Table:
-        if not isinstance(table, Table) or table._worker is not self:
+        if not isinstance(table, Table) or table._worker is not self._native:
             raise ValueError(f"{table!r} is not a table of this worker")
         return table

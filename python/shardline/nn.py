@@ -1,4 +1,4 @@
-"""Embeddings whose rows the job holds, and the optimizer of a model that the job shares."""
+"""Layers that work through the job, and the optimizer of a model that the job shares."""
 
 from typing import Any, Literal
 
@@ -8,17 +8,24 @@ from torch import Tensor
 from shardline import _core
 from shardline._with_torch import native
 
-__all__ = ["DistributedOptimizer", "Embedding", "EmbeddingBag"]
+__all__ = ["DistributedOptimizer", "Embedding", "EmbeddingBag", "SyncBatchNorm"]
 
 
-class _Rows(torch.nn.Module):
+class _InJob(torch.nn.Module):
+    _model: native.Model | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy is not part of the distributed model."""
+        return self.__dict__ | {"_model": None}
+
+
+class _Rows(_InJob):
     def __init__(self, name: str, dim: int, init_range: float, padding_idx: int | None) -> None:
         super().__init__()
         self.name = name
         self.dim = dim
         self.init_range = init_range
         self.padding_idx = padding_idx
-        self._model: native.Model | None = None
 
     def prefetch(self, ids: Tensor) -> None:
         """Starts to fetch the rows for a later call with these ids.
@@ -30,10 +37,6 @@ class _Rows(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"{self.name!r}, dim={self.dim}"
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy is not part of the distributed model."""
-        return self.__dict__ | {"_model": None}
 
     def _shared(self, ids: Tensor) -> native.Model:
         if not isinstance(ids, Tensor):
@@ -108,22 +111,55 @@ class EmbeddingBag(_Rows):
         )
 
 
+class SyncBatchNorm(_InJob, torch.nn.modules.batchnorm._BatchNorm):
+    """As torch.nn.SyncBatchNorm, on the CPU too, and for trainers with unequal numbers of batches.
+
+    In sync, allreduce and hybrid mode it trains on the statistics of all trainers' batches together.
+    The trainers that take part in a step must then give it the same `weight`. Anywhere else it is
+    plain batch norm over dimension 1.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and self._model is not None and self._model.synchronizes()):
+            return super().forward(input)
+        self._check_input_dim(input)
+        momentum = self.momentum or 0.0
+        if self.num_batches_tracked is not None:
+            self.num_batches_tracked += 1
+            if self.momentum is None:
+                momentum = 1 / int(self.num_batches_tracked)
+        x = input.float()
+        weight = self.weight if self.affine else x.new_ones(self.num_features)
+        bias = self.bias if self.affine else x.new_zeros(self.num_features)
+        statistics = self.running_mean, self.running_var
+        return self._model.batch_norm(x, weight, bias, *statistics, momentum, self.eps).to(
+            input.dtype
+        )
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.dim() < 2 or input.shape[1] != self.num_features:
+            raise ValueError(
+                f"batch norm: expected [N, {self.num_features}, ...], got {input.shape}"
+            )
+
+
 class DistributedOptimizer:
     """Takes the steps of a model that the job shares. `Worker.distribute` makes it."""
 
     def __init__(
         self, worker: _core.Worker, model: torch.nn.Module, options: _core.DistributeOptions
     ) -> None:
-        embeddings = [module for module in model.modules() if isinstance(module, _Rows)]
-        persistent = model.state_dict().keys()
+        self._network = model
+        self._persistent: dict[str, bool] = {}
+        layers = [module for module in model.modules() if isinstance(module, _InJob)]
         self._model = native.Model(
             worker,
-            list(model.named_parameters()),
-            [(name, buffer) for name, buffer in model.named_buffers() if name in persistent],
-            [(each.name, each.dim, each.init_range) for each in embeddings],
+            self._tensors(),
+            [(each.name, each.dim, each.init_range) for each in layers if isinstance(each, _Rows)],
+            any(isinstance(each, SyncBatchNorm) for each in layers),
             options,
         )
-        for each in embeddings:
+        for each in layers:
             each._model = self._model
 
     def step(self, weight: float = 1) -> bool:
@@ -133,10 +169,12 @@ class DistributedOptimizer:
         their `weight`, such as the batch size. Returns False if it skipped the update, because a
         gradient was not finite.
         """
+        self._rebind()
         return self._model.step(weight)
 
     def zero_grad(self) -> None:
         """Clears the gradients, with the embeddings', which `Module.zero_grad` does not know of."""
+        self._rebind()
         self._model.zero_grad()
 
     def join(self) -> None:
@@ -144,4 +182,19 @@ class DistributedOptimizer:
 
         They then have the same weights and the same step, and may evaluate, save or train on.
         """
+        self._rebind()
         self._model.join()
+
+    def _rebind(self) -> None:
+        """The program may have replaced tensors, or whole layers, since the last call."""
+        self._model.rebind(self._tensors())
+
+    def _tensors(self) -> "native.Tensors":
+        buffers = dict(self._network.named_buffers(remove_duplicate=False))
+        if buffers.keys() != self._persistent.keys():
+            saved = self._network.state_dict()
+            self._persistent = {name: name in saved for name in buffers}
+        return (
+            list(self._network.named_parameters(remove_duplicate=False)),
+            [(name, buffer) for name, buffer in buffers.items() if self._persistent[name]],
+        )

@@ -58,10 +58,10 @@ void PushLedger::Refuse(int rank, const absl::Status& cause) {
   mutex_.NotifyAll();
 }
 
-bool PushLedger::NoteRests(int rank, int64_t rests) {
+bool PushLedger::NoteDataEnds(int rank, int64_t data_ends) {
   MutexLock lock(mutex_);
-  if (rests <= accounts_[rank].rests) return false;
-  accounts_[rank].rests = rests;
+  if (data_ends <= accounts_[rank].data_ends) return false;
+  accounts_[rank].data_ends = data_ends;
   mutex_.NotifyAll();
   return true;
 }
@@ -86,7 +86,7 @@ absl::StatusOr<int64_t> PushLedger::AwaitOthers(int rank, int64_t step) {
 
 bool PushLedger::WaitsFor(int rank, int other) const {
   const Account& account = accounts_[other];
-  return other != rank && account.present && account.rests <= accounts_[rank].rests;
+  return other != rank && account.present && account.data_ends <= accounts_[rank].data_ends;
 }
 
 std::vector<int> PushLedger::Behind(int rank, int64_t step) const {
@@ -184,7 +184,7 @@ void PushLedger::Reset(std::span<const int64_t> steps) {
     accounts_[rank] = {.admitted = steps[rank],
                        .applied = steps[rank],
                        .present = old.present,
-                       .rests = old.rests};
+                       .data_ends = old.data_ends};
   }
 }
 

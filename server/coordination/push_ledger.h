@@ -33,8 +33,8 @@ class PushLedger {
   // Waits until `step` of every trainer but `rank` has been applied, and returns the lowest of
   // their steps. Waits for no trainer that is absent, and for none after StopWaiting.
   absl::StatusOr<int64_t> AwaitOthers(int rank, int64_t step);
-  // `rests` is as in AwaitOthersRequest. Returns whether that is more than before.
-  bool NoteRests(int rank, int64_t rests);
+  // `data_ends` is as in AwaitOthersRequest. Returns whether that is more than before.
+  bool NoteDataEnds(int rank, int64_t data_ends);
   void SetPresent(int rank, bool present);
   void StopWaiting();
 
@@ -79,7 +79,7 @@ class PushLedger {
     bool gap_expected = false;
     // The step that it waits for the others to reach.
     int64_t awaits = 0;
-    int64_t rests = 0;
+    int64_t data_ends = 0;
   };
 
   // The last push of a trainer that a checkpoint must have.

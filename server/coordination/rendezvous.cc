@@ -9,19 +9,19 @@
 namespace shardline {
 namespace {
 
-using Meeting = proto::Note::Meeting;
+using Gather = proto::Note::Gather;
 
 // A restarted trainer may be one phase behind the last that has ended, and one more is spare.
 constexpr int kRecentPhases = 3;
-// Beyond this, only the last of further meetings is kept.
+// Beyond this, only the last of further all-gathers is kept.
 constexpr int64_t kMaxKeptBytes = 32 << 20;
 constexpr int64_t kOverheadBytes = 512;
 
-int64_t BytesOf(const Meeting& meeting) { return kOverheadBytes + meeting.ByteSizeLong(); }
+int64_t BytesOf(const Gather& gather) { return kOverheadBytes + gather.ByteSizeLong(); }
 
-proto::Note EmptyNoteFor(const Meeting& meeting) {
+proto::Note EmptyNoteFor(const Gather& gather) {
   proto::Note note;
-  note.set_key(absl::StrCat("meeting ", meeting.phase(), " ", meeting.round()));
+  note.set_key(absl::StrCat("meeting ", gather.phase(), " ", gather.round()));
   return note;
 }
 
@@ -30,11 +30,12 @@ proto::Note EmptyNoteFor(const Meeting& meeting) {
 Rendezvous::Rendezvous(int trainers, absl::Duration timeout, Recorder record)
     : timeout_(timeout), record_(std::move(record)), present_(trainers, true), values_(trainers) {}
 
-absl::StatusOr<proto::AllGatherResponse> Rendezvous::Meet(const proto::AllGatherRequest& request) {
+absl::StatusOr<proto::AllGatherResponse> Rendezvous::AllGather(
+    const proto::AllGatherRequest& request) {
   const Deadline deadline = After(timeout_);
   const int rank = request.caller().rank();
   const Number number = {request.phase(), request.round()};
-  if (request.phase() < 0 || request.round() < 1) return BadInput("there is no such meeting");
+  if (request.phase() < 0 || request.round() < 1) return BadInput("there is no such all-gather");
   MutexLock lock(mutex_);
   if (!HasEnded(number)) {
     if (!open_) {
@@ -88,9 +89,18 @@ int64_t Rendezvous::phase() {
   return ended_.empty() ? 0 : ended_.rbegin()->second.phase();
 }
 
-void Rendezvous::Restore(const Meeting& meeting) {
+absl::Status Rendezvous::CheckCanStep(int rank, int waiting_rank) {
   MutexLock lock(mutex_);
-  Keep(meeting);
+  if (!present_[rank])
+    return Failure("trainer ", rank, " has left the job in the middle of training");
+  if (!open_ || !values_[rank]) return absl::OkStatus();
+  return Failure("trainer ", waiting_rank, " came for a step while others wait for ",
+                 open_->purpose());
+}
+
+void Rendezvous::Restore(const Gather& gather) {
+  MutexLock lock(mutex_);
+  Keep(gather);
 }
 
 void Rendezvous::DescribeWaits(proto::ShardStatus& status) {
@@ -124,26 +134,26 @@ std::vector<int> Rendezvous::Awaited() const {
 void Rendezvous::EndIfComplete() {
   if (!failure_.ok() || !open_ || !Awaited().empty()) return;
   proto::Note note = EmptyNoteFor(*open_);
-  Meeting& meeting = *note.mutable_meeting() = *std::exchange(open_, std::nullopt);
+  Gather& gather = *note.mutable_gather() = *std::exchange(open_, std::nullopt);
   for (std::optional<std::string>& value : values_) {
-    meeting.mutable_answer()->add_values(std::exchange(value, std::nullopt).value_or(""));
+    gather.mutable_answer()->add_values(std::exchange(value, std::nullopt).value_or(""));
   }
   // Written before anyone has the answer, as a restart could not work it out from the others alone.
   failure_ = record_(note);
   if (failure_.ok()) {
-    Keep(std::move(meeting));
-    ForgetOldMeetings();
+    Keep(std::move(gather));
+    ForgetOldGathers();
   }
   mutex_.NotifyAll();
 }
 
-void Rendezvous::Keep(Meeting meeting) {
-  ended_bytes_ += BytesOf(meeting);
-  const Number number = {meeting.phase(), meeting.round()};
-  ended_[number] = std::move(meeting);
+void Rendezvous::Keep(Gather gather) {
+  ended_bytes_ += BytesOf(gather);
+  const Number number = {gather.phase(), gather.round()};
+  ended_[number] = std::move(gather);
 }
 
-void Rendezvous::ForgetOldMeetings() {
+void Rendezvous::ForgetOldGathers() {
   if (ended_bytes_ > kMaxKeptBytes && ended_.size() > 1) Forget(std::prev(ended_.end(), 2));
   auto recent = ended_.end();
   for (int phases = 0; phases < kRecentPhases && recent != ended_.begin(); ++phases) {
@@ -153,10 +163,10 @@ void Rendezvous::ForgetOldMeetings() {
   while (old != ended_.end() && old->first < recent->first) Forget(old++);
 }
 
-void Rendezvous::Forget(Meetings::iterator meeting) {
-  failure_.Update(record_(EmptyNoteFor(meeting->second)));
-  ended_bytes_ -= BytesOf(meeting->second);
-  ended_.erase(meeting);
+void Rendezvous::Forget(Gathers::iterator gather) {
+  failure_.Update(record_(EmptyNoteFor(gather->second)));
+  ended_bytes_ -= BytesOf(gather->second);
+  ended_.erase(gather);
 }
 
 }  // namespace shardline

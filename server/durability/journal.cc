@@ -61,7 +61,7 @@ absl::Status Journal::Open(const fs::path& folder, bool log_pushes,
   absl::Status status = NextSegment();
   if (status.ok()) status = RewriteNotes();
   if (status.ok() && log_pushes) status = SyncFolder(folder.parent_path());
-  return Judge(status);
+  return Tolerate(status);
 }
 
 void Journal::Close() {
@@ -77,7 +77,7 @@ void Journal::Clear(const fs::path& folder) {
   }
 }
 
-absl::Status Journal::Judge(const absl::Status& outcome) {
+absl::Status Journal::Tolerate(const absl::Status& outcome) {
   if (outcome.ok() || log_pushes_) return outcome;
   if (std::exchange(open_, false)) {
     WarnOfNoJournal(outcome);
@@ -114,12 +114,12 @@ absl::Status Journal::Append(const proto::Note& note, bool sync) {
 
 absl::Status Journal::Write(const proto::Note& note) {
   MutexLock lock(mutex_);
-  return Judge(Append(note, log_pushes_));
+  return Tolerate(Append(note, log_pushes_));
 }
 
 absl::Status Journal::WriteLazily(const proto::Note& note) {
   MutexLock lock(mutex_);
-  return Judge(Append(note, /*sync=*/false));
+  return Tolerate(Append(note, /*sync=*/false));
 }
 
 absl::StatusOr<Journal::Receipt> Journal::Record(const IncomingPush& push) {
@@ -130,14 +130,14 @@ absl::StatusOr<Journal::Receipt> Journal::Record(const IncomingPush& push) {
     if (!log_pushes_ && push.joint() && !notes_.contains(kUnloggedKey)) {
       proto::Note note = NewNote(kUnloggedKey);
       note.mutable_unlogged_joint_updates();
-      RETURN_IF_ERROR(Judge(Append(note, /*sync=*/false)));
+      RETURN_IF_ERROR(Tolerate(Append(note, /*sync=*/false)));
     }
     if (!log_pushes_ && push.header().kind() != proto::PushHeader::FIRST_VALUES) return Receipt();
     segment = segment_;
   }
   const absl::StatusOr<int64_t> size = segment.Append(push);
   MutexLock lock(mutex_);
-  RETURN_IF_ERROR(Judge(size.status()));
+  RETURN_IF_ERROR(Tolerate(size.status()));
   return log_pushes_ ? Receipt{{notes_file_, notes_size_}, {segment.file, *size}} : Receipt();
 }
 
@@ -153,7 +153,7 @@ absl::Status Journal::NextSegment() {
 
 absl::StatusOr<int64_t> Journal::BeginSegment() {
   MutexLock lock(mutex_);
-  if (open_) RETURN_IF_ERROR(Judge(NextSegment()));
+  if (open_) RETURN_IF_ERROR(Tolerate(NextSegment()));
   return segment_.number;
 }
 

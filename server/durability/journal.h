@@ -64,7 +64,7 @@ class Journal {
   absl::Status RewriteNotes() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status NextSegment() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Returns what the outcome of a write means to the caller.
-  absl::Status Judge(const absl::Status& outcome) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Tolerate(const absl::Status& outcome) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Mutex mutex_;
   bool open_ ABSL_GUARDED_BY(mutex_) = false;

@@ -59,9 +59,8 @@ absl::Status ShardCheckpoints::StartSaving(const proto::SaveRequest& request) {
   RETURN_IF_ERROR(CheckVisible(folder));
   if (request.incremental() && !base_is_parent_) return BadInput("Hold named no parent");
   RETURN_IF_ERROR(ledger_.DrainTo(request.trainer_steps()));
-  const std::string name = request.dense_file() ? "dense.safetensors"
-                                                : absl::StrFormat("shard-%d-of-%d.safetensors",
-                                                                  place_.index, place_.count);
+  const std::string name =
+      absl::StrFormat("shard-%d-of-%d.safetensors", place_.index, place_.count);
   base_is_parent_ = false;
   ASSIGN_OR_RETURN(writing_, tables_.StartSaving(folder / name, request.incremental()));
 
@@ -116,8 +115,7 @@ absl::Status ShardCheckpoints::SetBase(const Cut& cut) {
 absl::StatusOr<ShardCheckpoints::Loaded> ShardCheckpoints::Read(const proto::LoadRequest& request) {
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(request.folder()));
   const auto& saved_steps = checkpoint.manifest().trainer_steps();
-  const bool replica = request.tables() == proto::LoadRequest::DENSE;
-  if (!request.weights_only() && !replica && saved_steps.size() != cluster_.trainers) {
+  if (!request.weights_only() && saved_steps.size() != cluster_.trainers) {
     return BadInput(request.folder(), " was saved by ", saved_steps.size(), " trainers, not ",
                     cluster_.trainers, "; resume with as many, or warm-start from its weights");
   }
@@ -129,7 +127,7 @@ absl::StatusOr<ShardCheckpoints::Loaded> ShardCheckpoints::Read(const proto::Loa
   loaded.cut.set_tables(loaded.tables.size());
   for (int rank = 0; rank < cluster_.trainers; ++rank) {
     loaded.cut.add_trainer_steps(request.weights_only() ? ledger_.applied(rank)
-                                                        : saved_steps[replica ? 0 : rank]);
+                                                        : saved_steps[rank]);
   }
   return loaded;
 }

@@ -7,6 +7,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "cluster/cluster.h"
+#include "rpc/shard.h"
 #include "server/coordination/push_ledger.h"
 #include "server/durability/shard_tables.h"
 
@@ -14,7 +15,7 @@ namespace shardline {
 
 // A shard's part in saving and restoring; proto/pserver.proto explains the calls. It keeps the
 // journal pointing at the last checkpoint. Thread-safe.
-class ShardCheckpoints {
+class ShardCheckpoints final : public CheckpointService {
  public:
   using Cut = proto::Note::Cut;
 
@@ -22,13 +23,13 @@ class ShardCheckpoints {
   ShardCheckpoints(const Cluster& cluster, ShardPlace place, ShardTables& tables,
                    PushLedger& ledger, Journal& journal);
 
-  absl::StatusOr<proto::HoldResponse> Hold(const proto::HoldRequest& request);
-  absl::Status Save(const proto::SaveRequest& request);
-  absl::StatusOr<proto::SaveResponse> AwaitSave(const proto::AwaitSaveRequest& request);
-  absl::Status ConfirmSave(const proto::ConfirmSaveRequest& request);
+  absl::StatusOr<proto::HoldResponse> Hold(const proto::HoldRequest& request) override;
+  absl::Status Save(const proto::SaveRequest& request) override;
+  absl::StatusOr<proto::SaveResponse> AwaitSave(const proto::AwaitSaveRequest& request) override;
+  absl::Status ConfirmSave(const proto::ConfirmSaveRequest& request) override;
 
-  absl::StatusOr<proto::LoadResponse> Load(const proto::LoadRequest& request);
-  absl::Status Commit(const proto::CommitRequest& request);
+  absl::StatusOr<proto::LoadResponse> Load(const proto::LoadRequest& request) override;
+  absl::Status Commit(const proto::CommitRequest& request) override;
 
   // After a restart: fills the tables as they were at `base`, if there is one, and stays ready to
   // hear that `saving` is complete.

@@ -137,7 +137,7 @@ absl::StatusOr<Journal::Receipt> ShardTables::RecordAndApply(const IncomingPush&
 absl::Status ShardTables::AwaitSnapshot(const TableList& tables, int64_t bytes) {
   const Deadline deadline = After(timeout_);
   const int64_t room = std::max<int64_t>(kLeastCopyBytes, kCopyShare * BytesOf(tables));
-  const TableList all = WithSightings(tables);
+  const TableList all = WithAdmissionCounts(tables);
   const auto fits = [&] {
     int64_t copied = 0;
     for (const auto& table : all) copied += table->copied_bytes();

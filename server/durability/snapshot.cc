@@ -41,7 +41,7 @@ Snapshot::Snapshot(TableList tables, bool incremental) {
     saved.set_rows(table->rows());
     saved.set_updates(table->updates());
   }
-  tables_ = WithSightings(tables);
+  tables_ = WithAdmissionCounts(tables);
   // The ids come first, as they are wider than the rest.
   layout_.resize(tables_.size());
   const auto add = [&](TensorLayout tensor) {

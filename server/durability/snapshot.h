@@ -38,7 +38,7 @@ class Snapshot {
                                               absl::FunctionRef<void(bool)> progress);
   void Abandon();
 
-  // With their sightings.
+  // With their admission counts.
   TableList tables_;
   std::vector<TensorLayout> layout_;
   std::vector<Tensors> tensors_;

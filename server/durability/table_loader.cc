@@ -123,9 +123,10 @@ absl::StatusOr<TableList> LoadTables(const proto::LoadRequest& request,
       if (positions[t] == kNotSaved) continue;
       const proto::TableSpec& saved = manifest.tables(positions[t]).spec();
       RETURN_IF_ERROR(InsertOwned(file, saved, place, weights_only, *loaded[t]));
-      const auto counts = SightingsSpec(saved);
-      if (weights_only || !counts || !loaded[t]->sightings()) continue;
-      RETURN_IF_ERROR(InsertOwned(file, *counts, place, weights_only, *loaded[t]->sightings()));
+      const auto counts = AdmissionSpec(saved);
+      if (weights_only || !counts || !loaded[t]->admission_counts()) continue;
+      RETURN_IF_ERROR(
+          InsertOwned(file, *counts, place, weights_only, *loaded[t]->admission_counts()));
     }
   }
   return loaded;

@@ -14,7 +14,7 @@ constexpr double kShareToEvict = 0.1;
 int64_t BytesOf(const TableList& tables) {
   int64_t bytes = 0;
   for (const auto& table : tables) {
-    bytes += table->bytes() + (table->sightings() ? table->sightings()->bytes() : 0);
+    bytes += table->bytes() + (table->admission_counts() ? table->admission_counts()->bytes() : 0);
   }
   return bytes;
 }
@@ -22,8 +22,9 @@ int64_t BytesOf(const TableList& tables) {
 int64_t MostGrowth(const IncomingPush& push) {
   int64_t bytes = 0;
   for (const IncomingPush::Part& part : push.parts()) {
-    const auto& sightings = part.table->sightings();
-    bytes += part.count * (part.table->row_bytes() + (sightings ? sightings->row_bytes() : 0));
+    const auto& admission_counts = part.table->admission_counts();
+    bytes += part.count *
+             (part.table->row_bytes() + (admission_counts ? admission_counts->row_bytes() : 0));
   }
   return bytes;
 }
@@ -39,7 +40,7 @@ absl::Status MemoryLimit::MakeRoom(const TableList& tables, const IncomingPush& 
     // A table keeps the memory of the rows that it evicts, so only one that grows can make room.
     SparseTable* victim = nullptr;
     for (const IncomingPush::Part& part : push.parts()) {
-      for (const auto& table : WithSightings({part.table})) {
+      for (const auto& table : WithAdmissionCounts({part.table})) {
         const int64_t own = table->GrowthFor(std::ssize(table->FindAbsent(push.IdsOf(part))));
         if (own == 0) continue;
         growth += own;

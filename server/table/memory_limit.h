@@ -8,7 +8,7 @@
 
 namespace shardline {
 
-// The memory of `tables` and their sightings.
+// The memory of `tables` and their admission counts.
 int64_t BytesOf(const TableList& tables);
 
 // What `push` would add to that if all of its rows were new.

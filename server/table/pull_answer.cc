@@ -23,7 +23,7 @@ absl::StatusOr<absl::Cord> GatherRows(const SparseTable& table, std::span<const 
 }  // namespace
 
 absl::Status AnswerPull(const proto::PullRequest& request, const TableList& tables,
-                        ShardPlace place, Shard::ChunkSink sink) {
+                        ShardPlace place, TableService::ChunkSink sink) {
   proto::PullChunk chunk;
   absl::Cord rows;
   const auto flush = [&] {

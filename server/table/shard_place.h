@@ -33,12 +33,12 @@ inline absl::StatusOr<std::shared_ptr<SparseTable>> FindTable(const TableList& t
   return tables[handle];
 }
 
-// Each table, followed by that of its sightings if it has one.
-inline TableList WithSightings(const TableList& tables) {
+// Each table, followed by that of its admission counts if it has one.
+inline TableList WithAdmissionCounts(const TableList& tables) {
   TableList all;
   for (const auto& table : tables) {
     all.push_back(table);
-    if (table->sightings()) all.push_back(table->sightings());
+    if (table->admission_counts()) all.push_back(table->admission_counts());
   }
   return all;
 }

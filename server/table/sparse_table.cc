@@ -109,8 +109,8 @@ SparseTable::SparseTable(proto::TableSpec spec, int64_t updates, bool evictable)
       storage_(dim_ + state_floats_ + (stamped_ ? 1 : 0)),
       buckets_(kBuckets),
       updates_(updates) {
-  if (auto counts = SightingsSpec(spec_)) {
-    sightings_ = std::make_shared<SparseTable>(*std::move(counts), updates, evictable);
+  if (auto counts = AdmissionSpec(spec_)) {
+    admission_counts_ = std::make_shared<SparseTable>(*std::move(counts), updates, evictable);
   }
 }
 
@@ -152,7 +152,7 @@ void SparseTable::Gather(std::span<const uint64_t> ids, float* weights) const {
 
 void SparseTable::Update(std::span<const uint64_t> ids, const float* gradients,
                          int64_t trainer_step, ThreadPool& pool) {
-  const std::vector<bool> admitted = sightings_ ? Admit(ids, pool) : std::vector<bool>();
+  const std::vector<bool> admitted = admission_counts_ ? Admit(ids, pool) : std::vector<bool>();
   const int64_t number = ++updates_;
   const RowUpdate update(spec_.optimizer(), spec_.dim(), number, trainer_step);
   const int64_t grain = std::max<int64_t>(1, kFloatsPerThread / dim_);
@@ -161,7 +161,7 @@ void SparseTable::Update(std::span<const uint64_t> ids, const float* gradients,
       const auto find = [&](Bucket& bucket, int64_t i, uint64_t hash) {
         const uint64_t id = ids[first + i];
         float* row = bucket.FindToChange(id, hash, storage_);
-        if (row != nullptr || (sightings_ && !admitted[first + i])) return row;
+        if (row != nullptr || (admission_counts_ && !admitted[first + i])) return row;
         row = Add(bucket, id, hash);
         Initialize(id, row);
         return row;
@@ -246,8 +246,8 @@ std::vector<bool> SparseTable::Admit(std::span<const uint64_t> ids, ThreadPool& 
   std::ranges::transform(positions, absent.begin(), [&](size_t i) { return ids[i]; });
   // The counts are weights under SGD, so a gradient of -1 adds one.
   std::vector<float> counts(absent.size(), -1);
-  sightings_->Update(absent, counts.data(), /*trainer_step=*/1, pool);
-  sightings_->Gather(absent, counts.data());
+  admission_counts_->Update(absent, counts.data(), /*trainer_step=*/1, pool);
+  admission_counts_->Gather(absent, counts.data());
   std::vector<bool> admitted(ids.size(), true);
   const auto needed = static_cast<float>(spec_.retention().admit_after());
   for (size_t i = 0; i < positions.size(); ++i) admitted[positions[i]] = counts[i] >= needed;

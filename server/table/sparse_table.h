@@ -62,16 +62,16 @@ class SparseTable {
   void Thaw(int bucket, Bucket::RowVisitor visit);
 
   const proto::TableSpec& spec() const { return spec_; }
-  // The table of SightingsSpec, or null.
-  const std::shared_ptr<SparseTable>& sightings() const { return sightings_; }
+  // The table of AdmissionSpec, or null.
+  const std::shared_ptr<SparseTable>& admission_counts() const { return admission_counts_; }
   bool stamped() const { return stamped_; }
   int64_t rows() const { return storage_.rows.size(); }
   int64_t updates() const { return updates_; }
   void set_updates(int64_t updates) { updates_ = updates; }
   int64_t evicted_rows() const { return evicted_rows_; }
 
-  // The memory of a row with its share of the index, that of the table without its sightings, and
-  // what `count` more rows would add.
+  // The memory of a row with its share of the index, that of the table without its admission
+  // counts, and what `count` more rows would add.
   int64_t row_bytes() const;
   int64_t bytes() const { return storage_.rows.capacity() * row_bytes(); }
   int64_t GrowthFor(int64_t count) const;
@@ -87,7 +87,7 @@ class SparseTable {
   // How many updates before `update` the row had its last.
   int32_t Age(const float* row, int64_t update) const;
 
-  // Counts a sighting of each id that is not stored, and returns for all whether they may be.
+  // Counts an update of each id that is not stored, and returns for all whether they may be.
   std::vector<bool> Admit(std::span<const uint64_t> ids, ThreadPool& pool);
   void EvictExpired(int64_t update);
   void Evict(Bucket& bucket, int64_t update, int64_t least_age);
@@ -99,7 +99,7 @@ class SparseTable {
   const uint64_t initializer_key_;
   BucketStorage storage_;
   mutable std::vector<Bucket> buckets_;
-  std::shared_ptr<SparseTable> sightings_;
+  std::shared_ptr<SparseTable> admission_counts_;
   std::atomic<int64_t> updates_;
   std::atomic<int64_t> evicted_rows_ = 0;
   // The last snapshot and the changed rows together are the table.

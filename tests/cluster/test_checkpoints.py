@@ -113,7 +113,7 @@ def change_a_digit(checkpoint):
         (lambda c: truncate(c / "shard-1-of-2.safetensors"), r"has \d+ bytes, but was saved with"),
         (lambda c: (c / "shard-1-of-2.safetensors").unlink(), "cannot read .*shard-1-of-2"),
         (lambda c: truncate(c / "manifest.json"), "manifest.json: it is cut short"),
-        (lambda c: edit_manifest(c, lambda m: m.update(format_version=3)), "format version 3"),
+        (lambda c: edit_manifest(c, lambda m: m.update(format_version=4)), "format version 4"),
         (change_a_digit, "manifest.json is damaged"),
         (lambda c: (c / "manifest.sha256").unlink(), "cannot read .*manifest.sha256"),
         (

@@ -76,7 +76,7 @@ TEST(Cluster, PaddlesLauncherChoosesTheGpu) {
 std::string Place(const Environment& environment) {
   const absl::StatusOr<Cluster> cluster = Cluster::FromEnvironment(environment);
   if (!cluster.ok()) return std::string(cluster.status().message());
-  return absl::StrCat(cluster->index, " of ", cluster->trainers, " at ", cluster->meeting);
+  return absl::StrCat(cluster->index, " of ", cluster->trainers, " at ", cluster->rendezvous);
 }
 
 const Environment kTorchrun = {
@@ -119,13 +119,13 @@ TEST(Cluster, TensorFlowsChiefIsTrainerZero) {
 }
 
 TEST(Cluster, SlurmMeetsOnTheFirstNodeOfTheStep) {
-  const auto meeting = [](const char* nodes) {
+  const auto rendezvous = [](const char* nodes) {
     return Place(With(kSlurm, {{"SLURM_STEP_NODELIST", nodes}, {"MASTER_PORT", "9"}}));
   };
-  EXPECT_EQ(meeting("n[01-03,07],gpu5"), "5 of 8 at n01:9");
-  EXPECT_EQ(meeting("gpu-5,n[1-2]"), "5 of 8 at gpu-5:9");
-  EXPECT_EQ(meeting("r[2,4]n[08-11]-ib"), "5 of 8 at r2n08-ib:9");
-  EXPECT_THAT(meeting("n[1"), HasSubstr("is not a host name"));
+  EXPECT_EQ(rendezvous("n[01-03,07],gpu5"), "5 of 8 at n01:9");
+  EXPECT_EQ(rendezvous("gpu-5,n[1-2]"), "5 of 8 at gpu-5:9");
+  EXPECT_EQ(rendezvous("r[2,4]n[08-11]-ib"), "5 of 8 at r2n08-ib:9");
+  EXPECT_THAT(rendezvous("n[1"), HasSubstr("is not a host name"));
   EXPECT_NE(Place(kSlurm), Place(With(kSlurm, {{"SLURM_STEP_ID", "1"}})));
 }
 

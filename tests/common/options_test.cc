@@ -1,5 +1,8 @@
 #include "common/options.h"
 
+#include <cstdlib>
+#include <fstream>
+
 #include "tests/matchers.h"
 
 namespace shardline {
@@ -37,6 +40,18 @@ TEST_F(OptionsTest, ReadsEachFormOfFlag) {
   EXPECT_THAT(samples, ElementsAre(3, 2, 1));
   EXPECT_TRUE(Flags({"--json", "False"}).value().empty());
   EXPECT_FALSE(json);
+}
+
+TEST_F(OptionsTest, FlagsMayComeFromAFileOrFromVariables) {
+  const std::string path = TestPath("flags");
+  std::ofstream(path)
+      << "# A comment\r\n--batch_size=7\r\n\r\n  --json\n--lr=1\n--fromenv=optimizer\n";
+  EXPECT_BAD_INPUT(Flags({"--flagfile", path}), "FLAGS_optimizer is not set");
+  setenv("FLAGS_optimizer", "sgd", /*replace=*/1);
+  ASSERT_OK(Flags({"--flagfile", path, "--lr=2"}));
+  EXPECT_EQ(std::tie(batch_size, json, lr, optimizer), std::make_tuple(7, true, 2, "sgd"));
+  std::ofstream(path) << "--flagfile=" << path;
+  EXPECT_BAD_INPUT(Flags({"--flagfile", path}), "includes itself");
 }
 
 TEST_F(OptionsTest, AListOfStringsCollectsTheFilesItemsAndThenTheFlags) {

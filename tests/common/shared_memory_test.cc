@@ -1,4 +1,4 @@
-#include "common/shared_memory.h"
+#include "worker/collectives/shared_memory.h"
 
 #include <optional>
 

@@ -217,7 +217,7 @@ absl::Status RoleVariables(std::string_view bytes, const fs::path&) {
   ExportCluster(cluster, exported);
   const absl::StatusOr<Cluster> again = Cluster::FromEnvironment(exported);
   const auto place = [](const Cluster& c) {
-    return std::tie(c.role, c.index, c.trainers, c.pservers, c.meeting);
+    return std::tie(c.role, c.index, c.trainers, c.pservers, c.rendezvous);
   };
   return Require(again.ok() && place(*again) == place(cluster), "an exported role reads the same");
 }

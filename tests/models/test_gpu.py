@@ -1,5 +1,6 @@
 """Whole jobs on a GPU against the same jobs on the CPU. The simulated GPUs are always there."""
 
+import collections
 import json
 import os
 import re
@@ -24,6 +25,7 @@ GRAPHSAGE += ["--samples", "3,3", "--optimizer", "sgd", "--lr", 0.1]
 VISIBLE = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0,1")}
 VISIBLE |= {"NVIDIA_TF32_OVERRIDE": 0}
 ON_CPU = {}
+Counts = collections.namedtuple("Counts", "launches waits to_device to_host")
 
 
 @pytest.fixture(params=["simulated", "real"])
@@ -138,6 +140,79 @@ def test_one_trainer_sums_as_several_do_and_profiles_its_last_steps(lab, program
     trace = json.loads((lab.folder / "gpu/metrics/trainer-0/trace.json").read_text())
     names = [event["name"] for event in trace["traceEvents"]]
     assert names.count("aten::cross_entropy_loss") == 2
+
+
+def count_on_simulated_gpus(lab, *flags, servers=0):
+    """Of trainer 0 or 1, for each step from the third on: what each named range added up to."""
+    launch = [SIMULATED, "launch", "--servers", servers, "--trainers", 2, "--", SIMULATED]
+    variables = VISIBLE | {"SIMULATED_GPU_COUNTS": lab.folder / "counts"}
+    result = Process(lab, [*launch, *flags, "--steps", 4], variables).result()
+    steps = []
+    for path in lab.folder.glob("counts.*"):
+        own, sums, last = [], collections.defaultdict(lambda: np.zeros(4, int)), 0
+        for name, *numbers in map(str.split, path.read_text().splitlines()):
+            before, after = np.array(numbers, int).reshape(2, 4)
+            sums[name.removeprefix("shardline::")] += after - before
+            if name == "shardline::step":
+                own.append(
+                    {key: Counts(*value) for key, value in (sums | {"all": after - last}).items()}
+                )
+                sums.clear()
+                last = after
+        steps += own[2:]
+    assert len(steps) == 4
+    return steps, np.array([tensor.nbytes for tensor in weights(lab, result).values()])
+
+
+def flags_of(lab, model):
+    if model == "minkunet":
+        minkunet.save_scans(lab, a=12, b=5)
+        return [*minkunet.SMALL, "--data", "scans", "--batch_size", 1, "--epochs", 4]
+    if model == "bmn":
+        bmn.save_videos(lab.folder / "videos")
+        return [*bmn.SMALL, "--data", "videos", "--batch_size", 2]
+    if model == "psenet":
+        psenet.save_images(lab.folder / "data/images", lab.folder / "data/gt")
+        return [
+            *psenet.SMALL,
+            "--data",
+            "data",
+            "--train_images",
+            "1-2",
+            "--test_images",
+            "3-4",
+            "--batch_size",
+            1,
+            "--epochs",
+            4,
+        ]
+    return [*GRAPHSAGE, "--hidden_size", 512, "--batch_size", 4]
+
+
+@pytest.mark.parametrize("model", ["graphsage", "minkunet", "bmn", "psenet"])
+def test_an_allreduce_step_keeps_to_its_budget(lab, model):
+    steps, sizes = count_on_simulated_gpus(
+        lab, *flags_of(lab, model), "--clip_norm", 1, "--bucket_mb", 0.01
+    )
+    # At most five of 16 bytes for each 64 KB of a tensor, and the model's own counts.
+    summaries = 5 * 16 * np.ceil(sizes / 2**16).sum() + 1024
+    for step in steps:
+        assert step["step"].launches <= 4
+        assert sum(counts.waits for name, counts in step.items() if name != "all") == 2
+        assert step["all"].to_host <= summaries < sizes.sum() / 10
+        assert step["overlap"].launches > 0
+        assert ("batch_norm" in step) == (model == "minkunet")
+
+
+def test_a_sync_step_moves_each_weight_once_each_way_and_waits_twice(lab):
+    steps, sizes = count_on_simulated_gpus(
+        lab, *flags_of(lab, "graphsage"), "--mode", "sync", servers=1
+    )
+    for step in steps:
+        assert (step["step"].launches, step["fetch"].launches) == (2, 1)
+        assert (step["step"].waits, step["fetch"].waits) == (2, 0)
+        assert sizes.sum() <= step["step"].to_host < 1.1 * sizes.sum()
+        assert sizes.sum() <= step["fetch"].to_device < 1.1 * sizes.sum()
 
 
 def start_pair(lab, devices, *flags):

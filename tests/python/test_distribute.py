@@ -237,14 +237,3 @@ def test_gradients_that_share_memory_or_that_the_caller_keeps_are_not_overwritte
     optimizer.step()
     assert kept.tolist() == [1, 1]
     assert torch.cat([*model]).tolist() == pytest.approx([-(8**-0.5)] * 8, rel=1e-5)
-
-
-@pytest.mark.parametrize("call", ["step", "join", "save"])
-@pytest.mark.parametrize("name", ["frozen", "linear.bias"])
-def test_a_change_through_data_is_refused_rather_than_undone(worker, tmp_path, name, call):
-    model, optimizer = start(worker, "async")
-    model(batch(0, 0)).backward()
-    optimizer.step()
-    model.get_parameter(name).data.neg_()
-    with pytest.raises(ValueError, match=f"parameter {name} was changed in place"):
-        worker.save(tmp_path) if call == "save" else getattr(optimizer, call)()

@@ -107,11 +107,6 @@ def test_the_norm_that_is_clipped_covers_parameters_and_admitted_rows_alike(work
     assert (model(IDS[:1]).item(), model.bias.item()) == pytest.approx((-0.6, -1.6))
 
 
-def in_place(model, optimizer):
-    torch.nn.init.zeros_(model[1].weight)
-    optimizer.step()
-
-
 def as_double(model, optimizer):
     model.double()
     optimizer.step()
@@ -126,7 +121,6 @@ def as_double(model, optimizer):
         (lambda model, _: model(IDS.to_sparse()), ValueError, "got a SparseCPULongType"),
         (lambda model, _: copy.deepcopy(model)(IDS), ValueError, "worker.distribute"),
         (lambda _, optimizer: optimizer.step(-1), ValueError, "weight must be 0 or more"),
-        (in_place, ValueError, "1.weight was changed in place"),
         (as_double, ValueError, "must keep its dtype"),
     ],
 )

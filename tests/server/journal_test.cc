@@ -72,15 +72,15 @@ TEST(Journal, KeepsTheLastNoteOfEachKeyInAFileThatStaysSmall) {
   ASSERT_OK(journal.Open(folder, /*log_pushes=*/false, {}));
   for (int i = 0; i < 300; ++i) {
     proto::Note note = NewNote(absl::StrCat(i % 3));
-    note.mutable_meeting()->set_round(i);
-    note.mutable_meeting()->set_purpose(std::string(100'000, 'x'));
+    note.mutable_gather()->set_round(i);
+    note.mutable_gather()->set_purpose(std::string(100'000, 'x'));
     ASSERT_OK(journal.Write(note));
   }
   ASSERT_OK(journal.Write(NewNote("1")));
   const std::vector<proto::Note> notes = Journal::ReadNotes(folder).value();
   ASSERT_EQ(notes.size(), 2);
-  EXPECT_EQ(notes[0].meeting().round(), 297);
-  EXPECT_EQ(notes[1].meeting().round(), 299);
+  EXPECT_EQ(notes[0].gather().round(), 297);
+  EXPECT_EQ(notes[1].gather().round(), 299);
   EXPECT_LT(std::filesystem::file_size(folder / "notes"), 6 << 20);
 }
 

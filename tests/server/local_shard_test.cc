@@ -215,7 +215,7 @@ TEST_F(LocalShardTest, AFailedSaveIsReportedOnlyWhenItsWriterHasEnded) {
   const std::filesystem::path file = TestPath("shard-0-of-2.safetensors");
   ASSERT_EQ(mkfifo(file.c_str(), 0600), 0);
   ASSERT_OK(shard.journal().Open(file.parent_path(), /*log_pushes=*/true, {}));
-  ASSERT_OK(shard.Hold({}));
+  ASSERT_OK(shard.checkpoints().Hold({}));
   proto::SaveRequest save;
   save.set_folder(file.parent_path().string());
   save.add_trainer_steps(0);
@@ -226,11 +226,11 @@ TEST_F(LocalShardTest, AFailedSaveIsReportedOnlyWhenItsWriterHasEnded) {
   const rlimit full{std::filesystem::file_size(TestPath("notes")), usual.rlim_max};
   std::signal(SIGXFSZ, SIG_IGN);
   setrlimit(RLIMIT_FSIZE, &full);
-  const absl::Status started = shard.Save(save);
+  const absl::Status started = shard.checkpoints().Save(save);
   setrlimit(RLIMIT_FSIZE, &usual);
   EXPECT_FAILURE(started, "File too large");
 
-  auto answer = std::async(std::launch::async, [&] { return shard.AwaitSave({}); });
+  auto answer = std::async(std::launch::async, [&] { return shard.checkpoints().AwaitSave({}); });
   EXPECT_EQ(answer.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
   const Descriptor reader(open(file.c_str(), O_RDONLY | O_NONBLOCK));
   EXPECT_EQ(answer.get().status(), started);
@@ -289,7 +289,7 @@ TEST(Rendezvous, ATrainerThatComesAgainGetsTheAnswersOfTheSetUpAndOfRecentPhases
     request.set_phase(phase);
     request.set_round(round);
     request.set_value(value);
-    return rendezvous.Meet(request);
+    return rendezvous.AllGather(request);
   };
   for (int phase = 0; phase < 10; ++phase) {
     for (int round : {1, 2}) ASSERT_OK(meet(phase, round, absl::StrCat(phase, round)));

@@ -106,7 +106,7 @@ TEST(SparseTable, ASnapshotHasTheRowsOfItsMomentAndAnIncrementOnlyThoseThatChang
   }
 }
 
-TEST(SparseTable, ARowIsStoredAtItsKthSightingAndForgottenWhenOld) {
+TEST(SparseTable, ARowIsStoredAtItsKthUpdateAndForgottenWhenOld) {
   proto::TableSpec spec = SgdSpec(1);
   spec.mutable_retention()->set_admit_after(3);
   // Below 8, every bucket is searched at every update, so rows go at exactly this age.

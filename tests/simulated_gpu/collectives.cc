@@ -4,16 +4,23 @@
 #include <vector>
 
 #include "tests/simulated_gpu/memory.h"
-#include "worker/strategies/gpu_collectives.h"
+#include "tests/simulated_gpu/streams.h"
+#include "worker/torch/backends.h"
 
 namespace shardline::simulated_gpu {
 namespace {
 
 using Store = c10::intrusive_ptr<c10d::Store>;
 
-class Finished : public c10d::Work {
+class Queued : public c10d::Work {
  public:
-  Finished() { finish(); }
+  bool wait(std::chrono::milliseconds) override {
+    Follow(CurrentStream(), end_);
+    return true;
+  }
+
+ private:
+  const Mark end_ = MarkOf(kCollectiveStream);
 };
 
 class ThroughStore : public c10d::Backend {
@@ -23,34 +30,46 @@ class ThroughStore : public c10d::Backend {
   c10::intrusive_ptr<c10d::Work> allreduce(std::vector<at::Tensor>& tensors,
                                            const c10d::AllreduceOptions&) override {
     TORCH_CHECK(tensors[0].device().type() == kType, "NCCL takes only a GPU's tensors");
+    BeginWork();
+    const at::Tensor values = HostView(tensors[0]);
     // The store limits the size of a value.
-    for (const at::Tensor& piece : HostView(tensors[0]).split(1 << 20)) Sum(piece);
-    return c10::make_intrusive<Finished>();
+    for (const at::Tensor& piece : values.split(1 << 19)) Start(piece, tensors[0]);
+    return c10::make_intrusive<Queued>();
   }
 
  private:
-  void Sum(const at::Tensor& values) {
-    const auto key = [round = round_++](int rank) { return c10::str(round, "/", rank); };
+  // Until the sum is done the values are garbage.
+  void Start(const at::Tensor& values, const at::Tensor& owner) {
+    std::vector<std::string> keys(size_);
+    for (int rank = 0; rank < size_; ++rank) keys[rank] = c10::str(round_, "/", rank);
+    ++round_;
     const auto* bytes = static_cast<const uint8_t*>(values.data_ptr());
-    store_->set(key(rank_), std::vector(bytes, bytes + values.nbytes()));
-    values.zero_();
-    for (int rank = 0; rank < size_; ++rank) {
-      values.add_(at::from_blob(store_->get(key(rank)).data(), values.sizes()));
-    }
+    store_->set(keys[rank_], std::vector(bytes, bytes + values.nbytes()));
+    values.fill_(NAN);
+    Follow(kCollectiveStream, MarkOf(CurrentStream()));
+    Queue(kCollectiveStream, [store = store_, keys, values, owner](bool block) {
+      if (!block && !store->check(keys)) return false;
+      values.zero_();
+      for (const std::string& key : keys) {
+        std::vector<uint8_t> term = store->get(key);
+        TORCH_CHECK(term.size() == values.nbytes(), "the trainers' sums are in different orders");
+        values.add_(at::from_blob(term.data(), values.sizes(), values.scalar_type()));
+      }
+      return true;
+    });
   }
 
   Store store_;
   int round_ = 0;
 };
 
-constexpr GpuCollectives kCollectives{
-    [](c10::Device gpu) { return gpu.str(); },
-    [](const Store& store, int rank, int size, c10::Device,
-       std::chrono::milliseconds) -> c10::intrusive_ptr<c10d::Backend> {
-      return c10::make_intrusive<ThroughStore>(store, rank, size);
-    }};
-
-[[maybe_unused]] const auto* const kRegistered = GpuCollectives::linked = &kCollectives;
+constexpr GpuBackend kBackend{[](c10::Device gpu) { return gpu.str(); },
+                              [](const Store& store, int rank, int size, c10::Device,
+                                 std::chrono::milliseconds) -> c10::intrusive_ptr<c10d::Backend> {
+                                return c10::make_intrusive<ThroughStore>(store, rank, size);
+                              }};
 
 }  // namespace
 }  // namespace shardline::simulated_gpu
+
+const shardline::GpuBackend* shardline::LinkedGpuBackend() { return &simulated_gpu::kBackend; }

@@ -1,4 +1,4 @@
-// Tells LibTorch and our operators of two devices, each with one stream.
+// Tells LibTorch and our operators of two devices.
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
@@ -6,6 +6,7 @@
 
 #include "ops/torch/kernels_cuda.h"
 #include "tests/simulated_gpu/memory.h"
+#include "tests/simulated_gpu/streams.h"
 
 namespace shardline::simulated_gpu {
 namespace {
@@ -28,12 +29,34 @@ class Guard : public c10::impl::DeviceGuardImplInterface {
   }
 
   c10::Stream getStream(c10::Device device) const override {
-    return c10::Stream(c10::Stream::DEFAULT, device);
+    return c10::Stream(c10::Stream::UNSAFE, device, CurrentStream());
   }
-  c10::Stream exchangeStream(c10::Stream stream) const override { return stream; }
-  void synchronizeStream(const c10::Stream&) const override { FinishCopies(); }
-  void record(void**, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {}
-  void block(void*, const c10::Stream&) const override {}
+  c10::Stream getStreamFromGlobalPool(c10::Device device, bool) const override {
+    return c10::Stream(c10::Stream::UNSAFE, device, 1);
+  }
+  c10::Stream exchangeStream(c10::Stream stream) const override {
+    return c10::Stream(c10::Stream::UNSAFE, stream.device(),
+                       std::exchange(CurrentStream(), static_cast<int>(stream.id())));
+  }
+  void synchronizeStream(const c10::Stream& stream) const override {
+    HostWait(MarkOf(static_cast<int>(stream.id())));
+  }
+
+  void record(void** event, const c10::Stream& stream, c10::DeviceIndex,
+              c10::EventFlag) const override {
+    delete static_cast<Mark*>(
+        std::exchange(*event, new Mark(MarkOf(static_cast<int>(stream.id())))));
+  }
+  void block(void* event, const c10::Stream& stream) const override {
+    Follow(static_cast<int>(stream.id()), *static_cast<Mark*>(event));
+  }
+  bool queryEvent(void* event) const override {
+    return HostWait(*static_cast<Mark*>(event), /*block=*/false);
+  }
+  void synchronizeEvent(void* event) const override { HostWait(*static_cast<Mark*>(event)); }
+  void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
+    delete static_cast<Mark*>(event);
+  }
 };
 
 class Hooks : public at::PrivateUse1HooksInterface {
@@ -49,7 +72,8 @@ class Hooks : public at::PrivateUse1HooksInterface {
 };
 
 // Our kernels ask for it before each launch and copy.
-void* CurrentStream() {
+void* StreamHandle() {
+  BeginWork();
   SetOpen(true);
   return nullptr;
 }
@@ -61,8 +85,6 @@ bool Register() {
   const c10::impl::DeviceGuardImplRegistrar registrar(kType, &guard);
   at::RegisterPrivateUse1HooksInterface(&hooks);
   c10::SetAllocator(kType, DeviceAllocator());
-  const auto count = []() -> absl::StatusOr<int> { return guard.deviceCount(); };
-  ops::RegisterCudaKernels({kType, count, [](int) { return absl::OkStatus(); }}, CurrentStream);
   return true;
 }
 
@@ -70,3 +92,11 @@ bool Register() {
 
 }  // namespace
 }  // namespace shardline::simulated_gpu
+
+const shardline::ops::Gpus* shardline::ops::LinkedGpus() {
+  const auto count = []() -> absl::StatusOr<int> { return simulated_gpu::Guard().deviceCount(); };
+  static const Gpus gpus =
+      WithCudaKernels({simulated_gpu::kType, count, [](int) { return absl::OkStatus(); }},
+                      simulated_gpu::StreamHandle);
+  return &gpus;
+}

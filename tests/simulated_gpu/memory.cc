@@ -2,14 +2,15 @@
 
 #include <ATen/ops/from_blob.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <inspection.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <cstring>
-#include <mutex>
 #include <utility>
-#include <vector>
+
+#include "tests/simulated_gpu/streams.h"
 
 namespace shardline::simulated_gpu {
 namespace {
@@ -36,8 +37,6 @@ struct Arena {
   char* plain;
   std::atomic<size_t> used = 0;
   std::atomic<bool> open = false;
-  std::mutex mutex;
-  std::vector<std::pair<at::Tensor, at::Tensor>> downloads;
 };
 
 // Never destroyed, as tensors may outlive it otherwise.
@@ -45,6 +44,8 @@ Arena& arena() {
   static Arena* const arena = new Arena;
   return *arena;
 }
+
+thread_local int launches_in_progress = 0;
 
 class Blocks : public c10::Allocator {
  public:
@@ -55,6 +56,7 @@ class Blocks : public c10::Allocator {
     const size_t offset = arena().used.fetch_add(bytes);
     TORCH_CHECK(offset + bytes <= kArenaBytes, "the simulated GPUs are out of memory");
     char* const plain = arena().plain + offset;
+    std::memset(plain, 0xff, bytes);
     const auto release = [=](void*) { madvise(plain, bytes, MADV_REMOVE); };
     if (pinned_) return c10::InefficientStdFunctionContext::makeDataPtr(plain, release, c10::kCPU);
     return c10::InefficientStdFunctionContext::makeDataPtr(
@@ -100,19 +102,37 @@ at::Tensor HostView(const at::Tensor& tensor) {
                        tensor.scalar_type());
 }
 
-void Copy(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
-  SetOpen(false);
-  if (non_blocking && to.is_cpu() && IsPinned(to.data_ptr())) {
-    const std::lock_guard lock(arena().mutex);
-    arena().downloads.emplace_back(HostView(from).clone(), to);
-    return;
-  }
-  HostView(to).copy_(HostView(from));
+Launch::Launch() {
+  BeginWork();
+  if (launches_in_progress++ == 0) ++host_runtime::state().launches;
 }
 
-void FinishCopies() {
-  const std::lock_guard lock(arena().mutex);
-  for (const auto& [from, to] : std::exchange(arena().downloads, {})) to.detach().copy_(from);
+Launch::~Launch() { --launches_in_progress; }
+
+void Copy(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
+  SetOpen(false);
+  if (launches_in_progress > 0 || from.is_cpu() == to.is_cpu()) {
+    const Launch launch;
+    HostView(to).copy_(HostView(from));
+    return;
+  }
+  host_runtime::State& state = host_runtime::state();
+  (to.is_cpu() ? state.bytes_to_host : state.bytes_to_device) += static_cast<int64_t>(to.nbytes());
+  const int stream = CurrentStream();
+  const bool pinned = IsPinned((to.is_cpu() ? to : from).data_ptr());
+  // The allocators keep memory for the default stream's work, and know nothing of another's.
+  const auto kept = stream == 0 ? std::pair(from, to) : std::pair<at::Tensor, at::Tensor>();
+  const auto plain = [](const at::Tensor& tensor) {
+    const at::Tensor host = HostView(tensor);
+    return at::from_blob(host.data_ptr(), host.sizes(), host.strides(), host.scalar_type());
+  };
+  const at::Tensor source = from.is_cpu() && !pinned ? from.detach().clone() : plain(from);
+  const at::Tensor target = plain(to);
+  const at::Tensor on_the_way = to.is_cpu() ? at::empty_like(target) : target;
+  Queue(
+      stream, [kept, source, on_the_way](bool) { return on_the_way.copy_(source).defined(); },
+      [kept, target, on_the_way] { target.copy_(on_the_way); });
+  if (!non_blocking || (to.is_cpu() && !pinned)) HostWait(MarkOf(stream));
 }
 
 }  // namespace shardline::simulated_gpu

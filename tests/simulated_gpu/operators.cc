@@ -12,6 +12,7 @@
 #include <c10/core/DeviceGuard.h>
 
 #include "tests/simulated_gpu/memory.h"
+#include "tests/simulated_gpu/streams.h"
 
 namespace shardline::simulated_gpu {
 namespace {
@@ -41,7 +42,14 @@ void CheckOneDevice(const std::string& operation, c10::ArrayRef<c10::IValue> arg
 void RunOnCpu(const c10::OperatorHandle& operation, torch::jit::Stack* stack) {
   const c10::FunctionSchema& schema = operation.schema();
   CheckOneDevice(schema.name(), torch::jit::last(*stack, schema.arguments().size()));
-  at::native::cpu_fallback(operation, stack, /*error_on_views=*/true);
+  {
+    const Launch launch;
+    at::native::cpu_fallback(operation, stack, /*error_on_views=*/true);
+  }
+  // The host needs a number from each of these before it can go on.
+  for (const char* name : {"aten::_local_scalar_dense", "aten::equal", "aten::nonzero"}) {
+    if (schema.name() == name) HostWait(MarkOf(CurrentStream()));
+  }
 }
 
 Tensor Empty(at::IntArrayRef sizes, optional<at::ScalarType> type, optional<at::Layout>,
@@ -61,6 +69,7 @@ Tensor EmptyStrided(at::IntArrayRef sizes, at::IntArrayRef strides, optional<at:
 const Tensor& Resize(const Tensor& tensor, at::IntArrayRef sizes,
                      optional<at::MemoryFormat> format) {
   const c10::DeviceGuard guard(tensor.device());
+  BeginWork();
   SetOpen(true);
   return at::native::resize_(tensor, sizes, format);
 }
@@ -81,6 +90,7 @@ std::tuple<Tensor, Tensor, Tensor> BatchNorm(const Tensor& input, const optional
                                              const optional<Tensor>& variance, bool training,
                                              double momentum, double epsilon) {
   CheckOneDevice("batch norm", {input, weight, bias, mean, variance});
+  const Launch launch;
   const auto host = [](const optional<Tensor>& each) { return HostView(each.value_or(Tensor())); };
   const auto [output, saved_mean, saved_scale] =
       at::native_batch_norm(host(input), host(weight), host(bias), host(mean), host(variance),
@@ -95,10 +105,6 @@ bool CanShareData(const Tensor&, const Tensor&) { return true; }
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
   library.fallback(torch::CppFunction::makeFromBoxedFunction<RunOnCpu>());
-}
-
-TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, library) {
-  library.fallback(torch::CppFunction::makeFallthrough());
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {

@@ -191,7 +191,7 @@ def test_resume_auto_falls_back_past_each_kind_of_damage_and_says_so(lab, data):
     whole = ToyJob(lab, "sync", [[], []], *flags, "--steps", 10).result()
     folder = lab.folder / "checkpoints"
     newer = folder / "step-10/manifest.json"
-    newer.write_text(newer.read_text().replace('"format_version": 2', '"format_version": 3'))
+    newer.write_text(newer.read_text().replace('"format_version": 3', '"format_version": 4'))
     flip(folder / "step-8/shard-1-of-2.safetensors")
     (folder / "step-6/shard-0-of-2.safetensors").unlink()
     named = ToyJob(lab, "sync", [[], []], *flags, "--resume", "checkpoints/step-8")
@@ -200,7 +200,7 @@ def test_resume_auto_falls_back_past_each_kind_of_damage_and_says_so(lab, data):
     job = ToyJob(lab, "sync", [[], []], *flags, "--steps", 10, "--resume", "auto")
     assert job.result()["weights_sha256"] == whole["weights_sha256"]
     warnings = re.findall(r"(.*); falling back to the checkpoint before", job.trainers[0].log)
-    causes = ["step-10/manifest.json: it has format version 3", "step-8/shard-1", "step-6/shard-0"]
+    causes = ["step-10/manifest.json: it has format version 4", "step-8/shard-1", "step-6/shard-0"]
     assert [cause in warning for cause, warning in zip(causes, warnings, strict=True)] == [True] * 3
     assert "step-4 at step 4" in job.trainers[0].log
 

@@ -8,7 +8,7 @@
 #include "common/log.h"
 #include "common/mutex.h"
 #include "models/registry.h"
-#include "worker/torch/batch_norm.h"
+#include "shardline/torch/batch_norm.h"
 
 namespace shardline {
 namespace {

@@ -1,6 +1,8 @@
 // The C++ API, through the public headers alone. tests/python has it among real processes.
 
 #include <ATen/ATen.h>
+#include <ATen/autocast_mode.h>
+#include <c10/core/StreamGuard.h>
 #include <torch/nn/module.h>
 
 #include <memory>
@@ -8,6 +10,7 @@
 #include <vector>
 
 #include "shardline/log.h"
+#include "shardline/torch/batch_norm.h"
 #include "shardline/torch/distributed_optimizer.h"
 #include "shardline/torch/embedding.h"
 #include "shardline/torch/training.h"
@@ -93,6 +96,61 @@ TEST_P(OnDevice, AStepFollowsTheGradient) {
     EXPECT_EQ(worker->step(), 1);
     EXPECT_BAD_INPUT(optimizer.Step(), "the worker is closed");
   }
+}
+
+TEST_P(OnDevice, TiedWeightsAndEveryBufferComeBackFromACheckpoint) {
+  for (const Mode mode : {Mode::kGeo, Mode::kAllReduce}) {
+    const auto worker = Alone();
+    const auto network = std::make_shared<Product>();
+    const Tensor count = network->register_buffer("count", at::tensor({int64_t{5}}));
+    const auto norm = network->register_module("norm", std::make_shared<BatchNorm>(1));
+    network->to(GetParam());
+    DistributedOptimizer optimizer =
+        DistributedOptimizer::Create(*worker, *network, {.mode = mode, .rule = {Momentum{1, 0.5}}})
+            .value();
+    const auto step = [&] {
+      (network->scale + network->tied).sum().backward();
+      EXPECT_TRUE(optimizer.Step().value());
+      return network->scale.item<float>();
+    };
+    EXPECT_EQ(step(), 3 - 2);
+    network->scale.data().fill_(10);
+    const std::filesystem::path saved = worker->Save(TestPath("tied"), /*reuse=*/true).value();
+    step();
+    count.zero_();
+    ASSERT_OK(worker->Restore(saved));
+    EXPECT_EQ(count.item<int64_t>(), 5);
+    EXPECT_EQ(step(), 10 - 3);
+
+    network->replace_module("norm", std::make_shared<BatchNorm>(2))->to(GetParam());
+    EXPECT_BAD_INPUT(optimizer.Step(), "norm.weight has become");
+  }
+}
+
+TEST(SimulatedGpu, IsAsUnforgivingAsARealOne) {
+  EXPECT_TRUE(at::empty({3}, kSimulatedGpu).isnan().all().item<bool>());
+  const c10::impl::VirtualGuardImpl streams(kSimulatedGpu.type());
+  const c10::Stream side = streams.getStreamFromGlobalPool(kSimulatedGpu);
+  const Tensor host = at::ones({1}).pin_memory();
+  const Tensor device = at::zeros({1}, kSimulatedGpu);
+  {
+    const c10::StreamGuard guard(side);
+    device.copy_(host, /*non_blocking=*/true);
+  }
+  EXPECT_EQ(device.item<float>(), 0);
+  host.fill_(2);
+  side.synchronize();
+  EXPECT_EQ(device.item<float>(), 2);
+  host.copy_(device + 1, /*non_blocking=*/true);
+  EXPECT_EQ(host.item<float>(), 2);
+  streams.getStream(kSimulatedGpu).synchronize();
+  EXPECT_EQ(host.item<float>(), 3);
+
+  at::autocast::set_autocast_enabled(kSimulatedGpu.type(), true);
+  const Tensor product = at::mm(device.view({1, 1}), device.view({1, 1}));
+  EXPECT_EQ(product.scalar_type(), at::autocast::get_autocast_dtype(kSimulatedGpu.type()));
+  EXPECT_EQ(product.exp().scalar_type(), at::kFloat);
+  at::autocast::set_autocast_enabled(kSimulatedGpu.type(), false);
 }
 
 INSTANTIATE_TEST_SUITE_P(, OnDevice, testing::Values(at::Device(at::kCPU), kSimulatedGpu));

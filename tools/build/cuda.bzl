@@ -41,7 +41,7 @@ def _nvcc_object(ctx):
     headers = [dep[CcInfo].compilation_context.headers for dep in ctx.attr.deps]
     ctx.actions.run(
         executable = NVCC,
-        arguments = _NVCC_FLAGS + ["--compile", ctx.file.src.path, "--output-file", output.path],
+        arguments = _NVCC_FLAGS + ctx.attr.flags + ["--compile", ctx.file.src.path, "--output-file", output.path],
         inputs = depset([ctx.file.src], transitive = headers),
         outputs = [output],
         use_default_shell_env = True,
@@ -52,10 +52,10 @@ def _nvcc_object(ctx):
 
 nvcc_object = rule(
     implementation = _nvcc_object,
-    attrs = {"deps": attr.label_list(), "src": attr.label(allow_single_file = [".cu"])},
+    attrs = {"deps": attr.label_list(), "flags": attr.string_list(), "src": attr.label(allow_single_file = [".cu"])},
 )
 
-def cuda_library(name, srcs, hdrs, deps = [], testonly = False):
+def cuda_library(name, srcs, hdrs, deps = [], nvcc_flags = [], testonly = False):
     """Makes three libraries.
 
     Code depends on `name`, which has only the headers. A program picks their implementation:
@@ -66,12 +66,13 @@ def cuda_library(name, srcs, hdrs, deps = [], testonly = False):
       srcs: .cu files.
       hdrs: headers that any compiler can read.
       deps: what both need.
+      nvcc_flags: beside the usual ones.
       testonly: as for any rule.
     """
     cc_library(name = name, hdrs = hdrs, deps = deps, testonly = testonly)
     own = [name, "//ops/cuda:device_headers"]
     for src in srcs:
-        nvcc_object(name = src + "_object", src = src, deps = own, testonly = testonly)
+        nvcc_object(name = src + "_object", src = src, deps = own, flags = nvcc_flags, testonly = testonly)
         native.genrule(
             name = src + "_as_cc",
             outs = [src + ".cc"],

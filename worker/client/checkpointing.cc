@@ -17,18 +17,11 @@ namespace {
 namespace fs = std::filesystem;
 
 // The same for every start of a job that has a name or addresses of its own.
-std::string DraftPrefix(const Session& session, const Draft::Plan& plan) {
+std::string DraftPrefix(const Session& session, const SaveOptions& options) {
   const Cluster& cluster = session.cluster();
   const std::string job = absl::StrCat(
-      cluster.job.empty() ? absl::StrJoin(cluster.pservers, ",") : cluster.job, plan.job);
+      cluster.job.empty() ? absl::StrJoin(cluster.pservers, ",") : cluster.job, options.job);
   return absl::StrCat(".draft-", absl::Hex(job.empty() ? Nonce() : Fingerprint(job)), "-");
-}
-
-proto::SaveRequest NewSave(const Session& session, const fs::path& draft) {
-  auto request = session.NewRequest<proto::SaveRequest>();
-  request.set_token(Nonce());
-  request.set_folder(draft.string());
-  return request;
 }
 
 // A push may have reached some shards and not yet others. Taking each trainer's highest step
@@ -39,7 +32,7 @@ absl::StatusOr<std::vector<proto::HoldResponse>> HoldPushes(Session& session,
   request.set_token(save.token());
   std::vector<proto::HoldResponse> holds(session.shards());
   RETURN_IF_ERROR(session.ForEachShard([&](Shard& shard, int index) -> absl::Status {
-    ASSIGN_OR_RETURN(holds[index], shard.Hold(request));
+    ASSIGN_OR_RETURN(holds[index], shard.checkpoints().Hold(request));
     return absl::OkStatus();
   }));
   auto& steps = *save.mutable_trainer_steps();
@@ -67,10 +60,6 @@ std::optional<Checkpoint> FindParent(const std::vector<proto::HoldResponse>& hol
   return *std::move(parent);
 }
 
-absl::Status TakeSnapshots(Session& session, const proto::SaveRequest& request) {
-  return session.ForEachShard([&](Shard& shard, int) { return shard.Save(request); });
-}
-
 absl::StatusOr<proto::Manifest> JoinParts(const std::vector<proto::SaveResponse>& parts) {
   proto::Manifest manifest;
   *manifest.mutable_tables() = parts[0].tables();
@@ -96,7 +85,8 @@ absl::StatusOr<proto::Manifest> AwaitFiles(Session& session, const proto::SaveRe
   absl::Status status;
   std::vector<proto::SaveResponse> parts;
   for (int index = 0; index < session.shards(); ++index) {
-    const absl::StatusOr<proto::SaveResponse> part = session.shard(index).AwaitSave(request);
+    const absl::StatusOr<proto::SaveResponse> part =
+        session.shard(index).checkpoints().AwaitSave(request);
     status.Update(part.status());
     if (part.ok()) parts.push_back(*part);
   }
@@ -104,52 +94,30 @@ absl::StatusOr<proto::Manifest> AwaitFiles(Session& session, const proto::SaveRe
   return JoinParts(parts);
 }
 
-absl::StatusOr<proto::Manifest> WriteDenseFile(Session& dense, const fs::path& draft) {
-  proto::SaveRequest request = NewSave(dense, draft);
-  request.set_dense_file(true);
-  RETURN_IF_ERROR(HoldPushes(dense, request).status());
-  const absl::Status taken = TakeSnapshots(dense, request);
-  absl::StatusOr<proto::Manifest> file = AwaitFiles(dense, request);
-  RETURN_IF_ERROR(taken);
-  return file;
-}
-
-absl::Status AddDenseFile(const proto::Manifest& dense, proto::Manifest& manifest) {
-  if (dense.files_size() != 1 ||
-      !std::ranges::all_of(dense.tables(), IsDense, &proto::SavedTable::spec) ||
-      std::ranges::any_of(manifest.tables(), IsDense, &proto::SavedTable::spec)) {
-    return BadInput("dense tensors can be saved apart only if one shard has them all and no table");
-  }
-  *manifest.mutable_dense_file() = dense.files(0);
-  manifest.mutable_tables()->MergeFrom(dense.tables());
-  std::ranges::sort(*manifest.mutable_tables(), {},
-                    [](const proto::SavedTable& table) { return table.spec().name(); });
-  return absl::OkStatus();
-}
-
 }  // namespace
 
-Draft::Draft(Session& session, Session* dense, Plan plan)
+Draft::Draft(Session& session, fs::path folder, SaveOptions options)
     : session_(session),
-      plan_(std::move(plan)),
-      request_(NewSave(session, RealPath(plan_.folder) / absl::StrCat(DraftPrefix(session, plan_),
-                                                                      absl::Hex(Nonce())))) {
-  begun_ = Begin(dense);
+      folder_(std::move(folder)),
+      options_(std::move(options)),
+      request_(session.NewRequest<proto::SaveRequest>()) {
+  request_.set_token(Nonce());
+  request_.set_folder(RealPath(folder_) /
+                      absl::StrCat(DraftPrefix(session, options_), absl::Hex(Nonce())));
+  begun_ = Begin();
 }
 
-absl::Status Draft::Begin(Session* dense) {
+absl::Status Draft::Begin() {
   const fs::path draft = request_.folder();
-  RETURN_IF_ERROR(CreateFolder(plan_.folder));
+  RETURN_IF_ERROR(CreateFolder(folder_));
   if (const absl::Status made = CreateFolder(draft); !made.ok()) return Failure(made.message());
   ASSIGN_OR_RETURN(const std::vector<proto::HoldResponse> holds, HoldPushes(session_, request_));
-  parent_ = FindParent(holds, draft.parent_path(), plan_.increments);
+  parent_ = FindParent(holds, draft.parent_path(), options_.increments);
   request_.set_incremental(parent_.has_value());
   requested_ = true;
-  RETURN_IF_ERROR(TakeSnapshots(session_, request_));
-  if (dense != nullptr) {
-    ASSIGN_OR_RETURN(dense_, WriteDenseFile(*dense, draft));
-  }
-  return absl::OkStatus();
+  RETURN_IF_ERROR(
+      session_.ForEachShard([&](Shard& shard, int) { return shard.checkpoints().Save(request_); }));
+  return options_.add_files ? options_.add_files(draft, own_files_) : absl::OkStatus();
 }
 
 absl::StatusOr<fs::path> Draft::Publish() {
@@ -159,13 +127,15 @@ absl::StatusOr<fs::path> Draft::Publish() {
   manifest.set_format_version(kCheckpointVersion);
   manifest.set_id(CheckpointId(request_.token()));
   *manifest.mutable_trainer_steps() = request_.trainer_steps();
-  manifest.mutable_settings()->insert(plan_.settings.begin(), plan_.settings.end());
+  manifest.mutable_settings()->insert(options_.settings.begin(), options_.settings.end());
   const auto whole = [](const proto::SavedFile& file) { return file.changes_only().empty(); };
   if (parent_ && !std::ranges::all_of(manifest.files(), whole)) {
     manifest.set_parent(parent_->folder().filename().string());
     manifest.set_parent_id(parent_->manifest().id());
   }
-  if (dense_) RETURN_IF_ERROR(AddDenseFile(*dense_, manifest));
+  manifest.MergeFrom(own_files_);
+  std::ranges::sort(*manifest.mutable_tables(), {},
+                    [](const proto::SavedTable& table) { return table.spec().name(); });
   return PublishCheckpoint(request_.folder(), manifest);
 }
 
@@ -175,16 +145,17 @@ absl::StatusOr<fs::path> Draft::Finish() {
   fs::remove_all(request_.folder(), ignored);
   RETURN_IF_ERROR(published.status());
   // Those of a process that was killed while it saved.
-  RemoveStartingWith(plan_.folder, DraftPrefix(session_, plan_));
-  if (plan_.check_latest) RETURN_IF_ERROR(plan_.check_latest(plan_.folder / published->filename()));
+  RemoveStartingWith(folder_, DraftPrefix(session_, options_));
+  if (options_.check_latest)
+    RETURN_IF_ERROR(options_.check_latest(folder_ / published->filename()));
   RETURN_IF_ERROR(PointTo(*published, kLatest));
   auto request = session_.NewRequest<proto::ConfirmSaveRequest>();
   request.set_token(request_.token());
   request.set_folder(published->string());
   for (int index = 0; index < session_.shards(); ++index) {
-    RETURN_IF_ERROR(session_.shard(index).ConfirmSave(request));
+    RETURN_IF_ERROR(session_.shard(index).checkpoints().ConfirmSave(request));
   }
-  return plan_.folder / published->filename();
+  return folder_ / published->filename();
 }
 
 absl::Status RestoreShards(Session& session, const Checkpoint& checkpoint,
@@ -194,7 +165,7 @@ absl::Status RestoreShards(Session& session, const Checkpoint& checkpoint,
 
   std::atomic<int64_t> loaded = 0;
   absl::Status status = session.ForEachShard([&](Shard& shard, int) -> absl::Status {
-    ASSIGN_OR_RETURN(const proto::LoadResponse response, shard.Load(load));
+    ASSIGN_OR_RETURN(const proto::LoadResponse response, shard.checkpoints().Load(load));
     loaded += response.rows();
     return absl::OkStatus();
   });
@@ -211,7 +182,8 @@ absl::Status RestoreShards(Session& session, const Checkpoint& checkpoint,
   auto commit = session.NewRequest<proto::CommitRequest>();
   *commit.mutable_load() = load;
   commit.set_discard(!status.ok());
-  status.Update(session.ForEachShard([&](Shard& shard, int) { return shard.Commit(commit); }));
+  status.Update(
+      session.ForEachShard([&](Shard& shard, int) { return shard.checkpoints().Commit(commit); }));
   return status;
 }
 

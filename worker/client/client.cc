@@ -28,7 +28,7 @@ class Client::Impl {
     *request.mutable_spec() = table.spec;
     table.handles.resize(session.shards());
     RETURN_IF_ERROR(session.ForEachShard([&](Shard& shard, int index) -> absl::Status {
-      ASSIGN_OR_RETURN(const proto::OpenTableResponse response, shard.OpenTable(request));
+      ASSIGN_OR_RETURN(const proto::OpenTableResponse response, shard.rows().OpenTable(request));
       table.handles[index] = response.table();
       return absl::OkStatus();
     }));
@@ -77,9 +77,9 @@ class Client::Impl {
     return pushes;
   }
 
-  // Meetings are told apart by their count, so a restarted trainer that has left some out would be
-  // given the answers of the wrong ones, without waiting.
-  absl::Status CheckMeetingsRepeated() const {
+  // All-gathers are told apart by their count, so a restarted trainer that has left some out would
+  // be given the answers of the wrong ones, without waiting.
+  absl::Status CheckGathersRepeated() const {
     if (session.phase() > 0 || session.rounds() >= arrival.rounds) return absl::OkStatus();
     return StateLost("trainer ", session.rank(),
                      " cannot rejoin, as it has not repeated its earlier barriers");
@@ -89,7 +89,7 @@ class Client::Impl {
   absl::StatusOr<PackedPushes> PackSteps(const std::vector<Rows<const float>>& gradients,
                                          PushOptions options) {
     if (options.steps < 1) return BadInput("a push cannot stand for ", options.steps, " steps");
-    RETURN_IF_ERROR(CheckMeetingsRepeated());
+    RETURN_IF_ERROR(CheckGathersRepeated());
     auto header = session.NewRequest<proto::PushHeader>();
     header.set_step(step + options.steps);
     header.set_earlier_steps(options.steps - 1);
@@ -109,27 +109,29 @@ class Client::Impl {
     return transfers.Push(pushes);
   }
 
-  // How far the others have come, once they have all taken `wanted` steps or are resting or gone.
+  // How far the others have come, once they have all taken `wanted` steps or are out of data or
+  // gone.
   absl::StatusOr<int64_t> AwaitOthers(int64_t wanted) {
     // The others may be waiting for a push of this trainer's that is still queued.
     RETURN_IF_ERROR(transfers.Flush());
     auto request = session.NewRequest<proto::AwaitOthersRequest>();
     request.set_step(wanted);
-    request.set_rests(rests);
+    request.set_data_ends(data_ends);
     std::vector<int64_t> reached(session.shards());
     RETURN_IF_ERROR(session.ForEachShard([&](Shard& shard, int index) -> absl::Status {
-      ASSIGN_OR_RETURN(const proto::AwaitOthersResponse response, shard.AwaitOthers(request));
+      ASSIGN_OR_RETURN(const proto::AwaitOthersResponse response,
+                       shard.rows().AwaitOthers(request));
       reached[index] = response.step();
       return absl::OkStatus();
     }));
     return std::ranges::min(reached);
   }
 
-  std::future<absl::StatusOr<std::filesystem::path>> Save(internal::Session* dense,
-                                                          internal::Draft::Plan plan) {
+  std::future<absl::StatusOr<std::filesystem::path>> Save(const std::filesystem::path& folder,
+                                                          const SaveOptions& options) {
     AwaitSave();
     if (saver_ == nullptr) saver_ = std::make_unique<ThreadPool>(1);
-    auto draft = std::make_shared<internal::Draft>(session, dense, std::move(plan));
+    auto draft = std::make_shared<internal::Draft>(session, folder, options);
     return saver_->Submit([draft] { return draft->Finish(); });
   }
 
@@ -139,7 +141,7 @@ class Client::Impl {
 
   absl::Status Close(absl::Status outcome) {
     if (std::exchange(closed_, true)) return outcome;
-    outcome.Update(CheckMeetingsRepeated());
+    outcome.Update(CheckGathersRepeated());
     transfers.Fail(outcome);
     outcome.Update(transfers.Flush());
     if (outcome.ok()) AwaitSave();
@@ -158,7 +160,7 @@ class Client::Impl {
   std::optional<Deadline> last_joint_push;
   // All other trainers are known to have taken this many.
   int64_t others_step = 0;
-  int64_t rests = 0;
+  int64_t data_ends = 0;
   // Weights have changed other than by a step, since the last SaveTogether.
   bool assigned = false;
 
@@ -244,23 +246,23 @@ absl::StatusOr<bool> Client::AwaitOthers(int64_t step) {
   return impl_->others_step >= step;
 }
 
-absl::Status Client::Rest() {
-  ++impl_->rests;
-  // Answers leave out the trainers that are resting, so none holds beyond a rest.
+absl::Status Client::ReportEndOfData() {
+  ++impl_->data_ends;
+  // Answers leave out the trainers that are out of data, so none holds beyond this.
   impl_->others_step = 0;
   return impl_->AwaitOthers(0).status();
 }
 
 absl::Status Client::RequestStop() {
   return session().ForEachShard(
-      [&](Shard& shard, int) { return shard.RequestStop(session().caller()); });
+      [&](Shard& shard, int) { return shard.coordination().RequestStop(session().caller()); });
 }
 
 absl::StatusOr<bool> Client::StopRequested() {
   bool any = false;
   for (int index = 0; index < session().shards(); ++index) {
     ASSIGN_OR_RETURN(const bool requested,
-                     session().shard(index).StopRequested(session().caller()));
+                     session().shard(index).coordination().StopRequested(session().caller()));
     any |= requested;
   }
   return any;
@@ -269,7 +271,7 @@ absl::StatusOr<bool> Client::StopRequested() {
 bool Client::AgreedToStop() {
   for (int index = 0; index < session().shards(); ++index) {
     // The answers to later pushes may have reached only some of the trainers.
-    const int64_t stop_step = session().shard(index).stop_step();
+    const int64_t stop_step = session().shard(index).rows().stop_step();
     if (stop_step > 0 && stop_step <= step() - internal::kMaxQueuedPushes) return true;
   }
   return false;
@@ -290,11 +292,20 @@ absl::StatusOr<std::vector<std::string>> Client::AllGather(std::string_view purp
 void Client::BeginPhase(int64_t phase) { session().BeginPhase(phase); }
 void Client::BeginNextPhase() { BeginPhase(std::max(session().phase(), kStartPhase) + 1); }
 
+void Client::CountDirectGather() { session().CountDirectGather(); }
+
+absl::StatusOr<std::vector<int>> Client::ReportStall() {
+  ASSIGN_OR_RETURN(const proto::StallResponse stall,
+                   session().shard(0).coordination().ReportStall(session().caller()));
+  return std::vector(stall.awaited().begin(), stall.awaited().end());
+}
+
 absl::StatusOr<int64_t> Client::LostPushes() {
   RETURN_IF_ERROR(Flush());
   int64_t lost = 0;
   for (int index = 0; index < session().shards(); ++index) {
-    ASSIGN_OR_RETURN(const proto::ShardStatus status, session().shard(index).Report());
+    ASSIGN_OR_RETURN(const proto::ShardStatus status,
+                     session().shard(index).coordination().Report());
     lost += status.lost_pushes();
   }
   return lost;
@@ -311,12 +322,9 @@ absl::StatusOr<std::filesystem::path> Client::Save(const std::filesystem::path& 
 
 std::future<absl::StatusOr<std::filesystem::path>> Client::SaveAsync(
     const std::filesystem::path& folder, const SaveOptions& options) {
-  absl::Status status = Flush();
-  if (options.dense != nullptr) status.Update(options.dense->Flush());
-  if (!status.ok()) return Ready<absl::StatusOr<std::filesystem::path>>(status);
-  return impl_->Save(
-      options.dense == nullptr ? nullptr : &options.dense->session(),
-      {folder, options.settings, options.increments, options.check_latest, options.job});
+  const absl::Status status = Flush();
+  return status.ok() ? impl_->Save(folder, options)
+                     : Ready<absl::StatusOr<std::filesystem::path>>(status);
 }
 
 absl::StatusOr<std::filesystem::path> Client::SaveTogether(
@@ -330,7 +338,8 @@ absl::StatusOr<std::filesystem::path> Client::SaveTogether(
   begin.set_step(step);
   begin.set_folder(folder.string());
   begin.set_assigned(std::exchange(impl_->assigned, false));
-  ASSIGN_OR_RETURN(const proto::BeginSaveResponse turn, session().shard(0).BeginSave(begin));
+  ASSIGN_OR_RETURN(const proto::BeginSaveResponse turn,
+                   session().shard(0).coordination().BeginSave(begin));
   if (!turn.checkpoint().empty()) return turn.checkpoint();
 
   absl::StatusOr<std::filesystem::path> saved = save();
@@ -342,7 +351,7 @@ absl::StatusOr<std::filesystem::path> Client::SaveTogether(
     end.set_checkpoint(saved->string());
     *end.mutable_trainer_steps() = checkpoint->manifest().trainer_steps();
   }
-  const absl::Status told = session().shard(0).EndSave(end);
+  const absl::Status told = session().shard(0).coordination().EndSave(end);
   RETURN_IF_ERROR(checkpoint.status());
   RETURN_IF_ERROR(told);
   return saved;
@@ -352,14 +361,18 @@ absl::Status Client::CheckCanSave(const std::filesystem::path& folder) {
   RETURN_IF_ERROR(PrepareCheckpointFolder(folder));
   auto request = session().NewRequest<proto::ConfirmSaveRequest>();
   request.set_folder(RealPath(folder).string());
-  return session().ForEachShard([&](Shard& shard, int) { return shard.ConfirmSave(request); });
+  return session().ForEachShard(
+      [&](Shard& shard, int) { return shard.checkpoints().ConfirmSave(request); });
 }
 
-absl::Status Client::Restore(const std::filesystem::path& path, Restoring what, Tables which) {
-  auto load = session().NewRequest<proto::LoadRequest>();
+absl::Status Client::Restore(const std::filesystem::path& path, Restoring what) {
+  proto::LoadRequest load;
   load.set_weights_only(what == Restoring::kWeightsOnly);
-  if (which == Tables::kDense) load.set_tables(proto::LoadRequest::DENSE);
-  if (which == Tables::kSparse) load.set_tables(proto::LoadRequest::SPARSE);
+  return Restore(path, load);
+}
+
+absl::Status Client::Restore(const std::filesystem::path& path, proto::LoadRequest load) {
+  *load.mutable_caller() = session().caller();
   RETURN_IF_ERROR(Flush());
   impl_->AwaitSave();
   impl_->assigned = true;

@@ -23,8 +23,12 @@
 
 namespace shardline {
 
-class Client;
 class Shard;
+
+namespace proto {
+class LoadRequest;
+class Manifest;
+}  // namespace proto
 
 namespace internal {
 class Session;
@@ -35,9 +39,9 @@ struct SaveOptions {
   std::map<std::string, std::string> settings;
   // How many checkpoints in a row may have only the rows that changed since the one before.
   int increments = 0;
-  // If the job's dense tensors are not on its pservers, the client of a shard that holds them and
-  // nothing else.
-  Client* dense = nullptr;
+  // If set, adds files of the trainer's own to the draft's folder, and lists them in a manifest
+  // that is merged into the pservers'. It has run when SaveAsync returns.
+  std::function<absl::Status(const std::filesystem::path& draft, proto::Manifest&)> add_files;
   // Tells the job from others that save there, if this client's own cluster does not.
   std::string job;
   // If set, and it fails for the new checkpoint, that is kept but does not become `latest`.
@@ -49,9 +53,6 @@ struct SaveOptions {
 // return that error. Use a client from one thread at a time.
 class Client {
  public:
-  // Of a checkpoint's tables.
-  enum class Tables { kAll, kDense, kSparse };
-
   // Joins the job as trainer `cluster.index`, waiting for pservers that have not started yet.
   // A request through `interrupt` fails every call in progress or to come.
   static absl::StatusOr<std::unique_ptr<Client>> Connect(const Cluster& cluster,
@@ -78,7 +79,7 @@ class Client {
 
   // Says that this trainer has run out of data. AwaitOthers then passes it over, in the trainers
   // that have not called this as often.
-  absl::Status Rest();
+  absl::Status ReportEndOfData();
 
   // Asks all trainers to end early. Each hears of it with its next heartbeat.
   absl::Status RequestStop();
@@ -100,13 +101,18 @@ class Client {
   absl::StatusOr<std::vector<std::string>> AllGather(std::string_view purpose,
                                                      std::string_view value = "");
 
-  // Lets a restarted trainer find its place among the meetings of AllGather, which are counted
+  // Lets a restarted trainer find its place among the all-gathers of AllGather, which are counted
   // within phases. A job begins in phase 0, and all trainers must begin the same later ones, in
-  // ascending order. A trainer that comes again to a meeting of phase 0, phase 1 or the last three
-  // is given the answer that it had.
+  // ascending order. A trainer that comes again to an all-gather of phase 0, phase 1 or the last
+  // three is given the answer that it had.
   void BeginPhase(int64_t phase);
   // Begins the one after the current phase, and after phase 1.
   void BeginNextPhase();
+
+  // Trainers that gather values among themselves call the first as they begin to. One that then has
+  // to wait calls the second, which returns for whom, or fails if they can never come.
+  void CountDirectGather();
+  absl::StatusOr<std::vector<int>> ReportStall();
 
   // The number of steps, summed over the pservers, whose part there was lost in a restart.
   absl::StatusOr<int64_t> LostPushes();
@@ -130,9 +136,9 @@ class Client {
   absl::Status CheckCanSave(const std::filesystem::path& folder);
 
   // Loads a checkpoint into the open tables, wholly or not at all. Every trainer calls it. They
-  // must match `which` of the checkpoint's.
-  absl::Status Restore(const std::filesystem::path& path, Restoring what,
-                       Tables which = Tables::kAll);
+  // must match those of the checkpoint's that `load` covers, which needs no caller or folder.
+  absl::Status Restore(const std::filesystem::path& path, proto::LoadRequest load);
+  absl::Status Restore(const std::filesystem::path& path, Restoring what);
 
   // Flushes and leaves the job. An `outcome` that is an error ends the job for all, with that
   // error. Returns `outcome`, or else the result of the flush.
@@ -142,7 +148,7 @@ class Client {
   int64_t step() const;
   // Whether an earlier process was this trainer. step() then goes on from its last push.
   bool restarted() const;
-  // Whether, when this process joined, the job had ended a meeting beyond phase 0.
+  // Whether, when this process joined, the job had ended an all-gather beyond phase 0.
   bool rejoined() const;
   // Whether the earlier process was killed in a push that this one has yet to repeat.
   bool has_torn_push() const;

@@ -27,7 +27,7 @@ absl::StatusOr<GraphClient> GraphClient::Open(Client& client, const proto::Graph
   *request.mutable_spec() = spec;
   std::vector<proto::GraphSummary> parts(graph.session_->shards());
   RETURN_IF_ERROR(graph.session_->ForEachShard([&](Shard& shard, int index) -> absl::Status {
-    ASSIGN_OR_RETURN(parts[index], shard.OpenGraph(request));
+    ASSIGN_OR_RETURN(parts[index], shard.graph().OpenGraph(request));
     return absl::OkStatus();
   }));
   proto::GraphSummary& whole = graph.summary_ = parts[0];
@@ -61,7 +61,7 @@ absl::Status GraphClient::Ask(const proto::GraphQuery& query, std::span<const in
       auto request = session_->NewRequest<proto::QueryGraphRequest>();
       *request.mutable_query() = query;
       for (size_t position : asked) request.mutable_query()->add_nodes(nodes[position]);
-      ASSIGN_OR_RETURN(proto::GraphAnswer answer, shard.QueryGraph(request));
+      ASSIGN_OR_RETURN(proto::GraphAnswer answer, shard.graph().QueryGraph(request));
       RETURN_IF_ERROR(receive(asked, answer));
     }
     return absl::OkStatus();

@@ -112,8 +112,8 @@ absl::Status PullRuns(std::span<const Run<float>> runs, const proto::Caller& cal
     part.mutable_ids()->Assign(run.ids().begin(), run.ids().end());
   }
   ReplyReader reader(runs);
-  RETURN_IF_ERROR(
-      shard.Pull(request, [&](const proto::PullChunk& chunk) { return reader.Consume(chunk); }));
+  RETURN_IF_ERROR(shard.rows().Pull(
+      request, [&](const proto::PullChunk& chunk) { return reader.Consume(chunk); }));
   return reader.done() ? absl::OkStatus() : Failure("a reply has fewer rows than were asked for");
 }
 

@@ -50,7 +50,11 @@ class Stubs {
   Deadline made_ ABSL_GUARDED_BY(mutex_);
 };
 
-class RemoteShard final : public Shard {
+class RemoteShard final : public Shard,
+                          Coordination,
+                          TableService,
+                          GraphService,
+                          CheckpointService {
  public:
   RemoteShard(std::string_view name, const std::string& endpoint, const Cluster& cluster,
               const std::stop_token& interrupt)
@@ -60,6 +64,11 @@ class RemoteShard final : public Shard {
         farewell_(peer_, cluster.credentials),
         connection_(peer_, cluster.credentials),
         on_interrupt_(interrupt, [this] { connection_.GiveUp(Interruption()); }) {}
+
+  Coordination& coordination() override { return *this; }
+  TableService& rows() override { return *this; }
+  GraphService& graph() override { return *this; }
+  CheckpointService& checkpoints() override { return *this; }
 
   absl::StatusOr<proto::JoinResponse> Join(const proto::JoinRequest& request) override {
     ASSIGN_OR_RETURN(proto::JoinResponse response,
@@ -162,6 +171,9 @@ class RemoteShard final : public Shard {
     return Unary(&Stub::AllGather, request, Progress(request.purpose()));
   }
 
+  absl::StatusOr<proto::StallResponse> ReportStall(const proto::Caller& caller) override {
+    return Unary(&Stub::ReportStall, caller, Progress("the news of a wait for the other trainers"));
+  }
   absl::StatusOr<proto::BeginSaveResponse> BeginSave(
       const proto::BeginSaveRequest& request) override {
     return Unary(&Stub::BeginSave, request, Progress("a wait for the others to save"));
@@ -254,8 +266,8 @@ std::vector<std::unique_ptr<Shard>> MakeRemoteShards(const Cluster& cluster,
     shards.push_back(
         MakeRemoteShard(absl::StrCat("pserver ", shards.size()), endpoint, cluster, interrupt));
   }
-  if (shards.empty() && !cluster.meeting.empty()) {
-    shards.push_back(MakeRemoteShard("trainer 0", cluster.meeting, cluster, interrupt));
+  if (shards.empty() && !cluster.rendezvous.empty()) {
+    shards.push_back(MakeRemoteShard("trainer 0", cluster.rendezvous, cluster, interrupt));
   }
   return shards;
 }

@@ -16,7 +16,7 @@ std::unique_ptr<Shard> MakeRemoteShard(std::string_view name, const std::string&
                                        const Cluster& cluster,
                                        const std::stop_token& interrupt = {});
 
-// The pservers of `cluster` over gRPC or, if it has none, its meeting point. Join starts a shard's
+// The pservers of `cluster` over gRPC or, if it has none, its coordinator. Join starts a shard's
 // heartbeats, and Leave ends them.
 std::vector<std::unique_ptr<Shard>> MakeRemoteShards(const Cluster& cluster,
                                                      const std::stop_token& interrupt = {});

@@ -22,6 +22,7 @@ proto::Caller Session::caller() const {
   caller.set_rank(rank());
   caller.set_incarnation(incarnation_);
   caller.set_acknowledged_step(acknowledged_step_);
+  caller.set_direct_gathers(direct_gathers_);
   return caller;
 }
 
@@ -32,7 +33,7 @@ absl::StatusOr<proto::JoinResponse> Session::TakeRank(Shard& shard,
   // while the one before is saving.
   std::optional<Deadline> deadline;
   while (true) {
-    ASSIGN_OR_RETURN(proto::JoinResponse response, shard.Join(request));
+    ASSIGN_OR_RETURN(proto::JoinResponse response, shard.coordination().Join(request));
     if (response.occupant() == 0) return response;
     const bool named = request.replaces() == response.occupant();
     request.set_replaces(response.occupant());
@@ -93,7 +94,7 @@ absl::StatusOr<Session::Arrival> Session::Join() {
     proto::JoinRequest& request = requests[index];
     request.clear_replaces();
     for (const Response& response : responses) request.add_instances(response.instance());
-    return shard.Join(request).status();
+    return shard.coordination().Join(request).status();
   }));
   NoteAcknowledged(arrival.step);
   return arrival;
@@ -105,7 +106,9 @@ void Session::Leave(const absl::Status& outcome, bool stopped) {
   request.set_stopped(stopped);
   request.set_job(cluster_.job);
   // Nothing rides on the answer, and a pserver that has heard its last farewell may be gone.
-  ForEachShard([&](Shard& shard, int) { return shard.Leave(request); }).IgnoreError();
+  ForEachShard([&](Shard& shard, int) {
+    return shard.coordination().Leave(request);
+  }).IgnoreError();
 }
 
 absl::Status Session::ForEachShard(absl::FunctionRef<absl::Status(Shard&, int)> call) {
@@ -121,7 +124,7 @@ absl::Status Session::ForEachShard(absl::FunctionRef<absl::Status(Shard&, int)> 
 
 void Session::NoteAcknowledged(int64_t step) {
   acknowledged_step_ = step;
-  for (const auto& shard : shards_) shard->NoteAcknowledged(step);
+  for (const auto& shard : shards_) shard->rows().NoteAcknowledged(step);
 }
 
 void Session::BeginPhase(int64_t phase) {
@@ -142,7 +145,8 @@ absl::StatusOr<std::vector<std::string>> Session::AllGather(std::string_view pur
     request.set_value(value.substr(0, piece));
     value.remove_prefix(request.value().size());
     request.set_more(!value.empty());
-    ASSIGN_OR_RETURN(const proto::AllGatherResponse response, shards_[0]->AllGather(request));
+    ASSIGN_OR_RETURN(const proto::AllGatherResponse response,
+                     shards_[0]->coordination().AllGather(request));
     for (int rank = 0; rank < std::min(trainers(), response.values_size()); ++rank)
       values[rank] += response.values(rank);
     more = response.more();

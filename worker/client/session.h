@@ -25,11 +25,11 @@ class Session {
     int64_t step = 0;
     // An earlier process had the rank.
     bool replaces_another = false;
-    // That of the last meeting that has ended.
+    // That of the last all-gather that has ended.
     int64_t phase = 0;
     // The last push of this rank that any shard has begun to receive.
     int64_t begun_step = 0;
-    // How many meetings of phase 0 the earlier process came to.
+    // How many all-gathers of phase 0 the earlier process came to.
     int64_t rounds = 0;
     // The same for all trainers of the job, until it is started again from nothing.
     uint64_t run = 0;
@@ -46,6 +46,7 @@ class Session {
   // Every shard has applied this trainer's pushes up to `step`.
   void NoteAcknowledged(int64_t step);
 
+  void CountDirectGather() { ++direct_gathers_; }
   void BeginPhase(int64_t phase);
   int64_t phase() const { return phase_; }
   int64_t rounds() const { return rounds_; }
@@ -76,6 +77,7 @@ class Session {
   const std::vector<std::unique_ptr<Shard>> shards_;
   const uint64_t incarnation_;
   std::atomic<int64_t> acknowledged_step_ = 0;
+  std::atomic<int64_t> direct_gathers_ = 0;
   int64_t phase_ = 0;
   int64_t rounds_ = 0;
   ThreadPool pool_;

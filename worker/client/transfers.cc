@@ -54,7 +54,7 @@ absl::Status Transfers::Fetch(const PullPlan& plan) {
 
 absl::Status Transfers::Send(const PackedPushes& pushes) {
   RETURN_IF_ERROR(CallShards([&](Shard& shard, int index) {
-    return shard.Push(pushes[index].header, pushes[index].payload);
+    return shard.rows().Push(pushes[index].header, pushes[index].payload);
   }));
   if (pushes[0].header.step() > 0) session_.NoteAcknowledged(pushes[0].header.step());
   return absl::OkStatus();

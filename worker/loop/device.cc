@@ -3,9 +3,9 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/nn/module.h>
 
+#include "common/catching.h"
 #include "common/log.h"
 #include "ops/torch/kernels.h"
-#include "worker/torch/catching.h"
 
 namespace shardline {
 namespace {

@@ -37,14 +37,13 @@ absl::StatusOr<std::vector<double>> TallyOwnShare(const Evaluator& evaluator, Sp
   std::vector<double> totals;
   int64_t done = 0;
   Deadline logged = Now();
-  // A batch's weights arrive while the one before is computed.
+  // A batch's rows arrive while the one before is computed.
   ModelRunner::PendingInputs current;
   while (current != nullptr || !loader.done()) {
     ModelRunner::PendingInputs next;
     if (!loader.done()) {
-      using enum ModelRunner::Purpose;
       ASSIGN_OR_RETURN(StepBatches step, loader.Next());
-      next = evaluator.runner.Request(std::move(step), current ? kMoreEvaluation : kEvaluation);
+      next = evaluator.runner.Request(std::move(step), Bridge::Dense::kNone, /*training=*/false);
     }
     if (current != nullptr) {
       RETURN_IF_ERROR(evaluator.runner.Tally(*current, evaluator.predictions, totals));
@@ -77,6 +76,7 @@ absl::StatusOr<std::vector<double>> TallySplit(const Evaluator& evaluator, Split
 }  // namespace
 
 absl::StatusOr<Metrics> Evaluator::Measure(std::initializer_list<Split> splits) const {
+  RETURN_IF_ERROR(runner.bridge().Refresh(Bridge::Dense::kAll));
   Metrics metrics;
   const std::vector<std::string> headline = model.headline_metrics();
   for (Split split : splits) {

@@ -2,16 +2,14 @@
 
 #include <ATen/Context.h>
 #include <ATen/autocast_mode.h>
+#include <ATen/record_function.h>
 #include <torch/nn/module.h>
 
-#include <future>
-#include <optional>
 #include <utility>
 
+#include "common/catching.h"
 #include "common/random.h"
-#include "worker/strategies/lockstep.h"
-#include "worker/torch/batch_norm.h"
-#include "worker/torch/catching.h"
+#include "worker/torch/torch_model.h"
 #include "worker/torch/transfer.h"
 
 namespace shardline {
@@ -35,129 +33,58 @@ auto Autocast(c10::DeviceType device, bool bf16, Forward forward) {
   return forward();
 }
 
-std::vector<std::shared_ptr<BatchNorm>> FindBatchNorms(const torch::nn::Module& network) {
-  std::vector<std::shared_ptr<BatchNorm>> found;
-  for (const auto& module : network.modules(/*include_self=*/false)) {
-    if (auto norm = std::dynamic_pointer_cast<BatchNorm>(module)) found.push_back(std::move(norm));
-  }
-  return found;
-}
-
 }  // namespace
-
-struct ModelRunner::Weight {
-  Tensor tensor;
-  std::optional<unsigned> hook;
-};
 
 struct ModelRunner::Inputs {
   // The part of `rows` that one batch asked for.
   std::vector<Tensor> RowsOf(size_t batch) const {
-    if (step.batches.size() == 1) return rows;
-    std::vector<Tensor> own;
-    own.reserve(rows.size());
+    std::vector<Tensor> own(rows.size());
     for (size_t i = 0; i < rows.size(); ++i)
-      own.push_back(rows[i].slice(0, starts[i][batch], starts[i][batch + 1]));
+      own[i] = rows[i].slice(0, starts[i][batch], starts[i][batch + 1]).detach();
     return own;
   }
 
-  // Makes the tensors of `dense`, unless there is nothing to compute.
-  std::vector<std::span<float>> RoomForDense(const WeightLayout& layout, at::Device device) {
-    std::vector<std::span<float>> room;
-    if (step.batches.empty()) return room;
-    for (const WeightLayout::Dense& each : layout.dense)
-      room.push_back(Floats(dense.emplace_back(EmptyStaging(each.shape, device))));
-    return room;
-  }
-
   StepBatches step;
-  std::vector<Tensor> dense;
   // For each embedding, the ids and rows of all batches, and where each batch's start.
   std::vector<std::vector<uint64_t>> ids;
   std::vector<Tensor> rows;
   std::vector<std::vector<int64_t>> starts;
-  std::vector<std::future<absl::Status>> arrivals;
+  std::unique_ptr<Bridge::Fetch> fetch;
 };
 
-void ModelRunner::DeleteInputs::operator()(Inputs* inputs) const {
-  for (const auto& arrival : inputs->arrivals) {
-    if (arrival.valid()) arrival.wait();
-  }
-  delete inputs;
-}
+void ModelRunner::DeleteInputs::operator()(Inputs* inputs) const { delete inputs; }
 
-ModelRunner::ModelRunner(Model& model, Job& job, bool bf16)
+ModelRunner::ModelRunner(Model& model, Job& job, bool bf16, std::unique_ptr<ModelView> view)
     : model_(model),
       job_(job),
       device_(DeviceOf(model.network())),
       bf16_(bf16),
-      layout_{.embeddings = model.embeddings()} {}
-
-ModelRunner::~ModelRunner() {
-  for (const auto& [tensor, hook] : weights_) {
-    if (hook) tensor.remove_hook(*hook);
-  }
-  for (const auto& norm : FindBatchNorms(model_.network())) norm->Synchronize(nullptr);
-}
+      layout_(view->layout()),
+      view_(std::move(view)) {}
 
 absl::StatusOr<std::unique_ptr<ModelRunner>> ModelRunner::Create(Model& model, Job& job,
                                                                  bool bf16) {
-  std::unique_ptr<ModelRunner> runner(new ModelRunner(model, job, bf16));
-  const auto add = [&](const std::string& name, const Tensor& tensor, bool statistic) {
-    runner->layout_.dense.push_back({name, tensor.sizes().vec(), tensor.numel(), statistic});
-    runner->weights_.push_back({tensor});
-  };
-  for (const auto& parameter : model.network().named_parameters()) {
-    if (parameter->scalar_type() != at::kFloat)
-      return BadInput("parameter ", parameter.key(), " is not float32");
-    add(parameter.key(), parameter.value(), false);
+  // Or each would be copied to and fro at every step.
+  for (const Tensor& parameter : model.network().parameters()) {
+    if (!parameter.is_contiguous()) parameter.set_data(parameter.detach().contiguous());
   }
-  for (const auto& buffer : model.network().named_buffers()) {
-    if (buffer->scalar_type() == at::kFloat) add(buffer.key(), buffer.value(), true);
-  }
-  return runner;
+  TorchModel::Parts parts = TorchModel::Parts::Of(model.network());
+  parts.embeddings = model.embeddings();
+  ASSIGN_OR_RETURN(std::unique_ptr<TorchModel> view, TorchModel::Create(job, std::move(parts)));
+  if (view->layout().embeddings.size() < model.embeddings().size())
+    return BadInput("two of the model's embeddings have the same name");
+  return std::unique_ptr<ModelRunner>(new ModelRunner(model, job, bf16, std::move(view)));
 }
 
-absl::Status ModelRunner::Distribute(StrategyOptions options, bool sync_batch_norm) {
-  if (!device_.is_cpu()) options.gpu = static_cast<unsigned char>(device_.index());
-  ASSIGN_OR_RETURN(
-      strategy_, Catching([&] {
-        WeightValues initial;
-        std::vector<Tensor> on_host;
-        for (const Weight& weight : weights_) {
-          weight.tensor.set_data(weight.tensor.detach().contiguous());
-          initial.dense.push_back(Floats(on_host.emplace_back(weight.tensor.detach().cpu())));
-        }
-        return Strategy::Create(job_, layout_, initial, options);
-      }));
-  // A GPU would have to be waited for at each gradient.
-  if (strategy_->takes_early_gradients() && device_.is_cpu()) OfferGradientsEarly();
-  if (sync_batch_norm && job_.client().trainers() > 1) {
-    for (const auto& norm : FindBatchNorms(model_.network())) {
-      norm->Synchronize([this](std::span<double> values) { return SumWithinStep(job_, values); });
-    }
-  }
+absl::Status ModelRunner::Distribute(const DistributeOptions& options) {
+  ASSIGN_OR_RETURN(bridge_, Bridge::Create(job_, std::move(view_), options));
   return absl::OkStatus();
 }
 
-void ModelRunner::OfferGradientsEarly() {
-  for (size_t i = 0; i < weights_.size(); ++i) {
-    if (!weights_[i].tensor.requires_grad()) continue;
-    // A hook sees one pass's gradient before it is added to those of the passes before.
-    weights_[i].hook = weights_[i].tensor.register_hook([this, i](const Tensor& gradient) {
-      if (!in_last_pass_ || !gradient.defined()) return;
-      const Tensor& earlier = weights_[i].tensor.grad();
-      strategy_->OfferGradient(
-          i, Floats((earlier.defined() ? earlier + gradient : gradient).contiguous()));
-    });
-  }
-}
-
-ModelRunner::PendingInputs ModelRunner::Request(StepBatches step, Purpose purpose) {
+ModelRunner::PendingInputs ModelRunner::Request(StepBatches step, Bridge::Dense dense,
+                                                bool training) {
   PendingInputs inputs(new Inputs{.step = std::move(step)});
-  WeightValues wanted;
-  if (purpose == Purpose::kTraining || purpose == Purpose::kEvaluation)
-    wanted.dense = inputs->RoomForDense(layout_, device_);
+  std::vector<RowsView> wanted;
   for (size_t i = 0; i < layout_.embeddings.size(); ++i) {
     std::vector<uint64_t>& ids = inputs->ids.emplace_back();
     std::vector<int64_t>& starts = inputs->starts.emplace_back(1, 0);
@@ -167,25 +94,15 @@ ModelRunner::PendingInputs ModelRunner::Request(StepBatches step, Purpose purpos
       starts.push_back(std::ssize(ids));
     }
     inputs->rows.push_back(EmptyStaging({std::ssize(ids), layout_.embeddings[i].dim}, device_));
-    wanted.rows.push_back({ids, Floats(inputs->rows.back())});
+    wanted.push_back({ids, Floats(inputs->rows.back())});
   }
-  const bool training = purpose == Purpose::kTraining || purpose == Purpose::kLaterTraining;
-  inputs->arrivals.push_back(training ? strategy_->FetchForStep(wanted) : strategy_->Fetch(wanted));
+  inputs->fetch = bridge_->StartFetch(dense, wanted, training);
   return inputs;
 }
 
-void ModelRunner::RequestDense(Inputs& inputs) {
-  inputs.arrivals.push_back(
-      strategy_->FetchForStep({.dense = inputs.RoomForDense(layout_, device_)}));
-}
-
 absl::Status ModelRunner::Receive(Inputs& inputs) {
-  {
-    const auto waiting = job_.network().Run();
-    for (auto& arrival : inputs.arrivals) RETURN_IF_ERROR(arrival.get());
-  }
-  for (size_t i = 0; i < inputs.dense.size(); ++i)
-    weights_[i].tensor.set_data(Upload(inputs.dense[i], device_));
+  RECORD_USER_SCOPE("shardline::fetch");
+  RETURN_IF_ERROR(bridge_->Finish(*inputs.fetch));
   for (Tensor& rows : inputs.rows) rows = Upload(rows, device_);
   // Dropout and the like then depend on the step alone, and not on where a run was resumed.
   at::Generator generator = at::globalContext().defaultGenerator(device_);
@@ -193,50 +110,37 @@ absl::Status ModelRunner::Receive(Inputs& inputs) {
   return absl::OkStatus();
 }
 
-StepTotals ModelRunner::RunPasses(Inputs& inputs) {
-  model_.network().train();
-  model_.network().zero_grad();
-  for (Tensor& rows : inputs.rows) rows.requires_grad_();
-  StepTotals totals;
-  const auto& [batches, sizes, key] = inputs.step;
-  for (size_t i = 0; i < batches.size(); ++i) {
-    const double weight = batches[i]->weight.value_or(sizes[i]);
-    const Tensor loss = Autocast(device_.type(), bf16_, [&] {
-                          return model_.Loss(*batches[i], inputs.RowsOf(i));
-                        }).to(at::kFloat);
-    in_last_pass_ = i + 1 == batches.size();
-    loss.backward(at::full_like(loss, weight));
-    totals.samples += sizes[i];
-    totals.weight += weight;
-    if (weight > 0) totals.loss_sum += weight * loss.item<double>();
-  }
-  return totals;
-}
-
 absl::StatusOr<StepTotals> ModelRunner::Train(Inputs& inputs, bool stop) {
   return Catching([&]() -> absl::StatusOr<StepTotals> {
     RETURN_IF_ERROR(Receive(inputs));
-    StepTotals own = RunPasses(inputs);
-    own.stop = stop;
-    Gradients gradients;
-    std::vector<Tensor> held;
-    const auto hand_over = [&](const Tensor& tensor, bool on_gpu) {
-      // Autograd lays a gradient out like its tensor, and these are all contiguous.
-      return Floats(held.emplace_back(on_gpu ? tensor : StartDownload(tensor)));
-    };
-    for (size_t i = 0; i < weights_.size(); ++i) {
-      const Tensor& tensor = weights_[i].tensor;
-      const bool measured = layout_.dense[i].statistic && own.weight > 0;
-      gradients.dense.push_back(hand_over(measured ? tensor * -own.weight : tensor.grad(),
-                                          strategy_->takes_gpu_gradients()));
+    model_.network().train();
+    Bridge::Share own{.weighted = true, .stop = stop};
+    Tensor loss_sum;
+    const auto& [batches, sizes, key] = inputs.step;
+    for (size_t b = 0; b < batches.size(); ++b) {
+      std::vector<Tensor> rows = inputs.RowsOf(b);
+      for (size_t i = 0; i < rows.size(); ++i) {
+        rows[i] =
+            TorchModel::Of(*bridge_).embedding(i).Track(batches[b]->embedding_ids[i], rows[i]);
+      }
+      const double weight = batches[b]->weight.value_or(sizes[b]);
+      const Tensor loss = Autocast(device_.type(), bf16_, [&] {
+                            return model_.Loss(*batches[b], rows);
+                          }).to(at::kFloat);
+      loss.backward(at::full_like(loss, weight));
+      own.samples += sizes[b];
+      own.weight += weight;
+      if (weight == 0) continue;
+      const Tensor term = loss.detach().to(at::kDouble) * weight;
+      loss_sum = loss_sum.defined() ? loss_sum + term : term;
     }
-    gradients.rows.resize(inputs.rows.size());
-    for (size_t i = 0; i < inputs.rows.size(); ++i) {
-      const Tensor& gradient = inputs.rows[i].grad();
-      if (gradient.defined()) gradients.rows[i] = {inputs.ids[i], hand_over(gradient, false)};
+    if (loss_sum.defined()) {
+      // The step waits for the device anyway, if that is the model's.
+      loss_sum = loss_sum.device() == device_ ? StartDownload(loss_sum) : loss_sum.cpu();
+      own.loss_sum = loss_sum.const_data_ptr<double>();
     }
-    AwaitDownloads(device_);
-    return strategy_->Step(gradients, own);
+    RECORD_USER_SCOPE("shardline::step");
+    return bridge_->Step(own);
   });
 }
 

@@ -9,12 +9,11 @@
 #include "absl/status/statusor.h"
 #include "shardline/torch/model.h"
 #include "worker/loop/batch_loader.h"
-#include "worker/strategies/strategy.h"
+#include "worker/sync/bridge.h"
 
 namespace shardline {
 
-// Runs a model's passes on weights that a strategy supplies, and hands it the gradients. This is
-// where tensors become plain floats, and LibTorch's exceptions errors.
+// Runs a model's passes, on weights that the bridge keeps up to date. Its functions never throw.
 class ModelRunner {
  public:
   // A step's batches, and the tensors that their weights arrive in.
@@ -24,54 +23,35 @@ class ModelRunner {
   };
   using PendingInputs = std::unique_ptr<Inputs, DeleteInputs>;
 
-  enum class Purpose {
-    kTraining,
-    // Only the embedding rows for now. RequestDense adds the rest.
-    kLaterTraining,
-    kEvaluation,
-    // With the dense weights of the batch before.
-    kMoreEvaluation,
-  };
-
   // `model` and `job` must outlive the runner, which computes where the network is.
   static absl::StatusOr<std::unique_ptr<ModelRunner>> Create(Model& model, Job& job, bool bf16);
-  ~ModelRunner();
 
   const WeightLayout& layout() const { return layout_; }
+  // Makes the bridge, with the model's present weights as the first. Comes before all that follow.
+  absl::Status Distribute(const DistributeOptions& options);
+  Bridge& bridge() { return *bridge_; }
 
-  // Makes the strategy, with the model's present weights as the first. Comes before all that
-  // follow.
-  absl::Status Distribute(StrategyOptions options, bool sync_batch_norm);
-  Strategy& strategy() { return *strategy_; }
-
-  // Starts to fetch the weights that `step` needs.
-  PendingInputs Request(StepBatches step, Purpose purpose);
-  void RequestDense(Inputs& inputs);
-
-  // Runs forward and backward on each batch, and has the strategy take the step.
+  // Starts to fetch the rows that `step` needs, and the `dense` weights.
+  PendingInputs Request(StepBatches step, Bridge::Dense dense, bool training);
+  // Runs forward and backward on each batch, and takes the step.
   absl::StatusOr<StepTotals> Train(Inputs& inputs, bool stop);
   // Adds Model::Tally of each batch to `totals`, or given a folder, Model::Predict.
   absl::Status Tally(Inputs& inputs, const std::filesystem::path& predictions,
                      std::vector<double>& totals);
 
  private:
-  struct Weight;
-
-  ModelRunner(Model& model, Job& job, bool bf16);
+  ModelRunner(Model& model, Job& job, bool bf16, std::unique_ptr<ModelView> view);
 
   absl::Status Receive(Inputs& inputs);
-  StepTotals RunPasses(Inputs& inputs);
-  void OfferGradientsEarly();
 
   Model& model_;
   Job& job_;
   const c10::Device device_;
   const bool bf16_;
-  WeightLayout layout_;
-  // In the order of `layout_.dense`.
-  std::vector<Weight> weights_;
-  std::unique_ptr<Strategy> strategy_;
-  bool in_last_pass_ = false;
+  const WeightLayout& layout_;
+  // Until the bridge takes it.
+  std::unique_ptr<ModelView> view_;
+  std::shared_ptr<Bridge> bridge_;
 };
 
 // Adds `counts` to `totals`. An empty list stands for zeros.

@@ -7,7 +7,7 @@
 
 namespace shardline {
 
-// Only a step in lockstep has meetings.
+// Only a step in lockstep has all-gathers.
 constexpr int64_t PhaseOfStep(int64_t step) { return kStartPhase + 1 + 2 * step; }
 constexpr int64_t PhaseOfPauseAfter(int64_t step) { return PhaseOfStep(step) + 1; }
 

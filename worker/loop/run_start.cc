@@ -8,7 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "common/log.h"
 #include "worker/loop/phases.h"
-#include "worker/strategies/agreement.h"
+#include "worker/sync/agreement.h"
 
 namespace shardline {
 namespace {
@@ -27,7 +27,7 @@ absl::Status CheckSameStart(Client& client, int restarts, const TrainOptions& op
   return restarts > 0 && absl::IsInvalidArgument(same) ? Failure(same.message()) : same;
 }
 
-absl::StatusOr<RunRecord> Resume(Strategy& strategy, const TrainOptions& options,
+absl::StatusOr<RunRecord> Resume(Bridge& bridge, const TrainOptions& options,
                                  const RunRecord::Settings& settings,
                                  const std::vector<int64_t>& batch_sizes) {
   std::vector<std::string> paths = options.resume_fallbacks;
@@ -36,9 +36,9 @@ absl::StatusOr<RunRecord> Resume(Strategy& strategy, const TrainOptions& options
   for (const std::string& path : paths) {
     ASSIGN_OR_RETURN(RunRecord record,
                      RunRecord::Resume(path, batch_sizes, settings, options.resume_other_data));
-    absl::Status status = strategy.Restore(path, Restoring::kEverything);
+    absl::Status status = bridge.Restore(path, Restoring::kEverything);
     if (status.ok()) {
-      LogInfo("resumed from ", path, " at step ", strategy.step());
+      LogInfo("resumed from ", path, " at step ", bridge.step());
       return record;
     }
     if (!absl::IsInvalidArgument(status)) return status;
@@ -49,13 +49,13 @@ absl::StatusOr<RunRecord> Resume(Strategy& strategy, const TrainOptions& options
   return first_error;
 }
 
-absl::StatusOr<RunRecord> Load(Job& job, Strategy& strategy, const TrainOptions& options,
+absl::StatusOr<RunRecord> Load(Job& job, Bridge& bridge, const TrainOptions& options,
                                const RunRecord::Settings& settings,
                                const std::vector<int64_t>& batch_sizes) {
   RETURN_IF_ERROR(CheckSameStart(job.client(), job.cluster().restarts, options));
-  if (!options.resume.empty()) return Resume(strategy, options, settings, batch_sizes);
+  if (!options.resume.empty()) return Resume(bridge, options, settings, batch_sizes);
   if (!options.warm_start.empty()) {
-    RETURN_IF_ERROR(strategy.Restore(options.warm_start, Restoring::kWeightsOnly));
+    RETURN_IF_ERROR(bridge.Restore(options.warm_start, Restoring::kWeightsOnly));
     LogInfo("took all weights from ", options.warm_start);
   }
   return RunRecord::New(batch_sizes);
@@ -63,20 +63,20 @@ absl::StatusOr<RunRecord> Load(Job& job, Strategy& strategy, const TrainOptions&
 
 }  // namespace
 
-absl::StatusOr<RunStart> StartRun(Job& job, Strategy& strategy, const TrainOptions& options,
+absl::StatusOr<RunStart> StartRun(Job& job, Bridge& bridge, const TrainOptions& options,
                                   const RunRecord::Settings& settings,
                                   const std::vector<int64_t>& batch_sizes) {
   Client& client = job.client();
   RunStart start{.record = RunRecord::New(batch_sizes)};
   if (!client.rejoined()) {
-    ASSIGN_OR_RETURN(start.record, Load(job, strategy, options, settings, batch_sizes));
+    ASSIGN_OR_RETURN(start.record, Load(job, bridge, options, settings, batch_sizes));
     if (client.rank() == 0 && !options.reuse_output)
       RETURN_IF_ERROR(start.record.CheckMayUse(options.output, settings));
   }
   client.BeginPhase(kStartPhase);
-  ASSIGN_OR_RETURN(const std::vector<std::string> all,
-                   client.AllGather("the start of training",
-                                    absl::StrCat(strategy.step(), " ", start.record.id)));
+  ASSIGN_OR_RETURN(
+      const std::vector<std::string> all,
+      client.AllGather("the start of training", absl::StrCat(bridge.step(), " ", start.record.id)));
   for (size_t rank = 0; rank < all.size(); ++rank) {
     const std::pair<std::string, std::string> parts = absl::StrSplit(all[rank], ' ');
     int64_t step = 0;
@@ -86,7 +86,7 @@ absl::StatusOr<RunStart> StartRun(Job& job, Strategy& strategy, const TrainOptio
     if (rank == 0) start.record.id = parts.second;
   }
   if (client.rejoined()) {
-    LogInfo("rejoined the job after step ", strategy.step());
+    LogInfo("rejoined the job after step ", bridge.step());
     // The best score so far, and the count of skipped steps, are as of the run's last checkpoint.
     for (const std::string& path : {options.resume, options.output}) {
       const absl::StatusOr<RunRecord> saved =

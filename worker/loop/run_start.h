@@ -5,6 +5,7 @@
 
 #include "worker/loop/run_record.h"
 #include "worker/loop/train_options.h"
+#include "worker/sync/bridge.h"
 
 namespace shardline {
 
@@ -16,7 +17,7 @@ struct RunStart {
 
 // Loads the checkpoint that `options` resume or warm-start from, and ends the job's set-up. Every
 // trainer calls it. One that rejoins loads nothing, and learns how the job began.
-absl::StatusOr<RunStart> StartRun(Job& job, Strategy& strategy, const TrainOptions& options,
+absl::StatusOr<RunStart> StartRun(Job& job, Bridge& bridge, const TrainOptions& options,
                                   const RunRecord::Settings& settings,
                                   const std::vector<int64_t>& batch_sizes);
 

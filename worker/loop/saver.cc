@@ -17,13 +17,12 @@ Saver::~Saver() {
 }
 
 SaveOptions Saver::MakeOptions(bool whole) const {
-  return {.settings = record_.AddedTo(settings_),
-          .increments = whole ? 0 : options_.incremental_saves,
-          .dense = strategy_.dense_client()};
+  return bridge_.WithModel({.settings = record_.AddedTo(settings_),
+                            .increments = whole ? 0 : options_.incremental_saves});
 }
 
 absl::Status Saver::Claim(bool restarted) {
-  RETURN_IF_ERROR(strategy_.saving_client().CheckCanSave(options_.output));
+  RETURN_IF_ERROR(bridge_.client().CheckCanSave(options_.output));
   absl::StatusOr<Descriptor> lock = LockFile(fs::path(options_.output) / kLockFile);
   if (absl::IsAlreadyExists(lock.status())) {
     return restarted ? absl::OkStatus()
@@ -37,8 +36,8 @@ absl::Status Saver::Claim(bool restarted) {
 
 absl::Status Saver::Start() {
   RETURN_IF_ERROR(Complete(/*wait=*/true));
-  RETURN_IF_ERROR(strategy_.Settle());
-  pending_ = strategy_.saving_client().SaveAsync(options_.output, MakeOptions(/*whole=*/false));
+  RETURN_IF_ERROR(bridge_.Flush());
+  pending_ = bridge_.client().SaveAsync(options_.output, MakeOptions(/*whole=*/false));
   return absl::OkStatus();
 }
 
@@ -50,7 +49,7 @@ absl::Status Saver::Complete(bool wait) {
   const absl::StatusOr<fs::path> path = pending_.get();
   // A pserver's restart has interrupted it.
   if (absl::IsFailedPrecondition(path.status())) {
-    RETURN_IF_ERROR(strategy_.Settle());
+    RETURN_IF_ERROR(bridge_.Flush());
     return Save(/*best=*/false, /*last=*/false).status();
   }
   return path.ok() ? Announce(*path, /*best=*/false) : path.status();
@@ -59,7 +58,7 @@ absl::Status Saver::Complete(bool wait) {
 absl::StatusOr<fs::path> Saver::Save(bool best, bool last) {
   RETURN_IF_ERROR(Complete(/*wait=*/true));
   ASSIGN_OR_RETURN(fs::path path,
-                   strategy_.saving_client().Save(options_.output, MakeOptions(best || last)));
+                   bridge_.client().Save(options_.output, MakeOptions(best || last)));
   RETURN_IF_ERROR(Announce(path, best));
   return path;
 }

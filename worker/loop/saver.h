@@ -6,6 +6,7 @@
 #include "common/descriptor.h"
 #include "worker/loop/run_record.h"
 #include "worker/loop/train_options.h"
+#include "worker/sync/bridge.h"
 
 namespace shardline {
 
@@ -13,9 +14,9 @@ namespace shardline {
 class Saver {
  public:
   // The references must outlive it. Each checkpoint has `record` as it is when it is begun.
-  Saver(Strategy& strategy, const TrainOptions& options, const RunRecord::Settings& settings,
+  Saver(Bridge& bridge, const TrainOptions& options, const RunRecord::Settings& settings,
         const RunRecord& record)
-      : strategy_(strategy), options_(options), settings_(settings), record_(record) {}
+      : bridge_(bridge), options_(options), settings_(settings), record_(record) {}
   ~Saver();
 
   // Fails now if there is nowhere to save, or if another run is saving there. Otherwise it keeps
@@ -35,7 +36,7 @@ class Saver {
   SaveOptions MakeOptions(bool whole) const;
   absl::Status Announce(const std::filesystem::path& path, bool best) const;
 
-  Strategy& strategy_;
+  Bridge& bridge_;
   const TrainOptions& options_;
   const RunRecord::Settings& settings_;
   const RunRecord& record_;

@@ -2,9 +2,9 @@
 
 #include <utility>
 
+#include "cluster/stop_signal.h"
 #include "common/log.h"
 #include "common/random.h"
-#include "common/stop_signal.h"
 #include "worker/loop/phases.h"
 
 namespace shardline {
@@ -18,44 +18,48 @@ constexpr int kMaxSkippedInARow = 10;
 StepLoop::StepLoop(Model& model, ModelRunner& runner, Job& job, MetricsLog& log,
                    const TrainOptions& options, const Plan& plan)
     : runner_(runner),
-      strategy_(runner.strategy()),
+      bridge_(runner.bridge()),
       job_(job),
       log_(log),
-      lockstep_(IsLockstep(plan.strategy.mode)),
+      lockstep_(IsLockstep(bridge_.mode())),
       overlap_dense_(options.overlap_dense),
+      overlap_after_(options.overlap_after),
       steps_per_metric_(options.steps_per_metric),
       loader_(
           model,
-          {.begin = strategy_.step(),
+          {.begin = bridge_.step(),
            .end = plan.total_steps,
            .batch_size = int64_t{options.OwnBatchSize(job.cluster())} * options.batches_per_pass,
            .threads = options.loader_threads},
           [order = plan.order, key = Key(options.seed, job.client().rank())](int64_t step) {
             return BatchLoader::Request{order.SamplesAt(step), Key(key, step)};
           }),
-      progress_(strategy_.step(), plan.total_steps, plan.order.steps_per_epoch(),
+      progress_(bridge_.step(), plan.total_steps, plan.order.steps_per_epoch(),
                 options.steps_per_log),
-      meter_(job, plan.strategy.rule),
+      meter_(job, plan.rule),
       skipped_steps_(plan.skipped_steps) {}
 
 absl::Status StepLoop::Step(bool more) {
   meter_.BeginStep();
-  if (lockstep_) job_.client().BeginPhase(PhaseOfStep(strategy_.step() + 1));
-  ASSIGN_OR_RETURN(const bool may_go_on, strategy_.AwaitTurn());
+  if (lockstep_) job_.client().BeginPhase(PhaseOfStep(bridge_.step() + 1));
+  ASSIGN_OR_RETURN(const bool may_go_on, bridge_.AwaitTurn());
   stopping_ = !may_go_on;
   if (stopping_) return absl::OkStatus();
 
-  using enum ModelRunner::Purpose;
+  using enum Bridge::Dense;
   ModelRunner::PendingInputs inputs = std::move(fetched_early_);
+  std::unique_ptr<Bridge::Fetch> dense;
   if (inputs == nullptr) {
-    ASSIGN_OR_RETURN(inputs, RequestNext(kTraining));
+    ASSIGN_OR_RETURN(inputs, RequestNext(kChanging));
   } else if (!overlap_dense_) {
-    runner_.RequestDense(*inputs);
+    dense = bridge_.StartFetch(kChanging, {}, /*training=*/true);
   }
-  const bool overlaps = overlap_dense_ || !runner_.layout().embeddings.empty();
-  if (more && overlaps && strategy_.MayFetchEarly()) {
-    ASSIGN_OR_RETURN(fetched_early_, RequestNext(overlap_dense_ ? kTraining : kLaterTraining));
+  const bool overlaps = (overlap_dense_ || !runner_.layout().embeddings.empty()) &&
+                        overlap_after_ >= 0 && bridge_.step() >= overlap_after_;
+  if (more && overlaps && bridge_.MayFetchEarly()) {
+    ASSIGN_OR_RETURN(fetched_early_, RequestNext(overlap_dense_ ? kChanging : kNone));
   }
+  if (dense != nullptr) RETURN_IF_ERROR(bridge_.Finish(*dense));
   ASSIGN_OR_RETURN(const bool stop, AskedToStop());
   ASSIGN_OR_RETURN(const StepTotals totals, runner_.Train(*inputs, stop));
   stopping_ = totals.stop;
@@ -63,13 +67,13 @@ absl::Status StepLoop::Step(bool more) {
   return Record(totals);
 }
 
-absl::StatusOr<ModelRunner::PendingInputs> StepLoop::RequestNext(ModelRunner::Purpose purpose) {
+absl::StatusOr<ModelRunner::PendingInputs> StepLoop::RequestNext(Bridge::Dense dense) {
   StepBatches step;
   {
     const auto waiting = meter_.data().Run();
     ASSIGN_OR_RETURN(step, loader_.Next());
   }
-  return runner_.Request(std::move(step), purpose);
+  return runner_.Request(std::move(step), dense, /*training=*/true);
 }
 
 absl::StatusOr<bool> StepLoop::AskedToStop() {
@@ -80,7 +84,7 @@ absl::StatusOr<bool> StepLoop::AskedToStop() {
 }
 
 absl::Status StepLoop::Record(const StepTotals& totals) {
-  const int64_t step = strategy_.step();
+  const int64_t step = bridge_.step();
   if (!totals.finite) {
     ++skipped_steps_;
     if (++skipped_in_a_row_ == kMaxSkippedInARow) {
@@ -99,9 +103,9 @@ absl::Status StepLoop::Record(const StepTotals& totals) {
 
 void StepLoop::FlushMetrics() {
   if (meter_.empty()) return;
-  Metrics metrics = meter_.Take(strategy_.step());
+  Metrics metrics = meter_.Take(bridge_.step());
   metrics["skipped_steps"] = static_cast<double>(skipped_steps_);
-  log_.Write("train", strategy_.step(), metrics);
+  log_.Write("train", bridge_.step(), metrics);
 }
 
 }  // namespace shardline

@@ -3,21 +3,21 @@
 #include <cstdint>
 
 #include "worker/loop/batch_order.h"
-#include "worker/loop/metrics_log.h"
 #include "worker/loop/model_runner.h"
-#include "worker/loop/progress.h"
-#include "worker/loop/step_meter.h"
+#include "worker/loop/reports/metrics_log.h"
+#include "worker/loop/reports/progress.h"
+#include "worker/loop/reports/step_meter.h"
 #include "worker/loop/train_options.h"
 
 namespace shardline {
 
-// Takes a trainer's steps one at a time, from the strategy's present one, and reports on them.
+// Takes a trainer's steps one at a time, from the bridge's present one, and reports on them.
 class StepLoop {
  public:
   struct Plan {
     BatchOrder order;
     int64_t total_steps = 0;
-    StrategyOptions strategy;
+    UpdateRule rule;
     // Before the present step.
     int64_t skipped_steps = 0;
   };
@@ -37,16 +37,17 @@ class StepLoop {
   double recent_loss() const { return progress_.recent_loss(); }
 
  private:
-  absl::StatusOr<ModelRunner::PendingInputs> RequestNext(ModelRunner::Purpose purpose);
+  absl::StatusOr<ModelRunner::PendingInputs> RequestNext(Bridge::Dense dense);
   absl::StatusOr<bool> AskedToStop();
   absl::Status Record(const StepTotals& totals);
 
   ModelRunner& runner_;
-  Strategy& strategy_;
+  Bridge& bridge_;
   Job& job_;
   MetricsLog& log_;
   const bool lockstep_;
   const bool overlap_dense_;
+  const int64_t overlap_after_;
   const int64_t steps_per_metric_;
   BatchLoader loader_;
   Progress progress_;

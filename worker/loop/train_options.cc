@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "common/status.h"
 #include "rpc/wire.h"
+#include "worker/sync/mode.h"
 
 namespace shardline {
 namespace {
@@ -66,21 +67,22 @@ void AddModeFlags(TrainOptions& to, Options& options) {
   options.Add("overlap_dense", &to.overlap_dense,
               "Pull dense weights early too. Faster, but training is less stable.");
   options
-      .Add("merge_steps", &to.merge_steps,
+      .Add("merge_steps", &to.updates.merge_steps,
            "async: queue the gradients of this many steps, and push their sum.")
       .Range(1);
   options
-      .Add("staleness", &to.staleness,
+      .Add("staleness", &to.updates.staleness,
            "stale: the most steps by which a trainer may lead the slowest.")
       .Range(1);
-  options.Add("geo_steps", &to.geo_steps, "geo: local steps between exchanges.").Range(1);
+  options.Add("geo_steps", &to.updates.geo_steps, "geo: local steps between exchanges.").Range(1);
   options
-      .Add("bucket_mb", &to.bucket_mb, "allreduce, hybrid: how much gradient is summed at a time.")
+      .Add("bucket_mb", &to.updates.bucket_mb,
+           "allreduce, hybrid: how much gradient is summed at a time.")
       .Range(0, 1 << 20);
   options.Add("wire", &to.wire, "The type in which embedding rows and their gradients travel.")
       .OneOf({kWireNames.begin(), kWireNames.end()})
       .Saved();
-  options.Add("sync_batch_norm", &to.sync_batch_norm,
+  options.Add("sync_batch_norm", &to.updates.sync_batch_norm,
               "sync, allreduce, hybrid: normalise by all trainers' batches together.");
 }
 
@@ -94,7 +96,7 @@ void AddOptimizerFlags(TrainOptions& to, Options& options) {
       .Range(0)
       .Saved();
   options
-      .Add("clip_norm", &to.clip_norm,
+      .Add("clip_norm", &to.updates.clip_norm,
            "Scale a step's gradient down to this L2 norm. 0 never does.")
       .Range(0)
       .Saved();
@@ -123,12 +125,12 @@ void AddOptimizerFlags(TrainOptions& to, Options& options) {
       .Range(0)
       .Saved();
   options
-      .Add("admit_after", &to.retention.admit_after,
+      .Add("admit_after", &to.updates.retention.admit_after,
            "Store and train an embedding row only once this many updates have named its id.")
       .Range(0, 1e6)
       .Saved();
   options
-      .Add("evict_after", &to.retention.evict_after,
+      .Add("evict_after", &to.updates.retention.evict_after,
            "Forget an embedding row that this many updates have passed over. 0 never does.")
       .Range(0, 1e9)
       .Saved();
@@ -225,17 +227,17 @@ absl::Status TrainOptions::Resolve(const Cluster& cluster, const Options& option
   if (steps > 0 && options.SourceOf("steps") > options.SourceOf("epochs")) {
     epochs = std::numeric_limits<int>::max();
   }
-  if (!IsLockstep(chosen) && sync_batch_norm &&
+  if (!IsLockstep(chosen) && updates.sync_batch_norm &&
       options.SourceOf("sync_batch_norm") != Source::kDefault) {
     return BadInput("--sync_batch_norm needs --mode sync, allreduce or hybrid, not ", mode);
   }
-  sync_batch_norm &= IsLockstep(chosen);
+  updates.sync_batch_norm &= IsLockstep(chosen);
   if (batch_is_total && batch_size < cluster.trainers) {
     return BadInput("--batch_size ", batch_size, " is the total, and too small for ",
                     cluster.trainers, " trainers");
   }
   may_end_in_warmup_ = warmup_steps > 0 && options.SourceOf("warmup_steps") != Source::kFlag;
-  if (merge_steps > 1 && chosen != Mode::kAsync)
+  if (updates.merge_steps > 1 && chosen != Mode::kAsync)
     return BadInput("--merge_steps needs --mode async, not ", mode);
   if (lr_decay == "piecewise" &&
       (lr_boundaries.empty() || !std::ranges::is_sorted(lr_boundaries))) {
@@ -253,18 +255,12 @@ int TrainOptions::OwnBatchSize(const Cluster& cluster) const {
                   batch_size / cluster.trainers + (cluster.index < batch_size % cluster.trainers));
 }
 
-absl::StatusOr<StrategyOptions> TrainOptions::MakeStrategyOptions(int64_t total_steps) const {
-  StrategyOptions made{.mode = ModeNamed(mode),
-                       .rule = {MakeOptimizer(*this), {weight_decay}},
-                       .seed = static_cast<uint64_t>(seed),
-                       .retention = retention,
-                       .wire = WireNamed(wire),
-                       .clip_norm = clip_norm,
-                       .overlap_after = overlap_after,
-                       .merge_steps = merge_steps,
-                       .staleness = staleness,
-                       .geo_steps = geo_steps,
-                       .bucket_mb = bucket_mb};
+absl::StatusOr<DistributeOptions> TrainOptions::MakeUpdates(int64_t total_steps) const {
+  DistributeOptions made = updates;
+  made.mode = ModeNamed(mode);
+  made.rule = {MakeOptimizer(*this), {weight_decay}};
+  made.seed = seed;
+  made.wire = WireNamed(wire);
   if (may_end_in_warmup_) total_steps = std::max(total_steps, warmup_steps + 1);
   RETURN_IF_ERROR(SetSchedule(*this, total_steps, made.rule.schedule));
   return made;
@@ -274,10 +270,10 @@ std::map<std::string, std::string> TrainOptions::OtherSettings() const {
   return {{"epochs", absl::StrCat(epochs)},
           {"steps", absl::StrCat(steps)},
           {"validate_every", absl::StrCat(validate_every)},
-          {"merge_steps", absl::StrCat(merge_steps)},
-          {"staleness", absl::StrCat(staleness)},
-          {"geo_steps", absl::StrCat(geo_steps)},
-          {"sync_batch_norm", sync_batch_norm ? "true" : "false"}};
+          {"merge_steps", absl::StrCat(updates.merge_steps)},
+          {"staleness", absl::StrCat(updates.staleness)},
+          {"geo_steps", absl::StrCat(updates.geo_steps)},
+          {"sync_batch_norm", updates.sync_batch_norm ? "true" : "false"}};
 }
 
 std::vector<std::string> TrainOptions::SharedFacts() const {
@@ -294,15 +290,15 @@ std::vector<std::string> TrainOptions::SharedFacts() const {
   add("validate_every", validate_every);
   add("shuffle", shuffle ? "true" : "false");
   add("drop_last", drop_last ? "true" : "false");
-  add("bucket_mb", bucket_mb);
+  add("bucket_mb", updates.bucket_mb);
   add("wire", wire);
-  add("sync_batch_norm", sync_batch_norm ? "true" : "false");
+  add("sync_batch_norm", updates.sync_batch_norm ? "true" : "false");
   // Replicas that were updated differently would drift apart without any sign.
   add("optimizer", optimizer);
   add("lr", lr);
   add("momentum", momentum);
   add("weight_decay", weight_decay);
-  add("clip_norm", clip_norm);
+  add("clip_norm", updates.clip_norm);
   add("lr_decay", lr_decay);
   add("warmup_steps", warmup_steps);
   add("warmup_ratio", warmup_ratio);
@@ -310,8 +306,8 @@ std::vector<std::string> TrainOptions::SharedFacts() const {
   add("lr_power", lr_power);
   add("lr_boundaries", absl::StrJoin(lr_boundaries, ","));
   add("lr_factor", lr_factor);
-  add("admit_after", retention.admit_after);
-  add("evict_after", retention.evict_after);
+  add("admit_after", updates.retention.admit_after);
+  add("evict_after", updates.retention.evict_after);
   return facts;
 }
 

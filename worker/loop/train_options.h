@@ -7,7 +7,7 @@
 
 #include "cluster/cluster.h"
 #include "common/options.h"
-#include "worker/strategies/strategy.h"
+#include "shardline/distribute_options.h"
 
 namespace shardline {
 
@@ -26,7 +26,7 @@ struct TrainOptions {
   int64_t batches_per_step() const { return int64_t{batches_per_pass} * passes_per_step; }
 
   // These need Resolve.
-  absl::StatusOr<StrategyOptions> MakeStrategyOptions(int64_t total_steps) const;
+  absl::StatusOr<DistributeOptions> MakeUpdates(int64_t total_steps) const;
   // All that a job's trainers must have in common, such as "seed 3".
   std::vector<std::string> SharedFacts() const;
   // The settings that bear on the result and that a resumed run does not inherit, by name.
@@ -44,12 +44,9 @@ struct TrainOptions {
   // Early updates are large, and weights that lack one cost accuracy. Later ones are small.
   int64_t overlap_after = 100;
   bool overlap_dense = false;
-  int64_t merge_steps = 1;
-  int64_t staleness = 4;
-  int64_t geo_steps = 10;
-  double bucket_mb = StrategyOptions().bucket_mb;
   std::string wire = "float32";
-  bool sync_batch_norm = true;
+  // Those of its settings that a flag sets as they are. MakeUpdates adds the rest.
+  DistributeOptions updates;
 
   int epochs = 10;
   int64_t steps = 0;
@@ -65,7 +62,6 @@ struct TrainOptions {
   double lr = 0.01;
   double momentum = 0.9;
   double weight_decay = 0;
-  double clip_norm = 0;
   std::string lr_decay = "none";
   int64_t warmup_steps = 0;
   double warmup_ratio = 0;
@@ -73,7 +69,6 @@ struct TrainOptions {
   double lr_power = 0.9;
   std::vector<int> lr_boundaries;
   double lr_factor = 0.1;
-  Retention retention;
 
   std::string output = "checkpoints";
   bool reuse_output = false;

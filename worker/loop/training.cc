@@ -9,17 +9,17 @@
 
 #include "absl/strings/str_split.h"
 #include "checkpoint/saved_rows.h"
+#include "cluster/stop_signal.h"
 #include "common/log.h"
 #include "common/random.h"
-#include "common/stop_signal.h"
 #include "worker/loop/device.h"
 #include "worker/loop/evaluation.h"
 #include "worker/loop/phases.h"
-#include "worker/loop/profiler.h"
+#include "worker/loop/reports/profiler.h"
 #include "worker/loop/run_start.h"
 #include "worker/loop/saver.h"
 #include "worker/loop/step_loop.h"
-#include "worker/strategies/agreement.h"
+#include "worker/sync/agreement.h"
 #include "worker/torch/transfer.h"
 
 namespace shardline {
@@ -100,7 +100,7 @@ class TrainingRun {
   }
 
  private:
-  int64_t step() const { return runner_->strategy().step(); }
+  int64_t step() const { return runner_->bridge().step(); }
 
   Evaluator evaluator() const {
     Evaluator made = MakeEvaluator(model_, *runner_, client_, batch_sizes_, options_);
@@ -132,19 +132,19 @@ class TrainingRun {
                            {options_.shuffle, options_.drop_last});
     const int64_t by_epochs = options_.epochs * order.steps_per_epoch();
     const int64_t total = options_.steps > 0 ? std::min(options_.steps, by_epochs) : by_epochs;
-    ASSIGN_OR_RETURN(const StrategyOptions strategy, options_.MakeStrategyOptions(total));
-    RETURN_IF_ERROR(runner_->Distribute(strategy, options_.sync_batch_norm));
-    saver_.emplace(runner_->strategy(), options_, settings_, record_);
+    ASSIGN_OR_RETURN(const DistributeOptions updates, options_.MakeUpdates(total));
+    RETURN_IF_ERROR(runner_->Distribute(updates));
+    saver_.emplace(runner_->bridge(), options_, settings_, record_);
     if (client_.rank() == 0)
       RETURN_IF_ERROR(saver_->Claim(client_.restarted() || job_.cluster().restarts > 0));
 
     ASSIGN_OR_RETURN(const RunStart start,
-                     StartRun(job_, runner_->strategy(), options_, settings_, batch_sizes_));
+                     StartRun(job_, runner_->bridge(), options_, settings_, batch_sizes_));
     record_ = start.record;
     first_step_ = start.first_step;
     // Outside lockstep each trainer skips by itself, and a checkpoint has only trainer 0's count.
-    const bool counted = client_.rank() == 0 || IsLockstep(strategy.mode);
-    return StepLoop::Plan{order, total, strategy, counted ? record_.skipped_steps : 0};
+    const bool counted = client_.rank() == 0 || IsLockstep(runner_->bridge().mode());
+    return StepLoop::Plan{order, total, updates.rule, counted ? record_.skipped_steps : 0};
   }
 
   // The same for all trainers, whatever their steps. One that rejoins goes to the pause that it was
@@ -176,7 +176,7 @@ class TrainingRun {
   // Waits until the weights have every trainer's steps. If any is stopping, all are.
   absl::Status Pause(int64_t end) {
     client_.BeginPhase(PhaseOfPauseAfter(end));
-    RETURN_IF_ERROR(runner_->strategy().Settle());
+    RETURN_IF_ERROR(runner_->bridge().Flush());
     const bool stop = loop_->stopping() || StopSignalled();
     ASSIGN_OR_RETURN(const auto all, client_.AllGather("a pause in training", stop ? "stop" : ""));
     result_.stopped = std::ranges::count(all, "stop") > 0;
@@ -249,9 +249,8 @@ absl::StatusOr<Metrics> Evaluate(Model& model, Job& job, const TrainOptions& opt
   ASSIGN_OR_RETURN(const std::vector<int64_t> batch_sizes,
                    CheckAgreement(job.client(), runner->layout(), SampleCounts(model),
                                   options.OwnBatchSize(job.cluster())));
-  RETURN_IF_ERROR(
-      runner->Distribute({.mode = DefaultMode(job.cluster())}, /*sync_batch_norm=*/false));
-  RETURN_IF_ERROR(runner->strategy().Restore(checkpoint, Restoring::kWeightsOnly));
+  RETURN_IF_ERROR(runner->Distribute({}));
+  RETURN_IF_ERROR(runner->bridge().Restore(checkpoint, Restoring::kWeightsOnly));
   Evaluator evaluator = MakeEvaluator(model, *runner, job.client(), batch_sizes, options);
   evaluator.predictions = predictions;
   ASSIGN_OR_RETURN(Metrics metrics, evaluator.Measure({Split::kValidation, Split::kTest}));

@@ -7,6 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "worker/sync/bridge.h"
+#include "worker/torch/transfer.h"
+
 namespace shardline {
 namespace {
 
@@ -14,17 +17,33 @@ using at::Tensor;
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
+void Check(const absl::Status& status) {
+  if (!status.ok()) throw std::runtime_error(std::string(status.message()));
+}
+
 // What the two passes share.
 struct Moments : torch::CustomClassHolder {
-  // `values` is contiguous, of doubles, and on the host.
-  void SumOverTrainers(const Tensor& values) const {
-    if (!sum) return;
-    const absl::Status status =
-        sum({values.data_ptr<double>(), static_cast<size_t>(values.numel())});
-    if (!status.ok()) throw std::runtime_error(std::string(status.message()));
+  // Returns the sums of `values` over the trainers, as doubles, and sums `counts` in place.
+  Tensor SumOverTrainers(const Tensor& values, std::span<double> counts) const {
+    Tensor sums = values.to(at::kDouble).flatten();
+    const std::shared_ptr<Bridge> alive = bridge.lock();
+    if (alive == nullptr) return sums;
+    RECORD_USER_SCOPE("shardline::batch_norm");
+    const auto doubles = [](const Tensor& tensor) {
+      return std::span(tensor.data_ptr<double>(), tensor.numel());
+    };
+    if (alive->sums_on_device()) {
+      Check(alive->Sum(counts, doubles(sums)));
+      return sums;
+    }
+    const Tensor all =
+        at::cat({sums.cpu(), at::tensor(at::ArrayRef(counts.data(), counts.size()), at::kDouble)});
+    Check(alive->Sum(doubles(all), {}));
+    std::ranges::copy(doubles(all).last(counts.size()), counts.begin());
+    return Upload(all.slice(0, 0, sums.numel()), values.device());
   }
 
-  BatchNorm::Summer sum;
+  std::weak_ptr<Bridge> bridge;
   double epsilon = 0;
   // Over all trainers.
   double count = 0;
@@ -48,19 +67,18 @@ Tensor ByChannel(const Tensor& values, const Tensor& x) {
 // Each trainer centres its own values first, and the sums are doubles, so that a mean far from zero
 // does not swamp the variance.
 void Measure(const Tensor& x, Moments& moments) {
-  const int64_t channels = x.size(1);
-  const Tensor sums = at::zeros({2 * channels + 1}, at::kDouble);
-  if (const int64_t count = x.numel() / channels; count > 0) {
+  const int64_t rows = x.numel() / x.size(1);
+  moments.count = static_cast<double>(rows);
+  Tensor sums = x.new_zeros({2, x.size(1)});
+  if (rows > 0) {
     auto [variance, mean] = at::var_mean(x, AllButChannels(x), /*unbiased=*/false);
     mean = mean.to(at::kDouble);
-    sums.copy_(at::cat({mean, variance + mean.square(), mean.new_ones({1})}) * count);
+    sums = at::stack({mean, variance + mean.square()}) * rows;
   }
-  moments.SumOverTrainers(sums);
-  moments.count = sums[-1].item<double>();
+  sums = moments.SumOverTrainers(sums, {&moments.count, 1}).view({2, -1});
   sums.div_(std::max(moments.count, 1.0));
-  const Tensor mean = sums.slice(0, 0, channels);
-  moments.mean = mean.to(x.options());
-  moments.variance = (sums.slice(0, channels, -1) - mean.square()).clamp_min(0).to(x.options());
+  moments.mean = sums[0].to(x.options());
+  moments.variance = (sums[1] - sums[0].square()).clamp_min(0).to(x.options());
 }
 
 struct Normalize : torch::autograd::Function<Normalize> {
@@ -85,8 +103,8 @@ struct Normalize : torch::autograd::Function<Normalize> {
     const Tensor bias_gradient = dy.sum(AllButChannels(x));
     const Tensor weight_gradient = (dy * normal).sum(AllButChannels(x));
 
-    const Tensor means = at::stack({bias_gradient, weight_gradient}).to(at::kCPU, at::kDouble);
-    moments.SumOverTrainers(means);
+    const Tensor means =
+        moments.SumOverTrainers(at::stack({bias_gradient, weight_gradient}), {}).view({2, -1});
     means.div_(std::max(moments.count, 1.0));
     const Tensor dx = normal.mul_(ByChannel(-means[1], x)).sub_(ByChannel(means[0], x)).add_(dy);
     return {dx.mul_(ByChannel(saved[1] * scale, x)), weight_gradient, bias_gradient, Tensor()};
@@ -108,21 +126,26 @@ Tensor BatchNorm::operator()(const Tensor& input) {
               weight_.size(0), ", ...], got ", input.sizes());
   const Tensor x = input.to(weight_.scalar_type());
   // LibTorch's kernel would take the variance of a single row to be 0 / 0.
-  if (is_training() && (sum_ || x.numel() <= x.size(1))) return NormalizeJointly(x);
+  if (is_training() && (!bridge_.expired() || x.numel() <= x.size(1))) {
+    return NormalizeJointly(bridge_, x, weight_, bias_, running_mean_, running_var_, momentum_,
+                            epsilon_);
+  }
   return at::batch_norm(x, weight_, bias_, running_mean_, running_var_, is_training(), momentum_,
                         epsilon_, /*cudnn_enabled=*/true);
 }
 
-Tensor BatchNorm::NormalizeJointly(const Tensor& input) {
+Tensor NormalizeJointly(const std::weak_ptr<Bridge>& bridge, const Tensor& input,
+                        const Tensor& weight, const Tensor& bias, const Tensor& running_mean,
+                        const Tensor& running_var, double momentum, double epsilon) {
   const auto moments = c10::make_intrusive<Moments>();
-  moments->sum = sum_;
-  moments->epsilon = epsilon_;
+  moments->bridge = bridge;
+  moments->epsilon = epsilon;
   Measure(input.detach(), *moments);
-  if (const double count = moments->count; count > 1) {
-    running_mean_.lerp_(moments->mean, momentum_);
-    running_var_.lerp_(moments->variance * (count / (count - 1)), momentum_);
+  if (const double count = moments->count; count > 1 && running_mean.defined()) {
+    running_mean.lerp_(moments->mean, momentum);
+    running_var.lerp_(moments->variance * (count / (count - 1)), momentum);
   }
-  return Normalize::apply(input, weight_, bias_, moments);
+  return Normalize::apply(input, weight, bias, moments);
 }
 
 }  // namespace shardline

@@ -1,5 +1,6 @@
 #include "worker/torch/embedding_rows.h"
 
+#include <c10/core/Event.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <algorithm>
@@ -7,30 +8,49 @@
 
 #include "common/mutex.h"
 #include "common/status.h"
-#include "worker/torch/dense_weights.h"
+#include "worker/torch/torch_device.h"
 #include "worker/torch/transfer.h"
 
-namespace shardline::internal {
+namespace shardline {
 
 using at::Tensor;
 
 // Thread-safe, as each GPU's backward pass has a thread of its own.
 class EmbeddingRows::Sink {
  public:
-  void Add(std::span<const uint64_t> ids, std::span<const float> values) {
+  void Add(std::span<const uint64_t> ids, const Tensor& values) {
     MutexLock lock(mutex_);
     gradient_.ids.insert(gradient_.ids.end(), ids.begin(), ids.end());
-    gradient_.values.insert(gradient_.values.end(), values.begin(), values.end());
+    auto& [host, arrival] = downloads_.emplace_back(StartDownload(values));
+    if (values.is_cpu()) return Receive();
+    const c10::DeviceType gpu = values.device().type();
+    arrival.emplace(gpu).record(c10::impl::VirtualGuardImpl(gpu).getStream(values.device()));
   }
 
   OwnedRows Take() {
     MutexLock lock(mutex_);
+    Receive();
     return std::exchange(gradient_, {});
   }
 
  private:
+  void Receive() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    for (const auto& [host, arrival] : std::exchange(downloads_, {})) {
+      // The step has waited already, unless these rows are on another device than the model.
+      if (arrival) arrival->synchronize();
+      gradient_.values.insert(gradient_.values.end(), Floats(host).begin(), Floats(host).end());
+    }
+  }
+
+  struct Download {
+    Tensor host;
+    std::optional<c10::Event> arrival;
+  };
+
   Mutex mutex_;
   OwnedRows gradient_ ABSL_GUARDED_BY(mutex_);
+  // The values of its last ids.
+  std::vector<Download> downloads_ ABSL_GUARDED_BY(mutex_);
 };
 
 namespace {
@@ -59,22 +79,15 @@ struct Collect : torch::autograd::Function<Collect> {
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     const auto capsule = context->saved_data["looked"].toCapsule();
     const auto& looked = static_cast<const Looked&>(*capsule);
-    looked.sink->Add(looked.ids, Floats(gradients[0].detach().cpu().contiguous()));
+    looked.sink->Add(looked.ids, gradients[0].detach());
     return {Tensor(), Tensor()};
   }
 };
 
 }  // namespace
 
-EmbeddingRows::Request::~Request() {
-  if (arrival.valid()) arrival.wait();
-}
-
-EmbeddingRows::EmbeddingRows(Strategy& strategy, size_t index, Model::Embedding table)
-    : strategy_(strategy),
-      index_(index),
-      table_(std::move(table)),
-      sink_(std::make_shared<Sink>()) {}
+EmbeddingRows::EmbeddingRows(Bridge& bridge, size_t index, Model::Embedding table)
+    : bridge_(bridge), index_(index), table_(std::move(table)), sink_(std::make_shared<Sink>()) {}
 
 absl::Status EmbeddingRows::Describe(const Tensor& ids, Request& request) const {
   const at::ScalarType type = ids.scalar_type();
@@ -94,17 +107,16 @@ absl::Status EmbeddingRows::Describe(const Tensor& ids, Request& request) const 
 }
 
 void EmbeddingRows::Start(Request& request) {
-  if (request.arrival.valid()) request.arrival.wait();
-  WeightValues wanted;
-  wanted.rows.resize(index_ + 1);
-  wanted.rows.back() = {request.ids, Floats(request.rows)};
-  request.arrival = request.training ? strategy_.FetchForStep(wanted) : strategy_.Fetch(wanted);
+  request.fetch.reset();
+  std::vector<RowsView> wanted(index_ + 1);
+  wanted.back() = {request.ids, Floats(request.rows)};
+  request.fetch = bridge_.StartFetch(Bridge::Dense::kNone, wanted, request.training);
 }
 
 absl::Status EmbeddingRows::Prefetch(const Tensor& ids) {
   std::list<Request> added(1);
   RETURN_IF_ERROR(Describe(ids, added.front()));
-  if (!in_step_ || strategy_.MayFetchEarly()) Start(added.front());
+  if (!in_step_ || bridge_.MayFetchEarly()) Start(added.front());
   if (prefetched_.size() == kMaxPrefetched) prefetched_.pop_front();
   prefetched_.splice(prefetched_.end(), added);
   return absl::OkStatus();
@@ -119,19 +131,23 @@ absl::StatusOr<Tensor> EmbeddingRows::Lookup(const Tensor& ids) {
   });
   if (found != prefetched_.end()) {
     request.rows = found->rows;
-    request.arrival = std::move(found->arrival);
+    request.fetch = std::move(found->fetch);
     prefetched_.erase(found);
   }
-  if (!request.arrival.valid()) Start(request);
-  RETURN_IF_ERROR(request.arrival.get());
+  if (request.fetch == nullptr) Start(request);
+  RETURN_IF_ERROR(bridge_.Finish(*request.fetch));
   Tensor rows = Upload(request.rows, ids.device());
   if (!request.training) return rows;
 
   in_step_ = true;
+  return Track(std::move(request.ids), std::move(rows));
+}
+
+Tensor EmbeddingRows::Track(std::vector<uint64_t> ids, Tensor rows) {
   const auto looked = c10::make_intrusive<Looked>();
   const Tensor anchor = rows.new_empty({0}).requires_grad_();
   looked->rows = std::move(rows);
-  looked->ids = std::move(request.ids);
+  looked->ids = std::move(ids);
   looked->sink = sink_;
   return Collect::apply(anchor, looked);
 }
@@ -141,8 +157,8 @@ OwnedRows EmbeddingRows::TakeGradient() { return sink_->Take(); }
 void EmbeddingRows::Renew(bool stale_will_do) {
   in_step_ = false;
   for (Request& request : prefetched_) {
-    if (!stale_will_do || !request.arrival.valid()) Start(request);
+    if (!stale_will_do || request.fetch == nullptr) Start(request);
   }
 }
 
-}  // namespace shardline::internal
+}  // namespace shardline

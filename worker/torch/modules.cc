@@ -1,66 +1,83 @@
-// Embedding and DistributedOptimizer, the two faces that a SharedModel has in C++.
+// Embedding and DistributedOptimizer, the two faces that a distributed model has in C++.
+#include <ATen/record_function.h>
 
 #include <utility>
 
-#include "common/status.h"
+#include "common/catching.h"
 #include "ops/torch/support.h"
 #include "shardline/torch/distributed_optimizer.h"
 #include "shardline/torch/embedding.h"
-#include "worker/torch/shared_model.h"
+#include "worker/torch/torch_model.h"
 
 namespace shardline {
 
-using internal::SharedModel;
+using internal::DistributedModel;
+
+namespace {
+
+// Runs `call(rows)` on an embedding of `model`, and throws if that fails.
+template <typename Call>
+void WithRows(const std::weak_ptr<DistributedModel>& model, const std::string& table, Call call) {
+  TORCH_CHECK(!model.expired(), "embedding ", table,
+              ": its network has no DistributedOptimizer, or the worker is closed");
+  const auto alive = ops::ValueOrThrow("embedding", DistributedModel::Use(model));
+  const absl::Status status =
+      call(*ops::ValueOrThrow("embedding", TorchModel::Of(*alive->bridge()).Find(table)));
+  TORCH_CHECK(status.ok(), status.message());
+}
+
+}  // namespace
 
 Embedding::Embedding(std::string name, int dim, float init_range)
     : table_(std::move(name)), dim_(dim), init_range_(init_range) {}
 
-std::shared_ptr<SharedModel> Embedding::model() const {
-  TORCH_CHECK(!model_.expired(), "embedding ", table_,
-              ": its network has no DistributedOptimizer, or the worker is closed");
-  return ops::ValueOrThrow("embedding", SharedModel::Use(model_));
-}
-
 at::Tensor Embedding::forward(const at::Tensor& ids) {
-  absl::StatusOr<at::Tensor> rows = model()->Lookup(table_, ids);
-  TORCH_CHECK(rows.ok(), rows.status().message());
-  return *std::move(rows);
+  absl::StatusOr<at::Tensor> found;
+  WithRows(model_, table_,
+           [&](EmbeddingRows& rows) { return (found = rows.Lookup(ids)).status(); });
+  return *std::move(found);
 }
 
 void Embedding::Prefetch(const at::Tensor& ids) {
-  const absl::Status started = model()->Prefetch(table_, ids);
-  TORCH_CHECK(started.ok(), started.message());
+  WithRows(model_, table_, [&](EmbeddingRows& rows) { return rows.Prefetch(ids); });
 }
 
 absl::StatusOr<DistributedOptimizer> DistributedOptimizer::Create(
     Worker& worker, torch::nn::Module& network, const DistributeOptions& options) {
-  std::vector<Embedding*> embeddings;
-  if (auto* own = dynamic_cast<Embedding*>(&network)) embeddings.push_back(own);
-  for (const auto& module : network.modules(/*include_self=*/false)) {
-    if (auto* found = dynamic_cast<Embedding*>(module.get())) embeddings.push_back(found);
-  }
-  SharedModel::Parts parts{network.named_parameters().pairs(), network.named_buffers().pairs()};
-  for (const Embedding* each : embeddings) {
+  const std::vector<Embedding*> embeddings = ModulesIn<Embedding>(network);
+  TorchModel::Parts parts = TorchModel::Parts::Of(network);
+  for (const Embedding* each : embeddings)
     parts.embeddings.push_back({each->table_, each->dim_, each->init_range_});
-  }
   DistributedOptimizer optimizer;
-  ASSIGN_OR_RETURN(optimizer.model_, SharedModel::Create(worker, parts, options));
+  ASSIGN_OR_RETURN(optimizer.model_, TorchModel::Distribute(worker, std::move(parts), options));
+  optimizer.network_ = network.weak_from_this();
   for (Embedding* each : embeddings) each->model_ = optimizer.model_;
   return optimizer;
 }
 
+absl::StatusOr<std::shared_ptr<DistributedModel>> DistributedOptimizer::Current() const {
+  ASSIGN_OR_RETURN(std::shared_ptr<DistributedModel> model, DistributedModel::Use(model_));
+  if (const auto network = network_.lock())
+    RETURN_IF_ERROR(TorchModel::Of(*model->bridge()).Rebind(TorchModel::Tensors::Of(*network)));
+  return model;
+}
+
 absl::StatusOr<bool> DistributedOptimizer::Step(double weight) {
-  ASSIGN_OR_RETURN(const auto model, SharedModel::Use(model_));
+  RECORD_USER_SCOPE("shardline::step");
+  ASSIGN_OR_RETURN(const auto model, Current());
   return model->Step(weight);
 }
 
 absl::Status DistributedOptimizer::ZeroGrad() {
-  ASSIGN_OR_RETURN(const auto model, SharedModel::Use(model_));
-  return model->ZeroGrad();
+  ASSIGN_OR_RETURN(const auto model, Current());
+  return Catching([&] {
+    model->bridge()->view().ZeroGrad();
+    return absl::OkStatus();
+  });
 }
 
 absl::Status DistributedOptimizer::Join() {
-  ASSIGN_OR_RETURN(const auto model, SharedModel::Use(model_));
+  ASSIGN_OR_RETURN(const auto model, Current());
   return model->Join();
 }
 

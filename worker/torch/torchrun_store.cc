@@ -1,4 +1,4 @@
-// Job::share_port, through the store that torchrun's agent or the program's own group serves.
+// Finding trainer 0 through the store that torchrun's agent or the program's own group serves.
 
 #include <chrono>
 #include <string>
@@ -7,20 +7,20 @@
 
 #include "cluster/endpoint.h"
 #include "cluster/sockets.h"
+#include "common/catching.h"
 #include "common/mutex.h"
 #include "worker/client/job.h"
-#include "worker/torch/catching.h"
 
 namespace shardline {
-namespace {
 
 constexpr std::chrono::milliseconds kPoll(10);
 
-absl::StatusOr<int> SharePort(const Cluster& cluster, int port, const std::stop_token& interrupt) {
+absl::StatusOr<int> SharePortThroughStore(const Cluster& cluster, int port,
+                                          const std::stop_token& interrupt) {
   const Deadline deadline = After(cluster.timeouts.start);
   absl::StatusOr<int> shared = Catching([&]() -> absl::StatusOr<int> {
-    c10d::TCPStore connection(HostOf(cluster.meeting),
-                              {.port = static_cast<uint16_t>(PortOf(cluster.meeting)),
+    c10d::TCPStore connection(HostOf(cluster.rendezvous),
+                              {.port = static_cast<uint16_t>(PortOf(cluster.rendezvous)),
                                .timeout = absl::ToChronoMilliseconds(cluster.timeouts.start)});
     c10d::Store& store = connection;
     const std::string key = "shardline/port/" + cluster.job;
@@ -32,19 +32,16 @@ absl::StatusOr<int> SharePort(const Cluster& cluster, int port, const std::stop_
     // But the port of an earlier start is closed.
     while (true) {
       const int stored = store.check({key}) ? std::stoi(store.get_to_str(key)) : 0;
-      if (stored > 0 && IsListening(EndpointOf(HostOf(cluster.meeting), stored))) return stored;
+      if (stored > 0 && IsListening(EndpointOf(HostOf(cluster.rendezvous), stored))) return stored;
       if (interrupt.stop_requested()) return Interruption();
       if (Now() > deadline) return Failure("it has not come");
       std::this_thread::sleep_for(kPoll);
     }
   });
   if (shared.ok()) return shared;
-  return Failure("could not meet trainer 0 through torchrun's store at ", cluster.meeting,
+  return Failure("could not meet trainer 0 through torchrun's store at ", cluster.rendezvous,
                  " within ", cluster.timeouts.start,
                  " (SHARDLINE_START_TIMEOUT): ", shared.status().message());
 }
 
-[[maybe_unused]] const bool kRegistered = (Job::share_port = SharePort) != nullptr;
-
-}  // namespace
 }  // namespace shardline

@@ -1,7 +1,7 @@
 #include "worker/torch/transfer.h"
 
 #include <ATen/ops/empty.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
+#include <ATen/ops/from_blob.h>
 #include <torch/nn/module.h>
 
 namespace shardline {
@@ -26,14 +26,19 @@ at::Tensor Upload(const at::Tensor& host, at::Device device) {
 }
 
 at::Tensor StartDownload(const at::Tensor& tensor) {
-  if (!tensor.defined()) return tensor;
   if (tensor.is_cpu()) return tensor.contiguous();
   return at::empty(tensor.sizes(), tensor.options().device(at::kCPU).pinned_memory(true))
       .copy_(tensor, /*non_blocking=*/true);
 }
 
-void AwaitDownloads(at::Device device) {
-  if (!device.is_cpu()) c10::impl::VirtualGuardImpl(device.type()).getStream(device).synchronize();
+Buffer AsBuffer(const at::Tensor& tensor) {
+  return {{static_cast<char*>(tensor.data_ptr()), [tensor](char*) {}}, tensor.nbytes()};
+}
+
+at::Tensor AsTensor(const Buffer& bytes, at::Device device) {
+  return at::from_blob(
+      bytes.data(), {static_cast<int64_t>(bytes.size())}, [bytes](void*) {},
+      at::device(device).dtype(at::kByte), device);
 }
 
 }  // namespace shardline

@@ -5,6 +5,8 @@
 
 #include <span>
 
+#include "common/buffer.h"
+
 namespace torch::nn {
 class Module;
 }  // namespace torch::nn
@@ -23,8 +25,11 @@ at::Tensor EmptyStaging(at::IntArrayRef shape, at::Device device);
 // Does not wait. Unless `host` is from EmptyStaging, a GPU has no need of it afterwards.
 at::Tensor Upload(const at::Tensor& host, at::Device device);
 
-// The contiguous result has its values only after AwaitDownloads. Undefined stays undefined.
+// Does not wait. The contiguous result has its values once the current stream has been waited for.
 at::Tensor StartDownload(const at::Tensor& tensor);
-void AwaitDownloads(at::Device device);
+
+// These share the memory of a contiguous tensor, and of bytes that are on `device`.
+Buffer AsBuffer(const at::Tensor& tensor);
+at::Tensor AsTensor(const Buffer& bytes, at::Device device);
 
 }  // namespace shardline

@@ -14,7 +14,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
-#include "shardline/mode.h"
+#include "shardline/distribute_options.h"
 #include "shardline/worker.h"
 
 namespace torch::nn {
@@ -24,41 +24,31 @@ class Module;
 namespace shardline {
 
 namespace internal {
-class SharedModel;
+class DistributedModel;
 }  // namespace internal
 
-// All trainers give the same. The flags of these names in `shardline train` say more.
-struct DistributeOptions {
-  // By default async, or allreduce for several trainers that have no pservers.
-  std::optional<Mode> mode;
-  UpdateRule rule;
-  // If the embeddings do not follow `rule`.
-  std::optional<UpdateRule> embedding_rule;
-  // Of the embeddings' first values.
-  uint64_t seed = 0;
-  Retention retention;
-  // Scale a step's gradient down to this L2 norm. 0 never does.
-  double clip_norm = 0;
-  // In stale mode, the most steps by which a trainer may lead the slowest.
-  int64_t staleness = 4;
-  // In geo mode, the local steps between exchanges.
-  int64_t geo_steps = 10;
-  // Of the embeddings. Dense weights always travel as float32.
-  Wire wire = Wire::kFloat32;
-};
-
-// A handle, which works until the worker closes. Use it from the worker's thread.
+// A handle, which is cheap to copy. Use it from the worker's thread. Its calls never throw, and
+// fail with InvalidArgument once the worker has closed.
+//
+// The network's own tensors are the weights. In allreduce, hybrid and geo mode, and in a process
+// that trains alone, they and the optimizer's state never leave their device, and a step starts
+// from any change that the program has made to them. Trainers in lockstep must all make the same
+// change. In the other modes the pservers have the weights, so a change to a parameter fails the
+// next call.
 class DistributedOptimizer {
  public:
   // Every trainer calls this once, with the network on its device. All then have trainer 0's
-  // weights, which from here on only the optimizer may change. Parameters must be float32. Buffers
-  // of finite float32 values, such as batch norm's statistics, are averaged and saved too.
+  // weights. Parameters must be float32, unless they are frozen. Buffers of finite float32 values,
+  // such as batch norm's statistics, are averaged over the trainers, and a checkpoint has every
+  // buffer. The worker keeps the tensors alive. Only in a network that a shared_ptr owns does it
+  // notice when a tensor or a module is replaced.
   static absl::StatusOr<DistributedOptimizer> Create(Worker& worker, torch::nn::Module& network,
                                                      const DistributeOptions& options);
 
   // Applies and clears the gradients, and leaves the next step's weights in the network. In
-  // lockstep the update is the mean of the trainers' gradients by their `weight`, such as the batch
-  // size. Returns false if it skipped the update, because a gradient was not finite.
+  // lockstep it waits for the other trainers, and the update is the mean of their gradients by
+  // their `weight`, such as the batch size. Returns false if it skipped the update, because a
+  // gradient was not finite.
   absl::StatusOr<bool> Step(double weight = 1);
 
   // Clears the gradients, with those of the embeddings, which Module::zero_grad does not know of.
@@ -69,7 +59,10 @@ class DistributedOptimizer {
   absl::Status Join();
 
  private:
-  std::weak_ptr<internal::SharedModel> model_;
+  absl::StatusOr<std::shared_ptr<internal::DistributedModel>> Current() const;
+
+  std::weak_ptr<internal::DistributedModel> model_;
+  std::weak_ptr<torch::nn::Module> network_;
 };
 
 }  // namespace shardline

@@ -8,7 +8,7 @@
 namespace shardline {
 
 namespace internal {
-class SharedModel;
+class DistributedModel;
 }  // namespace internal
 
 // A learned row for every 64-bit id. The rows are in a table of the job rather than in the module,
@@ -29,12 +29,10 @@ class Embedding : public torch::nn::Module {
  private:
   friend class DistributedOptimizer;
 
-  std::shared_ptr<internal::SharedModel> model() const;
-
   const std::string table_;
   const int dim_;
   const float init_range_;
-  std::weak_ptr<internal::SharedModel> model_;
+  std::weak_ptr<internal::DistributedModel> model_;
 };
 
 }  // namespace shardline

@@ -13,6 +13,7 @@ from shardline.sparse._layers import (
     MaxPool,
     RegularConv,
     ReLU,
+    SyncBatchNorm,
 )
 from shardline.sparse._tensor import SparseTensor, cat, collate
 from shardline.sparse._weights import load_weights
@@ -27,6 +28,7 @@ __all__ = [
     "ReLU",
     "RegularConv",
     "SparseTensor",
+    "SyncBatchNorm",
     "cat",
     "collate",
     "load_weights",

@@ -2,6 +2,7 @@ import math
 
 import torch
 
+from shardline import nn
 from shardline._with_torch import native
 from shardline.sparse._tensor import SparseTensor, Triple, by_axis, native_of
 
@@ -150,6 +151,10 @@ class BatchNorm(torch.nn.BatchNorm1d):
 
     def forward(self, tensor: SparseTensor) -> SparseTensor:  # type: ignore[override]
         return tensor.with_features(super().forward(tensor.features))
+
+
+class SyncBatchNorm(BatchNorm, nn.SyncBatchNorm):  # type: ignore[misc]
+    """shardline.nn.SyncBatchNorm on the features."""
 
 
 class ReLU(torch.nn.Module):

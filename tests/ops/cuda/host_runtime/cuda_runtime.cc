@@ -122,8 +122,10 @@ cudaError_t cudaMemsetAsync(void* memory, int byte, size_t bytes, cudaStream_t) 
   return Health();
 }
 
-cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t) {
+  (kind == cudaMemcpyHostToDevice ? state().bytes_to_device : state().bytes_to_host) +=
+      static_cast<int64_t>(bytes);
   std::memcpy(to, from, bytes);
   return Health();
 }

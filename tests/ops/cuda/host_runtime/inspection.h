@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <set>
 
 namespace shardline::host_runtime {
@@ -9,6 +10,8 @@ namespace shardline::host_runtime {
 struct State {
   int launches = 0;
   std::atomic<int> waits = 0;
+  std::atomic<int64_t> bytes_to_device = 0;
+  std::atomic<int64_t> bytes_to_host = 0;
   // The source lines of the barriers that were reached.
   std::set<int> barriers;
   // The barrier on this line holds nobody back.

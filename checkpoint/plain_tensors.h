@@ -1,0 +1,24 @@
+// The tensors of a model that a checkpoint keeps as they are: those that are not float32, such as
+// counters and masks.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "checkpoint/saved_rows.h"
+
+namespace shardline {
+
+struct PlainTensor {
+  TensorLayout layout;
+  std::string bytes;
+};
+
+// Adds their file to the folder `draft` and to `manifest`, unless there are none.
+absl::Status WritePlainTensors(std::vector<PlainTensor> tensors, const std::filesystem::path& draft,
+                               proto::Manifest& manifest);
+
+// Verifies the checksum. A checkpoint without the file has no such tensors.
+absl::StatusOr<Safetensors> ReadPlainTensors(const Checkpoint& checkpoint);
+
+}  // namespace shardline

@@ -1,0 +1,48 @@
+#include "worker/collectives/shared_memory.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <random>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "common/file.h"
+#include "common/status.h"
+
+namespace shardline {
+
+absl::StatusOr<SharedMemory> SharedMemory::Create(size_t bytes) {
+  std::random_device random;
+  const std::string name = absl::StrFormat("shardline-%08x%08x", random(), random());
+  SharedMemory memory;
+  memory.file_ = Descriptor(memfd_create(name.c_str(), MFD_CLOEXEC));
+  if (!memory.file_.valid() || ftruncate(memory.file_.get(), bytes) != 0) {
+    return Failure("cannot make shared memory: ", ErrnoText());
+  }
+  memory.address_ = absl::StrCat("/proc/", getpid(), "/fd/", memory.file_.get(), " ", name);
+  return memory;
+}
+
+absl::StatusOr<Buffer> SharedMemory::Map(std::string_view address, size_t bytes) {
+  const auto [link, name] = std::pair<std::string, std::string>(absl::StrSplit(address, ' '));
+  // On another host the same link may lead to a stranger's file, which must not even be opened.
+  std::error_code ignored;
+  if (std::filesystem::read_symlink(link, ignored) != absl::StrCat("/memfd:", name, " (deleted)")) {
+    return Failure("the shared memory is not on this host");
+  }
+  const Descriptor file(open(link.c_str(), O_RDWR | O_CLOEXEC));
+  struct stat info{};
+  if (fstat(file.get(), &info) != 0 || std::cmp_not_equal(info.st_size, bytes)) {
+    return Failure("the shared memory is gone, or does not have ", bytes, " bytes");
+  }
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (data == MAP_FAILED) return Failure("cannot map shared memory: ", ErrnoText());
+  return Buffer({static_cast<char*>(data), [=](char*) { munmap(data, bytes); }}, bytes);
+}
+
+}  // namespace shardline

@@ -1,0 +1,133 @@
+#include "worker/distributed_model.h"
+
+#include <cmath>
+
+#include "absl/strings/numbers.h"
+#include "google/protobuf/text_format.h"
+#include "rpc/wire.h"
+#include "worker/client/open_table.h"
+#include "worker/sync/agreement.h"
+#include "worker/worker_state.h"
+
+namespace shardline::internal {
+namespace {
+
+absl::Status Check(const DistributeOptions& options, Mode mode, const Cluster& cluster) {
+  RETURN_IF_ERROR(CheckMode(mode, cluster, "mode"));
+  if (!(options.clip_norm >= 0)) return BadInput("clip_norm must be 0 or more");
+  if (!(options.bucket_mb >= 0 && options.bucket_mb <= 1 << 20))
+    return BadInput("bucket_mb must be from 0 to 2^20");
+  if (options.staleness < 1) return BadInput("staleness must be 1 or more");
+  if (options.geo_steps < 1) return BadInput("geo_steps must be 1 or more");
+  if (options.merge_steps < 1) return BadInput("merge_steps must be 1 or more");
+  if (options.merge_steps > 1 && mode != Mode::kAsync)
+    return BadInput("merge_steps needs the mode async, not ", ModeName(mode));
+  return absl::OkStatus();
+}
+
+std::string ToText(const UpdateRule& rule) {
+  google::protobuf::TextFormat::Printer printer;
+  printer.SetSingleLineMode(true);
+  std::string text;
+  printer.PrintToString(Encode(rule.optimizer, rule.weight_decay, rule.schedule), &text);
+  return absl::StrCat("{ ", text, "}");
+}
+
+// Replicas that differed in any of these would drift apart without a sign.
+std::vector<std::string> SharedFacts(const DistributeOptions& options, Mode mode,
+                                     const WeightLayout& layout) {
+  std::vector<std::string> facts = {
+      absl::StrCat("mode ", ModeName(mode)),
+      absl::StrCat("the optimizer ", ToText(options.rule)),
+      absl::StrCat("the embedding optimizer ",
+                   ToText(options.embedding_rule.value_or(options.rule))),
+      absl::StrCat("seed ", options.seed),
+      absl::StrCat("clip_norm ", options.clip_norm),
+      absl::StrCat("admit_after ", options.retention.admit_after),
+      absl::StrCat("evict_after ", options.retention.evict_after),
+      absl::StrCat("wire ", WireName(options.wire))};
+  for (const Model::Embedding& each : layout.embeddings) {
+    facts.push_back(absl::StrCat(each.name, " with an init_range of ", each.init_range));
+  }
+  if (IsReplicated(mode)) facts.push_back(absl::StrCat("bucket_mb ", options.bucket_mb));
+  return facts;
+}
+
+}  // namespace
+
+absl::StatusOr<std::weak_ptr<DistributedModel>> DistributedModel::Create(
+    Worker& worker, std::unique_ptr<ModelView> view, const DistributeOptions& options,
+    std::vector<std::string> facts) {
+  WorkerState& state = WorkerState::Of(worker);
+  RETURN_IF_ERROR(state.CheckUse(WorkerState::Use::kModel));
+  const Mode mode = options.mode.value_or(DefaultMode(state.job.cluster()));
+  RETURN_IF_ERROR(Check(options, mode, state.job.cluster()));
+  std::ranges::move(SharedFacts(options, mode, view->layout()), std::back_inserter(facts));
+  RETURN_IF_ERROR(CheckAgreement(state.job.client(), view->layout(), std::move(facts)).status());
+  state.use = WorkerState::Use::kModel;
+  ASSIGN_OR_RETURN(std::shared_ptr<Bridge> bridge,
+                   Bridge::Create(state.job, std::move(view), options));
+  bridge->BeginPhases();
+  state.model.reset(new DistributedModel(state, std::move(bridge)));
+  return state.model;
+}
+
+absl::StatusOr<std::shared_ptr<DistributedModel>> DistributedModel::Use(
+    const std::weak_ptr<DistributedModel>& model) {
+  std::shared_ptr<DistributedModel> alive = model.lock();
+  if (alive == nullptr) return WorkerIsClosed();
+  RETURN_IF_ERROR(alive->state_.CheckOpen());
+  return alive;
+}
+
+absl::StatusOr<StepTotals> DistributedModel::TakeStep(Bridge::Share own) {
+  if (!IsLockstep(bridge_->mode())) return bridge_->Step(own);
+  ASSIGN_OR_RETURN(own.stop, state_.AskedToStop());
+  ASSIGN_OR_RETURN(const StepTotals totals, bridge_->Step(own));
+  voted_to_stop_ |= totals.stop;
+  last_vote_ = Now();
+  return totals;
+}
+
+absl::StatusOr<bool> DistributedModel::Step(double weight) {
+  if (!std::isfinite(weight) || weight < 0)
+    return BadInput("a step's weight must be 0 or more, not ", weight);
+  ASSIGN_OR_RETURN(const StepTotals totals, TakeStep({.weight = weight}));
+  RETURN_IF_ERROR(bridge_->AwaitTurn().status());
+  bridge_->view().RenewRows(bridge_->MayFetchEarly());
+  RETURN_IF_ERROR(bridge_->Refresh(Bridge::Dense::kChanging));
+  return totals.finite;
+}
+
+absl::Status DistributedModel::CatchUp() {
+  Client& client = state_.job.client();
+  if (bridge_->mode() == Mode::kStale) RETURN_IF_ERROR(client.ReportEndOfData());
+  client.BeginNextPhase();
+  ASSIGN_OR_RETURN(const std::vector<std::string> all,
+                   client.AllGather("a join", absl::StrCat(bridge_->step())));
+  for (const std::string& text : all) {
+    // One that has closed gives no step.
+    int64_t other = 0;
+    if (!absl::SimpleAtoi(text, &other)) continue;
+    while (bridge_->step() < other) RETURN_IF_ERROR(TakeStep({}).status());
+  }
+  RETURN_IF_ERROR(bridge_->Flush());
+  return client.AllGather("the end of a join").status();
+}
+
+absl::Status DistributedModel::Join() {
+  RETURN_IF_ERROR(bridge_->TakeUpChanges());
+  if (IsLockstep(bridge_->mode())) {
+    for (StepTotals totals; !totals.idle;) {
+      ASSIGN_OR_RETURN(totals, TakeStep({.idle = true}));
+    }
+    RETURN_IF_ERROR(bridge_->Flush());
+  } else {
+    RETURN_IF_ERROR(CatchUp());
+  }
+  bridge_->view().ZeroGrad();
+  bridge_->view().RenewRows(/*stale_will_do=*/false);
+  return bridge_->Refresh(Bridge::Dense::kAll);
+}
+
+}  // namespace shardline::internal

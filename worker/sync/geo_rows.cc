@@ -1,0 +1,127 @@
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "server/local_shard.h"
+#include "worker/sync/geo.h"
+
+namespace shardline {
+namespace {
+
+class GeoRows final : public RowSync {
+ public:
+  GeoRows(Client& client, const WeightLayout& layout, DistributeOptions options)
+      : client_(client), layout_(layout), options_(std::move(options)) {}
+
+  absl::Status Resume(int64_t steps) override {
+    if (local_client_ != nullptr) RETURN_IF_ERROR(local_client_->Close());
+    LocalShard* shard = nullptr;
+    ASSIGN_OR_RETURN(local_client_, ConnectToOwnShard(&shard));
+    DistributeOptions options = options_;
+    options.retention = {};
+    options.wire = Wire::kFloat32;
+    local_ = {};
+    RETURN_IF_ERROR(local_.Open(*local_client_, layout_, options));
+    inherits_ = steps > 0;
+    // The schedule goes by the local count of steps.
+    if (inherits_) RETURN_IF_ERROR(local_client_->Push({}, {.steps = steps}));
+    copies_.clear();
+    for (const auto& table : shard->tables()) {
+      ASSIGN_OR_RETURN(const GeoState state,
+                       GeoState::Open(client_, table->spec(), options_.retention));
+      ASSIGN_OR_RETURN(const int64_t updates, inherits_ ? state.DownloadUpdates() : 0);
+      table->set_updates(updates);
+      copies_.push_back({table, state});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Read(std::span<const RowsView> wanted, bool training,
+                    std::vector<Rows<float>>& reads) override {
+    if (!training) return RowSync::Read(wanted, training, reads);
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      RETURN_IF_ERROR(CopyMissing(i, wanted[i].ids));
+      copies_[i].table->Gather(wanted[i].ids, wanted[i].values.data());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Apply(std::vector<OwnedRows> gradients, Outgoing& /*push*/) override {
+    // A flush since the lookup would have ended the round that it was part of.
+    for (size_t i = 0; i < gradients.size(); ++i) RETURN_IF_ERROR(CopyMissing(i, gradients[i].ids));
+    Outgoing step;
+    RETURN_IF_ERROR(local_.Apply(std::move(gradients), step));
+    return local_client_->Push(step.List());
+  }
+
+  absl::Status Drain(Outgoing* push) override {
+    for (size_t i = 0; i < copies_.size(); ++i) {
+      auto& [table, state, seen, start] = copies_[i];
+      seen.clear();
+      OwnedRows change = std::exchange(start, {});
+      if (push == nullptr) continue;
+      std::vector<float> floats(change.values.size());
+      table->Gather(change.ids, floats.data());
+      TakeShareOfFall(change.values, floats, client_.trainers());
+      floats.resize(change.ids.size() * state.floats_per_row());
+      if (!floats.empty()) table->GatherState(change.ids, floats.data());
+      state.Upload(change.ids, floats, table->updates(), *push);
+      push->AddRows(tables_[i], std::move(change));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  // The trainer's own copy of an embedding.
+  struct LocalCopy {
+    std::shared_ptr<SparseTable> table;
+    GeoState state;
+    // The rows that this round has copied, as they were then.
+    absl::flat_hash_set<uint64_t> seen;
+    OwnedRows start;
+  };
+
+  absl::Status CopyMissing(size_t index, std::span<const uint64_t> wanted) {
+    auto& [table, state, seen, start] = copies_[index];
+    const size_t known = start.ids.size();
+    for (uint64_t id : wanted) {
+      if (seen.insert(id).second) start.ids.push_back(id);
+    }
+    const std::span<const uint64_t> ids = std::span(start.ids).subspan(known);
+    if (ids.empty()) return absl::OkStatus();
+    start.values.resize(start.ids.size() * table->spec().dim());
+    const std::span<float> values = std::span(start.values).last(ids.size() * table->spec().dim());
+    RETURN_IF_ERROR(client_.Pull({{tables_[index], ids, values}}));
+    // The state of a row that the local copy has had before is the newer one.
+    std::vector<uint64_t> unseen;
+    if (inherits_) {
+      for (size_t position : table->FindAbsent(ids)) unseen.push_back(ids[position]);
+    }
+    table->Assign(ids, values.data());
+    std::vector<float> inherited(unseen.size() * state.floats_per_row());
+    RETURN_IF_ERROR(state.Download(unseen, inherited));
+    if (!inherited.empty()) table->AssignState(unseen, inherited.data());
+    return absl::OkStatus();
+  }
+
+  Client& client_;
+  const WeightLayout& layout_;
+  const DistributeOptions options_;
+  std::unique_ptr<Client> local_client_;
+  RowSync local_;
+  std::vector<LocalCopy> copies_;
+  // The pservers have state from before the local copy was made.
+  bool inherits_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<RowSync>> MakeGeoRows(Client& client, const WeightLayout& layout,
+                                                     const DistributeOptions& options) {
+  auto made = std::make_unique<GeoRows>(client, layout, options);
+  DistributeOptions shared = options;
+  shared.embedding_rule = GeoSharedRule();
+  RETURN_IF_ERROR(made->Open(client, layout, shared));
+  return made;
+}
+
+}  // namespace shardline

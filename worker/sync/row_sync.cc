@@ -1,0 +1,72 @@
+#include "worker/sync/row_sync.h"
+
+#include <numeric>
+
+#include "absl/container/flat_hash_map.h"
+#include "common/vector_math.h"
+
+namespace shardline {
+
+absl::Status RowSync::Open(Client& client, const WeightLayout& layout,
+                           const DistributeOptions& options) {
+  const UpdateRule rule = options.embedding_rule.value_or(options.rule);
+  for (const auto& [name, dim, init_range] : layout.embeddings) {
+    ASSIGN_OR_RETURN(tables_.emplace_back(),
+                     client.OpenTable({name, dim, rule.optimizer, rule.weight_decay, rule.schedule,
+                                       init_range, options.seed, options.retention, options.wire}));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RowSync::Read(std::span<const RowsView> wanted, bool /*training*/,
+                           std::vector<Rows<float>>& reads) {
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    if (!wanted[i].ids.empty()) reads.push_back({tables_[i], wanted[i].ids, wanted[i].values});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RowSync::Apply(std::vector<OwnedRows> gradients, Outgoing& push) {
+  for (size_t i = 0; i < gradients.size(); ++i) push.AddRows(tables_[i], std::move(gradients[i]));
+  return absl::OkStatus();
+}
+
+double SquaredNorm(const OwnedRows& gradient) {
+  absl::flat_hash_map<uint64_t, size_t> starts;
+  std::vector<float> sums;
+  for (size_t i = 0; i < gradient.ids.size(); ++i) {
+    const size_t dim = gradient.values.size() / gradient.ids.size();
+    const auto [start, is_new] = starts.try_emplace(gradient.ids[i], sums.size());
+    if (is_new) sums.resize(sums.size() + dim);
+    AddTo(sums.data() + start->second, std::span(gradient.values).subspan(i * dim, dim));
+  }
+  return std::transform_reduce(sums.begin(), sums.end(), 0.0, std::plus(),
+                               [](double x) { return x * x; });
+}
+
+absl::StatusOr<std::vector<OwnedRows>> GatherRows(Collectives& collectives,
+                                                  const WeightLayout& layout,
+                                                  const std::vector<OwnedRows>& own,
+                                                  std::span<const proto::StepReport> reports) {
+  std::vector<OwnedRows> gathered(own.size());
+  if (own.empty()) return gathered;
+  std::string bytes;
+  for (const auto& [ids, values] : own)
+    absl::StrAppend(&bytes, AsBytes(std::span(ids)), AsBytes(std::span(values)));
+  ASSIGN_OR_RETURN(const std::vector<std::string> all, collectives.AllGather(bytes));
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    std::string_view rest = all[rank];
+    const auto take = [&]<typename T>(std::vector<T>& into, size_t count) {
+      into.resize(into.size() + count);
+      rest.remove_prefix(
+          rest.copy(reinterpret_cast<char*>(into.data() + into.size() - count), count * sizeof(T)));
+    };
+    for (size_t i = 0; i < own.size(); ++i) {
+      take(gathered[i].ids, reports[rank].rows(i));
+      take(gathered[i].values, reports[rank].rows(i) * layout.embeddings[i].dim);
+    }
+  }
+  return gathered;
+}
+
+}  // namespace shardline
