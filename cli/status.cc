@@ -134,15 +134,19 @@ void Print(const Report& shard) {
     return object[key].get<double>();
   };
   const auto megabytes = [&](const char* key) { return number(shard, key) / (1 << 20); };
-  absl::PrintF("pserver %.0f at %s, up %.0f s%s\n", number(shard, "shard"),
+  const bool has_tables = shard["memory_limit_bytes"] > 0;
+  absl::PrintF("%s at %s, up %.0f s%s\n",
+               has_tables ? absl::StrCat("pserver ", number(shard, "shard")) : "coordinator",
                shard["endpoint"].get<std::string>(), number(shard, "uptime_seconds"),
                shard["restoring"] ? ", reading its rows after a restart" : "");
-  absl::PrintF("  memory: %.0f MB, with tables of %.0f MB and a limit for them of %.0f MB\n",
-               megabytes("resident_bytes"), megabytes("table_bytes"),
-               megabytes("memory_limit_bytes"));
-  absl::PrintF("  a second: %.0f pulls of %.0f rows, %.0f updates of %.0f rows\n",
-               number(shard, "pulls_per_second"), number(shard, "pulled_rows_per_second"),
-               number(shard, "updates_per_second"), number(shard, "updated_rows_per_second"));
+  if (has_tables) {
+    absl::PrintF("  memory: %.0f MB, with tables of %.0f MB and a limit for them of %.0f MB\n",
+                 megabytes("resident_bytes"), megabytes("table_bytes"),
+                 megabytes("memory_limit_bytes"));
+    absl::PrintF("  a second: %.0f pulls of %.0f rows, %.0f updates of %.0f rows\n",
+                 number(shard, "pulls_per_second"), number(shard, "pulled_rows_per_second"),
+                 number(shard, "updates_per_second"), number(shard, "updated_rows_per_second"));
+  }
   if (shard["lost_pushes"] > 0)
     absl::PrintF("  lost in restarts: %.0f pushes\n", number(shard, "lost_pushes"));
   for (const Report& table : shard["tables"]) {

@@ -20,9 +20,10 @@ SHARDLINE_LANEWISE void Advance(Rule rule, const Coefficients& c, Floats gradien
   weight = All(c.shrink) * weight - All(c.rate) * direction;
 }
 
-// An element's term of Summary::checksum.
-SHARDLINE_LANEWISE Words ChecksumTerm(Words bits, Words position) {
-  Words mixed = bits + position * All(0x9e3779b1U);
+// An element's term of Summary::checksum. Its `salt` is its position times kSaltStep.
+inline constexpr uint32_t kSaltStep = 0x9e3779b1;
+SHARDLINE_LANEWISE Words ChecksumTerm(Words bits, Words salt) {
+  Words mixed = bits + salt;
   mixed = (mixed ^ ShiftDown(mixed)) * All(0x85ebca77U);
   return mixed ^ ShiftDown(mixed);
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "common/prefetch.h"
 #include "ops/optimizer/optimizer.h"
 
 // Highway includes this file once more for each instruction set.
@@ -19,6 +20,9 @@ using Floats = hn::Vec<hn::ScalableTag<float>>;
 using Words = hn::Vec<hn::ScalableTag<uint32_t>>;
 using Kernel = void (*)(const Coefficients&, size_t, size_t, float*, float*, const float*);
 
+// The floats by which a prefetch leads. The CPU's own stops at the end of each page.
+constexpr size_t kAhead = 512;
+
 HWY_INLINE Floats All(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE Words All(uint32_t value) { return hn::Set(kWords, value); }
 HWY_INLINE Words ShiftDown(Words words) { return hn::ShiftRight<15>(words); }
@@ -27,20 +31,31 @@ HWY_INLINE Words ShiftDown(Words words) { return hn::ShiftRight<15>(words); }
 #define SHARDLINE_LANEWISE HWY_INLINE
 #include "ops/optimizer/arithmetic-inl.h"
 
-// Updates `count` elements, at most one vector's worth.
+// Masked moves are many times slower on some CPUs, so only a run's last vector uses them.
+constexpr size_t kWhole = 0;
+HWY_INLINE Floats Load(const float* from, size_t count) {
+  return count == kWhole ? hn::LoadU(kFloats, from) : hn::LoadN(kFloats, from, count);
+}
+HWY_INLINE void Store(Floats values, float* to, size_t count) {
+  count == kWhole ? hn::StoreU(values, kFloats, to) : hn::StoreN(values, kFloats, to, count);
+}
+
+// Updates a whole vector, or `count` elements.
 template <Rule kRule>
 HWY_INLINE void UpdateLanes(const Coefficients& c, size_t count, size_t width, float* weights,
                             float* state, const float* gradient) {
-  Floats weight = hn::LoadN(kFloats, weights, count);
-  Floats first = SlotsOf(kRule) > 0 ? hn::LoadN(kFloats, state, count) : All(0.0f);
-  Floats second = SlotsOf(kRule) > 1 ? hn::LoadN(kFloats, state + width, count) : All(0.0f);
-  Advance(kRule, c, hn::LoadN(kFloats, gradient, count), weight, first, second);
-  hn::StoreN(weight, kFloats, weights, count);
-  if constexpr (SlotsOf(kRule) > 0) hn::StoreN(first, kFloats, state, count);
-  if constexpr (SlotsOf(kRule) > 1) hn::StoreN(second, kFloats, state + width, count);
+  Floats weight = Load(weights, count);
+  Floats first = SlotsOf(kRule) > 0 ? Load(state, count) : All(0.0f);
+  Floats second = SlotsOf(kRule) > 1 ? Load(state + width, count) : All(0.0f);
+  Advance(kRule, c, Load(gradient, count), weight, first, second);
+  Store(weight, weights, count);
+  if constexpr (SlotsOf(kRule) > 0) Store(first, state, count);
+  if constexpr (SlotsOf(kRule) > 1) Store(second, state + width, count);
 }
 
-template <Rule kRule>
+// The next run of a dense tensor follows this one in memory, which the next row of a table does
+// not.
+template <Rule kRule, bool kDense>
 void UpdateRun(const Coefficients& coefficients, size_t size, size_t width, float* weights,
                float* state, const float* gradient) {
   // A copy, which stores to the weights cannot be thought to change.
@@ -49,55 +64,59 @@ void UpdateRun(const Coefficients& coefficients, size_t size, size_t width, floa
   const size_t lanes = hn::Lanes(kFloats);
   size_t i = 0;
   for (; i + lanes <= size; i += lanes) {
-    UpdateLanes<kRule>(c, lanes, width, weights + i, state + i * kStep, gradient + i);
+    if constexpr (kDense) {
+      Prefetch<Access::kRead>(gradient + i + kAhead);
+      Prefetch<Access::kRead>(weights + i + kAhead);
+      if (SlotsOf(kRule) > 0) Prefetch<Access::kRead>(state + i + SlotsOf(kRule) * width);
+      if (SlotsOf(kRule) > 1) Prefetch<Access::kRead>(state + i + 3 * width);
+    }
+    UpdateLanes<kRule>(c, kWhole, width, weights + i, state + i * kStep, gradient + i);
   }
   if (i < size)
     UpdateLanes<kRule>(c, size - i, width, weights + i, state + i * kStep, gradient + i);
 }
 
-Kernel KernelOf(Rule rule) {
-  using enum Rule;
-  return std::array<Kernel, 5>{UpdateRun<kSgd>, UpdateRun<kMomentum>, UpdateRun<kNesterov>,
-                               UpdateRun<kAdagrad>, UpdateRun<kAdam>}[static_cast<int>(rule)];
+template <bool kDense>
+constexpr std::array<Kernel, 5> kKernels = {
+    UpdateRun<Rule::kSgd, kDense>, UpdateRun<Rule::kMomentum, kDense>,
+    UpdateRun<Rule::kNesterov, kDense>, UpdateRun<Rule::kAdagrad, kDense>,
+    UpdateRun<Rule::kAdam, kDense>};
+
+Kernel KernelOf(Rule rule, bool dense) {
+  return (dense ? kKernels<true> : kKernels<false>)[static_cast<int>(rule)];
 }
 
 struct Tally {
-  // Takes `count` elements from `at` on, at most one vector's worth.
+  // Takes a whole vector from `at` on, or `count` elements.
   HWY_INLINE void Copy(const CopyTask& task, size_t at, size_t count) {
-    const Floats read = task.from ? hn::LoadN(kFloats, task.from + at, count) : All(0.0f);
+    if (task.from != nullptr) Prefetch<Access::kRead>(task.from + at + kAhead);
+    const Floats read = task.from ? Load(task.from + at, count) : All(0.0f);
     const Floats values = read * All(task.factor);
-    if (task.to != nullptr) hn::StoreN(values, kFloats, task.to + at, count);
+    if (task.to != nullptr) Store(values, task.to + at, count);
     const Words bits = hn::BitCast(kWords, values);
     largest = hn::Max(largest, bits & All(0x7fffffffU));
+    const Words terms = ChecksumTerm(bits, salt);
     checksum =
-        checksum + hn::IfThenElseZero(hn::FirstN(kWords, count), ChecksumTerm(bits, position));
-    position = position + All(static_cast<uint32_t>(hn::Lanes(kWords)));
-    const auto low = hn::PromoteLowerTo(kDoubles, values);
-    squares = hn::MulAdd(low, low, squares);
-#if HWY_TARGET != HWY_SCALAR
-    const auto high = hn::PromoteUpperTo(kDoubles, values);
-    more_squares = hn::MulAdd(high, high, more_squares);
-#endif
+        checksum + (count == kWhole ? terms : hn::IfThenElseZero(hn::FirstN(kWords, count), terms));
+    salt = salt + All(static_cast<uint32_t>(hn::Lanes(kWords)) * kSaltStep);
+    squares = hn::MulAdd(values, values, squares);
   }
 
-  static constexpr hn::ScalableTag<double> kDoubles{};
-  Words position;
+  Words salt;
   Words largest;
   Words checksum;
-  hn::Vec<hn::ScalableTag<double>> squares;
-  hn::Vec<hn::ScalableTag<double>> more_squares;
+  Floats squares;
 };
 
 Summary CopyRun(const CopyTask task) {
-  const auto zero = hn::Zero(Tally::kDoubles);
-  Tally tally{hn::Iota(kWords, 0), All(0U), All(0U), zero, zero};
+  Tally tally{hn::Iota(kWords, 0) * All(kSaltStep), All(0U), All(0U), All(0.0f)};
   const size_t size = task.size;
   const size_t lanes = hn::Lanes(kFloats);
   size_t i = 0;
-  for (; i + lanes <= size; i += lanes) tally.Copy(task, i, lanes);
+  for (; i + lanes <= size; i += lanes) tally.Copy(task, i, kWhole);
   if (i < size) tally.Copy(task, i, size - i);
   return {hn::ReduceMax(kWords, tally.largest), hn::ReduceSum(kWords, tally.checksum),
-          hn::ReduceSum(Tally::kDoubles, tally.squares + tally.more_squares)};
+          hn::ReduceSum(kFloats, tally.squares)};
 }
 
 }  // namespace shardline::HWY_NAMESPACE
@@ -112,12 +131,12 @@ HWY_EXPORT(CopyRun);
 RowUpdate::RowUpdate(const proto::Optimizer& optimizer, int dim, int64_t update,
                      int64_t trainer_step)
     : coefficients_(CoefficientsOf(optimizer, update, trainer_step)), dim_(dim) {
-  kernel_ = HWY_DYNAMIC_DISPATCH(KernelOf)(coefficients_.rule);
+  kernel_ = HWY_DYNAMIC_DISPATCH(KernelOf)(coefficients_.rule, /*dense=*/false);
 }
 
 void Update(const UpdateTask& task) {
   const auto& [weights, state, gradient, size, width, c] = task;
-  const auto kernel = HWY_DYNAMIC_DISPATCH(KernelOf)(c.rule);
+  const auto kernel = HWY_DYNAMIC_DISPATCH(KernelOf)(c.rule, /*dense=*/true);
   for (int64_t i = 0; i < size; i += width) {
     kernel(c, std::min<int64_t>(width, size - i), width, weights + i, state + i * SlotsOf(c.rule),
            gradient + i);

@@ -47,7 +47,7 @@ __global__ void CopyKernel(int64_t count, const CopyTask* tasks, Summary* summar
       if (task.to != nullptr) task.to[i] = value;
       Words bits = 0;
       memcpy(&bits, &value, sizeof(bits));
-      own.Add({bits & 0x7fffffffU, ChecksumTerm(bits, i), double{value} * value});
+      own.Add({bits & 0x7fffffffU, ChecksumTerm(bits, i * kSaltStep), value * value});
     }
     parts[threadIdx.x] = own;
     for (unsigned live = blockDim.x; live > 1;) {

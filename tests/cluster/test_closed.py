@@ -33,7 +33,7 @@ def test_no_call_is_served_without_it(lab):
         assert error.value.code() == grpc.StatusCode.UNAUTHENTICATED, name
 
 
-def test_a_meeting_point_asks_for_it_too(lab):
+def test_a_coordinator_asks_for_it_too(lab):
     port = lab.reserve_port()
     variables = {"RANK": 0, "WORLD_SIZE": 2, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     lab.shardline("train", "graphsage", "--data", "demo", **variables)

@@ -133,12 +133,12 @@ def await_steps(job):
     wait_until(lambda: all(len(passes(t)) > 10 for t in job.trainers), "training is under way")
 
 
-def test_status_reaches_a_meeting_point(lab, data):
+def test_status_reaches_a_coordinator(lab, data):
     job = ToyJob(lab, "allreduce", [[], []], *ENDLESS)
     await_steps(job)
     status = lab.shardline("status", "--pid", job.trainers[1].popen.pid, "--interval", 0, "--json")
-    (meeting_point,) = status.result()["pservers"]
-    assert [trainer["state"] for trainer in meeting_point["trainers"]] == ["active", "active"]
+    (coordinator,) = status.result()["pservers"]
+    assert [trainer["state"] for trainer in coordinator["trainers"]] == ["active", "active"]
 
 
 @pytest.mark.parametrize("who", ["trainer 1", "all"])

@@ -77,6 +77,7 @@ absl::StatusOr<std::unique_ptr<ModelRunner>> ModelRunner::Create(Model& model, J
 }
 
 absl::Status ModelRunner::Distribute(const DistributeOptions& options) {
+  view_->ZeroGrad();
   ASSIGN_OR_RETURN(bridge_, Bridge::Create(job_, std::move(view_), options));
   return absl::OkStatus();
 }

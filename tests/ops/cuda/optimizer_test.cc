@@ -58,7 +58,7 @@ TEST_F(CudaOptimizer, CopiesAreSummarisedAsByTheirDefinitionAndOnTheCpu) {
     const Summary on_cpu = shardline::Copy({values.data(), nullptr, size, -3});
     for (const Summary& summary : {Down(summaries)[0], Down(summaries)[1], on_cpu}) {
       EXPECT_EQ(summary.largest_bits, std::bit_cast<uint32_t>(largest));
-      EXPECT_NEAR(summary.squares, squares, 1e-12 * squares);
+      EXPECT_NEAR(summary.squares, squares, 1e-5 * squares);
       EXPECT_EQ(summary.checksum, on_cpu.checksum);
     }
   }
