@@ -122,7 +122,9 @@ absl::StatusOr<std::filesystem::path> Worker::Save(const std::filesystem::path& 
     RETURN_IF_ERROR(state_->CheckUse(WorkerState::Use::kTables));
     return client.Save(folder, options);
   };
-  ASSIGN_OR_RETURN(const std::filesystem::path saved, client.SaveTogether(folder, step(), save));
+  ASSIGN_OR_RETURN(
+      const std::filesystem::path saved,
+      client.SaveTogether(folder, step(), bridge != nullptr && IsReplicated(bridge->mode()), save));
   return rank() == 0 ? saved : std::filesystem::path();
 }
 

@@ -161,6 +161,7 @@ class DistributedOptimizer:
         )
         for each in layers:
             each._model = self._model
+        self._synchronized = self._model.synchronizes()
 
     def step(self, weight: float = 1) -> bool:
         """Applies and clears the gradients, and leaves the next step's weights in the model.
@@ -188,6 +189,13 @@ class DistributedOptimizer:
     def _rebind(self) -> None:
         """The program may have replaced tensors, or whole layers, since the last call."""
         self._model.rebind(self._tensors())
+        if self._synchronized and any(
+            isinstance(each, SyncBatchNorm) and each._model is None
+            for each in self._network.modules()
+        ):
+            raise ValueError(
+                "a SyncBatchNorm is new since the model was distributed, and is not synchronised"
+            )
 
     def _tensors(self) -> "native.Tensors":
         buffers = dict(self._network.named_buffers(remove_duplicate=False))

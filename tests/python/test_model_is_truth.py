@@ -88,6 +88,22 @@ def test_a_job_trains_on_from_a_change_and_saves_one(lab, mode):
         torch.testing.assert_close(loaded, network().state_dict(), rtol=0, atol=0)
 
 
+def save_in_turn():
+    with shardline.init() as worker:
+        worker.distribute(model := network(), optim.SGD(0.1))
+        for rank in range(2):
+            model[0].bias.data.fill_(rank)
+            if worker.rank == rank:
+                worker.save("saved")
+            worker.barrier()
+        worker.load("saved")
+        return model[0].bias.tolist()
+
+
+def test_an_earlier_checkpoint_of_the_same_step_does_not_stand_for_changed_weights(lab):
+    assert run_job(lab, 0, 2, save_in_turn) == [[1, 1, 1]] * 2
+
+
 def change_on_pservers(mode):
     with shardline.init() as worker:
         model = network()

@@ -95,9 +95,13 @@ def train_with_norm(mode):
             optimizer.step()
         optimizer.join()
         trained = copy.deepcopy(model.state_dict())
-        model(batch(worker.rank, 0)).sum().backward()
-        with pytest.raises(ValueError, match="cannot give step different weights"):
-            optimizer.step(1 + worker.rank)
+        for weight in (2, 0):
+            model(batch(worker.rank, 0)).sum().backward()
+            with pytest.raises(ValueError, match="cannot give step different weights"):
+                optimizer.step(weight if worker.rank else 1)
+        model[1] = shardline.nn.SyncBatchNorm(4)
+        with pytest.raises(ValueError, match="is not synchronised"):
+            optimizer.step()
         return trained
 
 

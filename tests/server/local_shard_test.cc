@@ -282,8 +282,7 @@ TEST(PushLedger, AfterALossItCountsTheGapUntilTheNextPushAndThenAllowsNone) {
 }
 
 TEST(Rendezvous, ATrainerThatComesAgainGetsTheAnswersOfTheSetUpAndOfRecentPhases) {
-  Journal none;
-  Rendezvous rendezvous(1, absl::Minutes(1), none);
+  Rendezvous rendezvous(1, absl::Minutes(1), [](const proto::Note&) { return absl::OkStatus(); });
   const auto meet = [&](int phase, int round, const std::string& value) {
     proto::AllGatherRequest request;
     request.set_phase(phase);

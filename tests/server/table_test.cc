@@ -7,7 +7,6 @@
 
 #include "common/vector_math.h"
 #include "ops/optimizer/optimizer.h"
-#include "ops/optimizer/schedule.h"
 #include "server/table/sparse_table.h"
 #include "tests/instruction_sets.h"
 #include "tests/matchers.h"

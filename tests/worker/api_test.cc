@@ -124,6 +124,7 @@ TEST_P(OnDevice, TiedWeightsAndEveryBufferComeBackFromACheckpoint) {
 
     network->replace_module("norm", std::make_shared<BatchNorm>(2))->to(GetParam());
     EXPECT_BAD_INPUT(optimizer.Step(), "norm.weight has become");
+    EXPECT_BAD_INPUT(worker->Save(TestPath("tied")), "norm.weight has become");
   }
 }
 

@@ -328,7 +328,7 @@ std::future<absl::StatusOr<std::filesystem::path>> Client::SaveAsync(
 }
 
 absl::StatusOr<std::filesystem::path> Client::SaveTogether(
-    const std::filesystem::path& folder, int64_t step,
+    const std::filesystem::path& folder, int64_t step, bool replicated,
     absl::FunctionRef<absl::StatusOr<std::filesystem::path>()> save) {
   // The checkpoint would wait for that push.
   if (has_torn_push())
@@ -337,7 +337,7 @@ absl::StatusOr<std::filesystem::path> Client::SaveTogether(
   begin.set_token(Nonce());
   begin.set_step(step);
   begin.set_folder(folder.string());
-  begin.set_assigned(std::exchange(impl_->assigned, false));
+  begin.set_assigned(std::exchange(impl_->assigned, false) || replicated);
   ASSIGN_OR_RETURN(const proto::BeginSaveResponse turn,
                    session().shard(0).coordination().BeginSave(begin));
   if (!turn.checkpoint().empty()) return turn.checkpoint();

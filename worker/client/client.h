@@ -127,9 +127,10 @@ class Client {
                                                                const SaveOptions& options = {});
 
   // Worker::Save, given what adds a checkpoint to `folder` and this trainer's `step`. One of the
-  // trainers that call it runs `save`.
+  // trainers that call it runs `save`. `replicated` weights may have changed without a step, so an
+  // earlier checkpoint does not stand for them.
   absl::StatusOr<std::filesystem::path> SaveTogether(
-      const std::filesystem::path& folder, int64_t step,
+      const std::filesystem::path& folder, int64_t step, bool replicated,
       absl::FunctionRef<absl::StatusOr<std::filesystem::path>()> save);
 
   // Creates `folder`, and fails now if a pserver cannot see it or may not write there.

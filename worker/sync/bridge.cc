@@ -198,7 +198,7 @@ absl::StatusOr<StepTotals> Bridge::TakeStep(const Share& own) {
     }
   }
   if (totals.idle) return totals;
-  if (vote.layers_summed && !own.weighted && !vote.equal_weights()) {
+  if (!own.weighted && vote.mixes_weights()) {
     return BadInput(
         "synchronised batch norm has mixed the trainers' gradients, so they cannot give step "
         "different weights; multiply the loss instead");

@@ -62,10 +62,9 @@ Summaries GradientBuckets::Fill(std::vector<CopyTask> tasks, float scale) {
   for (; filled_ < count(); ++filled_) {
     for (size_t i : MembersOf(filled_)) tasks[i] = terms_[i];
   }
-  if (std::ranges::any_of(arrivals_, std::identity())) {
-    expected_ = arrivals_;
-    scale_ = scale;
-  }
+  // Passes after a step without any, as after a join, need not lead to a step.
+  expected_ = std::ranges::any_of(arrivals_, std::identity()) ? arrivals_ : std::vector<int>();
+  scale_ = scale;
   std::ranges::fill(arrivals_, 0);
   Summaries summaries = view_.device().Copy(tasks);
   if (starts_at_once_) Start(filled_);
@@ -78,8 +77,6 @@ bool GradientBuckets::Confirm(const Summaries& terms) {
     for (size_t place = 0; size_t i : MembersOf(bucket))
       won &= early_[bucket][place++].checksum == terms[i].checksum;
   }
-  pause_ = won ? std::max(0, pause_ - 1) : next_pause_;
-  if (!early_.empty()) next_pause_ = won ? 1 : std::min(2 * next_pause_, kLongestPause);
   early_.clear();
   return won;
 }
@@ -96,11 +93,17 @@ void GradientBuckets::Start(size_t buckets) {
 absl::Status GradientBuckets::Finish(bool again) {
   RETURN_IF_ERROR(collectives_.FinishSums());
   filled_ = started_ = 0;
-  if (!again) return absl::OkStatus();
+  if (!again) {
+    if (pause_ == 0) next_pause_ = 1;
+    pause_ = std::max(0, pause_ - 1);
+    return absl::OkStatus();
+  }
+  pause_ = std::exchange(next_pause_, std::min(2 * next_pause_, kLongestPause));
   view_.device().Copy(terms_);
   Start(count());
+  started_ = 0;
   RETURN_IF_ERROR(view_.device().Wait());
-  return Finish(/*again=*/false);
+  return collectives_.FinishSums();
 }
 
 }  // namespace shardline

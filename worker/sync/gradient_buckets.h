@@ -56,7 +56,7 @@ class GradientBuckets {
   // The bet.
   std::vector<int> expected_;
   float scale_ = 1;
-  // Steps without a bet. Each bet that is lost in a row doubles them.
+  // Steps without a bet. Each bet in a row that any trainer loses doubles them.
   int pause_ = 0;
   int next_pause_ = 1;
 };

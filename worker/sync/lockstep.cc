@@ -21,16 +21,15 @@ bool Vote::used(size_t index) const {
                              [&](const proto::StepReport& report) { return report.used(index); });
 }
 
-bool Vote::equal_weights() const {
-  const double most = std::ranges::max(reports, {}, &proto::StepReport::weight).weight();
-  return std::ranges::all_of(reports, [&](const proto::StepReport& report) {
-    return report.weight() == 0 || report.weight() == most;
+bool Vote::mixes_weights() const {
+  return std::ranges::any_of(summing, [&](size_t rank) {
+    return reports[rank].weight() != reports[*summing.begin()].weight();
   });
 }
 
 absl::StatusOr<std::vector<proto::Turn>> Lockstep::Exchange(proto::Turn own, double* on_device) {
   const auto waiting = job_.network().Run();
-  if (begins_phases_ && !layers_summed_) job_.client().BeginNextPhase();
+  if (begins_phases_ && summing_.empty()) job_.client().BeginNextPhase();
   if (buckets_ != nullptr) own.set_filled_buckets(buckets_->filled());
   ASSIGN_OR_RETURN(const std::vector<std::string> all,
                    collectives_ != nullptr
@@ -43,6 +42,7 @@ absl::StatusOr<std::vector<proto::Turn>> Lockstep::Exchange(proto::Turn own, dou
       return Failure("trainer ", rank, " has left the job in the middle of training");
     }
     if (!turns[rank].has_terms()) continue;
+    summing_.insert(rank);
     const proto::Turn::Terms& terms = turns[rank].terms();
     if (first == nullptr) first = &terms;
     if (terms.values_size() != first->values_size() || terms.on_device() != first->on_device()) {
@@ -51,7 +51,6 @@ absl::StatusOr<std::vector<proto::Turn>> Lockstep::Exchange(proto::Turn own, dou
                      "layers in the same order");
     }
   }
-  layers_summed_ |= first != nullptr;
   if (buckets_ != nullptr)
     buckets_->Start(std::ranges::min(turns, {}, &proto::Turn::filled_buckets).filled_buckets());
   if (first != nullptr && first->on_device() > 0)
@@ -81,7 +80,7 @@ absl::StatusOr<Vote> Lockstep::Report(const proto::StepReport& own) {
   std::vector<proto::StepReport> reports(turns.size());
   std::ranges::transform(turns, reports.begin(), &proto::Turn::report);
   Vote vote(std::move(reports));
-  vote.layers_summed = std::exchange(layers_summed_, false);
+  vote.summing = std::exchange(summing_, {});
   return vote;
 }
 

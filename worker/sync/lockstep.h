@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "proto/lockstep.pb.h"
@@ -28,13 +29,13 @@ struct StepTotals {
 struct Vote {
   explicit Vote(std::vector<proto::StepReport> all);
   bool used(size_t index) const;
-  // Of the trainers that have any.
-  bool equal_weights() const;
+  // Whether layers have mixed the gradients of trainers whose weights differ.
+  bool mixes_weights() const;
 
   std::vector<proto::StepReport> reports;
   StepTotals totals;
-  // Whether any layer has summed over the trainers in this step.
-  bool layers_summed = false;
+  // The ranks whose layers have summed over the trainers in this step.
+  std::set<size_t> summing;
 };
 
 // How trainers agree during a step. Each may make any number of sums, and then votes once. One that
@@ -61,7 +62,7 @@ class Lockstep {
   Collectives* const collectives_;
   GradientBuckets* const buckets_;
   bool begins_phases_ = false;
-  bool layers_summed_ = false;
+  std::set<size_t> summing_;
 };
 
 }  // namespace shardline

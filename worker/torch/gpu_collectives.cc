@@ -83,20 +83,21 @@ class BetweenGpus final : public Collectives {
 absl::StatusOr<std::unique_ptr<Collectives>> ConnectGpus(Job& job, const StoreLink& link,
                                                          c10::Device gpu, size_t bytes,
                                                          std::unique_ptr<Collectives> on_host) {
+  const at::Tensor floats = at::zeros({static_cast<int64_t>(bytes / sizeof(float))}, gpu);
   const auto backend = std::make_shared<Backend>();
   RETURN_IF_ERROR(AwaitAside(job, [=, cluster = job.cluster()] {
     const c10::DeviceGuard guard(gpu);
     *backend = LinkedGpuBackend()->connect(
         c10::make_intrusive<c10d::PrefixStore>("gpus", link.store), cluster.index, cluster.trainers,
         gpu, CollectiveTimeout(cluster));
-    // NCCL connects during its first sum, which therefore blocks.
-    const at::Tensor first = at::zeros({1}, gpu);
-    StartSumOf(*backend, first)->wait();
-    first.item();
+    // NCCL blocks while it connects, which it does when a size first calls for an algorithm.
+    const at::Tensor small = at::zeros({1}, gpu);
+    for (int64_t count = floats.numel(); count > 1; count /= 16)
+      StartSumOf(*backend, floats.narrow(0, 0, count))->wait();
+    StartSumOf(*backend, small)->wait();
+    small.item();
   }));
-  return std::make_unique<BetweenGpus>(
-      job, *backend, at::empty({static_cast<int64_t>(bytes / sizeof(float))}, gpu),
-      std::move(on_host));
+  return std::make_unique<BetweenGpus>(job, *backend, floats, std::move(on_host));
 }
 
 }  // namespace shardline

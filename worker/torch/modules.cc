@@ -48,36 +48,30 @@ absl::StatusOr<DistributedOptimizer> DistributedOptimizer::Create(
   TorchModel::Parts parts = TorchModel::Parts::Of(network);
   for (const Embedding* each : embeddings)
     parts.embeddings.push_back({each->table_, each->dim_, each->init_range_});
+  parts.network = network.weak_from_this();
   DistributedOptimizer optimizer;
   ASSIGN_OR_RETURN(optimizer.model_, TorchModel::Distribute(worker, std::move(parts), options));
-  optimizer.network_ = network.weak_from_this();
   for (Embedding* each : embeddings) each->model_ = optimizer.model_;
   return optimizer;
 }
 
-absl::StatusOr<std::shared_ptr<DistributedModel>> DistributedOptimizer::Current() const {
-  ASSIGN_OR_RETURN(std::shared_ptr<DistributedModel> model, DistributedModel::Use(model_));
-  if (const auto network = network_.lock())
-    RETURN_IF_ERROR(TorchModel::Of(*model->bridge()).Rebind(TorchModel::Tensors::Of(*network)));
-  return model;
-}
-
 absl::StatusOr<bool> DistributedOptimizer::Step(double weight) {
   RECORD_USER_SCOPE("shardline::step");
-  ASSIGN_OR_RETURN(const auto model, Current());
+  ASSIGN_OR_RETURN(const auto model, DistributedModel::Use(model_));
   return model->Step(weight);
 }
 
 absl::Status DistributedOptimizer::ZeroGrad() {
-  ASSIGN_OR_RETURN(const auto model, Current());
+  ASSIGN_OR_RETURN(const auto model, DistributedModel::Use(model_));
   return Catching([&] {
+    RETURN_IF_ERROR(model->bridge()->view().Read());
     model->bridge()->view().ZeroGrad();
     return absl::OkStatus();
   });
 }
 
 absl::Status DistributedOptimizer::Join() {
-  ASSIGN_OR_RETURN(const auto model, Current());
+  ASSIGN_OR_RETURN(const auto model, DistributedModel::Use(model_));
   return model->Join();
 }
 

@@ -78,6 +78,7 @@ absl::StatusOr<std::unique_ptr<TorchModel>> TorchModel::Create(Job& job, Parts p
     }
     made->layout_.synchronized = parts.synchronized || !parts.norms.empty();
     made->norms_ = std::move(parts.norms);
+    made->network_ = parts.network;
     made->device_ = MakeDevice(job, made->where_);
     return made;
   });
@@ -133,6 +134,14 @@ absl::Status TorchModel::Rebind(const Tensors& tensors) {
 }
 
 absl::Status TorchModel::Read() {
+  if (const std::shared_ptr<torch::nn::Module> network = network_.lock()) {
+    RETURN_IF_ERROR(Rebind(Tensors::Of(*network)));
+    for (const BatchNorm* norm : ModulesIn<BatchNorm>(*network)) {
+      if (synchronizes_ && norm->bridge_.expired())
+        return BadInput(
+            "a BatchNorm is new since the model was distributed, and is not synchronised");
+    }
+  }
   for (const auto& [name, tensor] : std::span(plain_).first(plain_parameters_)) {
     if (!tensor.requires_grad() || tensor.numel() == 0) continue;
     if (tensor.scalar_type() == at::kFloat && tensor.layout() == at::kStrided) {
@@ -180,8 +189,9 @@ absl::StatusOr<std::unique_ptr<Collectives>> TorchModel::Connect(size_t bytes) {
 void TorchModel::Attach(const std::shared_ptr<Bridge>& bridge) {
   for (size_t i = 0; i < layout_.embeddings.size(); ++i)
     embeddings_.emplace_back(*bridge, i, layout_.embeddings[i]);
+  synchronizes_ = bridge->synchronizes();
   for (BatchNorm* norm : std::exchange(norms_, {}))
-    norm->bridge_ = bridge->synchronizes() ? bridge : nullptr;
+    norm->bridge_ = synchronizes_ ? bridge : nullptr;
   if (bridge->overlaps()) overlapping_ = bridge;
 }
 

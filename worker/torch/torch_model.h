@@ -41,6 +41,8 @@ class TorchModel final : public ModelView {
     std::vector<BatchNorm*> norms;
     // Whether it has other layers that call NormalizeJointly.
     bool synchronized = false;
+    // If it is set, each Read first takes up the tensors that this has then.
+    std::weak_ptr<torch::nn::Module> network;
   };
 
   // Float32 parameters and finite float32 buffers become the dense weights, and the other buffers
@@ -100,6 +102,8 @@ class TorchModel final : public ModelView {
   // The first of those are parameters.
   size_t plain_parameters_ = 0;
   std::vector<BatchNorm*> norms_;
+  bool synchronizes_ = false;
+  std::weak_ptr<torch::nn::Module> network_;
   std::deque<EmbeddingRows> embeddings_;
   // Set if it sums gradients during the backward pass.
   std::weak_ptr<Bridge> overlapping_;

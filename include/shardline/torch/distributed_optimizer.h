@@ -49,6 +49,7 @@ class DistributedOptimizer {
   // lockstep it waits for the other trainers, and the update is the mean of their gradients by
   // their `weight`, such as the batch size. Returns false if it skipped the update, because a
   // gradient was not finite.
+  // Trainers that have run a synchronised BatchNorm must give the same weight.
   absl::StatusOr<bool> Step(double weight = 1);
 
   // Clears the gradients, with those of the embeddings, which Module::zero_grad does not know of.
@@ -59,10 +60,7 @@ class DistributedOptimizer {
   absl::Status Join();
 
  private:
-  absl::StatusOr<std::shared_ptr<internal::DistributedModel>> Current() const;
-
   std::weak_ptr<internal::DistributedModel> model_;
-  std::weak_ptr<torch::nn::Module> network_;
 };
 
 }  // namespace shardline
