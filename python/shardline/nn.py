@@ -114,9 +114,9 @@ class EmbeddingBag(_Rows):
 class SyncBatchNorm(_InJob, torch.nn.modules.batchnorm._BatchNorm):
     """As torch.nn.SyncBatchNorm, on the CPU too, and for trainers with unequal numbers of batches.
 
-    In sync, allreduce and hybrid mode it trains on the statistics of all trainers' batches together.
-    The trainers that take part in a step must then give it the same `weight`. Anywhere else it is
-    plain batch norm over dimension 1.
+    In sync, allreduce and hybrid mode it trains on the statistics of all trainers' batches
+    together. The trainers that have run it in a step must give that step the same `weight`.
+    Anywhere else it is plain batch norm over dimension 1.
     """
 
     def forward(self, input: Tensor) -> Tensor:

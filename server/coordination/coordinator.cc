@@ -116,7 +116,7 @@ absl::StatusOr<proto::StallResponse> Coordinator::ReportStall(const proto::Calle
   proto::StallResponse response;
   for (int rank : stalls_.Report(caller)) {
     // A trainer's count is up to date once it has called, which it may have done just now.
-    const absl::Status possible = rendezvous_.CheckCanStep(rank, caller.rank());
+    absl::Status possible = rendezvous_.CheckCanStep(rank, caller.rank());
     if (!possible.ok() && std::ranges::count(stalls_.Report(caller), rank) > 0) return possible;
     response.add_awaited(rank);
   }

@@ -89,7 +89,7 @@ def test_metrics_are_served_in_prometheus_text_format(lab):
     types = dict(re.findall(r"^# TYPE (\w+) (counter|gauge)$", text, re.M))
     samples = {}
     for line in text.splitlines():
-        if not line.startswith("#"):
+        if line.startswith("shardline_"):
             name, labels, value = re.fullmatch(
                 r'(\w+)\{((?:\w+="(?:[^"\\]|\\.)*",?)+)\} (\S+)', line
             ).groups()

@@ -26,7 +26,7 @@ def batch(rank, step):
 
 
 def run_passes(model, rank, step):
-    """Mostly as in the step before, but each trainer has its surprises. Returns the step's weight."""
+    """Mostly as in the step before, but each trainer has its surprises. Returns the weight."""
     surprise = step if rank == step // 5 % 2 else None
     if surprise == 5:
         model(batch(rank, 99)).sum().backward()

@@ -31,6 +31,7 @@ TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, library) {
 
 #define NAME(operation, ...) #operation __VA_OPT__("." #__VA_ARGS__),
 
+// NOLINTBEGIN(bugprone-suspicious-missing-comma): an overload's name is joined from three strings.
 TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, library) {
   for (const char* name : {AT_FORALL_LOWER_PRECISION_FP(NAME)}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<Cast<true>>());
@@ -40,5 +41,6 @@ TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, library) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<Cast<false>>());
   }
 }
+// NOLINTEND(bugprone-suspicious-missing-comma)
 
 }  // namespace shardline::simulated_gpu
