@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import functools
 import graphlib
 import re
 import subprocess
@@ -38,13 +39,20 @@ LAYERS = [
     "launcher",
     "cli",
 ]
-CORE = ["//worker", "//python/native:core", "//launcher", "//cli:shardline-pserver"]
+CORE = ["//worker:worker", "//python/native:core", "//launcher:launcher", "//cli:shardline-pserver"]
 TARGETS = " + ".join(sorted({f"//{layer.split('/')[0]}/..." for layer in LAYERS}))
 
 
 def query(expression, *flags):
     command = [ROOT / "tools/bazel", "query", "--noimplicit_deps", *flags, expression]
     return subprocess.run(command, check=True, capture_output=True, text=True, timeout=300).stdout
+
+
+@pytest.fixture(scope="module")
+def edges():
+    """From each target to those that it uses. (`deps` would download what no build needs.)"""
+    graph = query(TARGETS, "--output=graph", "--nograph:factored", "--graph:node_limit=-1")
+    return re.findall(r'"(//[^"]+)" -> "(//[^"]+)"', graph)
 
 
 def layer_of(label):
@@ -58,21 +66,23 @@ def upward(edges):
 
 
 @pytest.mark.exclusive
-def test_no_layer_uses_a_later_one():
-    graph = query(TARGETS, "--output=graph", "--nograph:factored", "--graph:node_limit=-1")
-    edges = re.findall(r'"(//[^"]+)" -> "(//[^"]+)"', graph)
+def test_no_layer_uses_a_later_one(edges):
     assert ("//worker/sync:sync", "//worker/collectives:collectives") in edges
     assert upward(edges) == []
     assert upward([("//rpc:rpc", "//server/table:table"), ("//worker:worker", "//worker/torch:x")])
 
 
 @pytest.mark.exclusive
-def test_the_core_does_without_libtorch():
-    def path_to_torch(targets):
-        return query(f"somepath(set({' '.join(targets)}), @conda//:torch_headers)").split()
+def test_the_core_does_without_libtorch(edges):
+    direct = query(f'attr(deps, "conda//:torch", {TARGETS})').split()
 
-    assert path_to_torch(CORE) == []
-    assert path_to_torch(["//worker/loop"]) != []
+    @functools.cache
+    def uses_torch(target):
+        return target in direct or any(uses_torch(b) for a, b in edges if a == target)
+
+    assert set(CORE) <= {a for a, _ in edges}
+    assert list(filter(uses_torch, CORE)) == []
+    assert uses_torch("//worker/loop:loop")
 
 
 def test_a_folder_can_be_read_at_a_glance():
