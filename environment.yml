@@ -10,6 +10,7 @@ dependencies:
   - mold=2.40.4
   - python=3.13
   # Libraries
+  - dlpack=1.3
   - fast_float=8.1.0
   - geos=3.14.1
   - glog=0.7.1
@@ -28,6 +29,7 @@ dependencies:
   - nlohmann_json=3.12.0
   - openssl=3.6
   - prometheus-cpp=1.3.0
+  - pybind11=3.0.1
   - pytorch=2.10.0=cpu_mkl*
   - yaml-cpp=0.8.0
   - zlib=1.3.2
@@ -36,6 +38,7 @@ dependencies:
   - gtest=1.17.0
   - laspy=2.7.0
   - lazrs-python=0.8.1
+  - lightning=2.6.6
   - networkx=3.7
   - numpy=2.5.4
   - openmpi=5.0.11

@@ -14,6 +14,9 @@ struct PlainTensor {
   std::string bytes;
 };
 
+// Beside them, the state of an optimizer of the program's own, as bytes that only its front reads.
+inline constexpr const char* kOwnOptimizerState = "@optimizer";
+
 // Adds their file to the folder `draft` and to `manifest`, unless there are none.
 absl::Status WritePlainTensors(std::vector<PlainTensor> tensors, const std::filesystem::path& draft,
                                proto::Manifest& manifest);

@@ -86,6 +86,7 @@ absl::Status AddTensors(const std::vector<SavedShard>& shards, const proto::Tabl
 void AddRestOfModel(const proto::Manifest& manifest, const Safetensors& plain,
                     std::vector<Tensor>& tensors) {
   for (const auto& [name, entry] : plain.entries()) {
+    if (name == kOwnOptimizerState) continue;
     tensors.push_back({{name, entry.dtype, entry.shape}, {entry.bytes.data()}, entry.bytes.size()});
   }
   for (size_t i = 0, count = tensors.size(); i < count; ++i) {

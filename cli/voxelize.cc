@@ -7,13 +7,12 @@
 #include <vector>
 
 #include "cli/command.h"
+#include "cli/gpu.h"
 #include "cli/report.h"
 #include "cli/voxel_files.h"
 #include "common/catching.h"
 #include "common/status.h"
 #include "data/points/reader.h"
-#include "ops/torch/kernels.h"
-#include "worker/loop/device.h"
 
 namespace shardline::cli {
 namespace {
@@ -42,7 +41,7 @@ struct Settings {
   bool quantize = false;
   int ignore_label = -100;
   std::string device = "auto";
-  bool on_gpu = false;
+  GpuToUse gpu;
   int repeat = 0;
   std::string output;
   bool json = false;
@@ -140,8 +139,9 @@ auto Timed(const Settings& settings, Report& report, Run run) {
 
 template <typename T>
 std::unique_ptr<GpuVoxelizer<T>> GpuVoxelizerFor(const Settings& settings) {
-  if (!settings.on_gpu) return nullptr;
-  return std::get<std::unique_ptr<GpuVoxelizer<T>>>(ops::LinkedGpus()->voxelizers());
+  if (settings.gpu.stream == nullptr) return nullptr;
+  return std::get<std::unique_ptr<GpuVoxelizer<T>>>(
+      settings.gpu.library->voxelizers(*settings.gpu.stream));
 }
 
 template <typename T>
@@ -213,8 +213,7 @@ Exit VoxelizeCommand(Arguments arguments) {
   if (std::error_code ignored; std::filesystem::equivalent(paths[0], settings.output, ignored)) {
     return BadInput("--output would replace the input, ", paths[0]);
   }
-  ASSIGN_OR_RETURN(const c10::Device device, TakeDevice(settings.device, {}));
-  settings.on_gpu = !device.is_cpu();
+  ASSIGN_OR_RETURN(settings.gpu, TakeGpu(settings.device));
   ASSIGN_OR_RETURN(const PointCloud cloud, ReadPointCloud(paths[0], settings.layout));
   Report report = {{"points", cloud.size()}, {"columns", cloud.ColumnNames()}};
   RETURN_IF_ERROR(Catching([&] {

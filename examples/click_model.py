@@ -55,6 +55,20 @@ def generate_log(rows: int = 10_000) -> TensorDataset:
     return TensorDataset(counts, with_columns(categories), clicks)
 
 
+def split_log(log: TensorDataset, worker: shardline.Worker) -> tuple[TensorDataset, TensorDataset]:
+    """This trainer's shares of the rows to train on, and of the last fifth, which is the test."""
+    split, rank, step = len(log) * 4 // 5, worker.rank, worker.trainers
+    return TensorDataset(*log[rank:split:step]), TensorDataset(*log[split + rank :: step])
+
+
+@torch.no_grad()
+def report(model: torch.nn.Module, test: TensorDataset, worker: shardline.Worker) -> None:
+    device = next(model.parameters()).device
+    loss = model(*(each.to(device) for each in test.tensors)).item() if len(test) else 0
+    total, rows = worker.all_reduce([loss * len(test), len(test)])
+    print(f"test_log_loss: {total / rows:.4f}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Predicts clicks.")
     parser.add_argument("file", nargs="?")
@@ -65,9 +79,7 @@ def main() -> None:
     flags = parser.parse_args()
 
     worker = shardline.init(pserver={"folder": flags.output})
-    log = read_log(flags.file) if flags.file else generate_log()
-    split = len(log) * 4 // 5
-    own = TensorDataset(*log[worker.rank : split : worker.trainers])
+    own, test = split_log(read_log(flags.file) if flags.file else generate_log(), worker)
 
     torch.manual_seed(0)
     model = ClickModel(shardline.nn.Embedding("category", DIM)).to(flags.device)
@@ -80,9 +92,7 @@ def main() -> None:
         optimizer.join()
 
     print("data:", flags.file or "generated")
-    with torch.no_grad():
-        loss = model(*(each.to(flags.device) for each in log[split:]))
-    print(f"test_log_loss: {loss:.4f}")
+    report(model, test, worker)
     print("checkpoint:", worker.save(flags.output))
 
 

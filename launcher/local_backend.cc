@@ -36,6 +36,7 @@ absl::StatusOr<Plan> MakePlan(const JobSpec& job, std::vector<Descriptor>& reser
   for (size_t i = 0; Listens(job, i); ++i) {
     ASSIGN_OR_RETURN(places[i].port, ReservePort(reserved));
   }
+  ASSIGN_OR_RETURN(places[job.servers].master_port, ReservePort(reserved));
   return Plan::Create(job, places);
 }
 

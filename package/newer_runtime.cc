@@ -1,18 +1,13 @@
-// The functions that Shardline's libraries call and that GCC 11's libstdc++ and libgcc lack.
-//
-// A wheel cannot carry a newer libstdc++: it crashes beside the system's, which PyTorch, grpcio and
-// PyArrow load. So the wheel's libraries link this one instead, and this one links the system's.
-// runtime_bridge.py builds it, and gives each function the version that its callers ask for.
+// Functions that older systems' libstdc++ and libgcc lack, and that cannot be taken from GCC's
+// static libraries, where they come with state of their own or are hidden. See runtime_bridge.py.
 
 #include <cxxabi.h>
 #include <pthread.h>
 
 #include <condition_variable>
-#include <cstring>
 #include <exception>
 #include <ios>
 #include <mutex>
-#include <string>
 
 namespace shardline::runtime {
 
@@ -27,17 +22,6 @@ void InitStreams() {}
 void CallTerminate(void* exception) {
   if (exception != nullptr) abi::__cxa_begin_catch(exception);
   std::terminate();
-}
-
-// std::string::_M_replace_cold: puts `text`, which is part of the same string, in the place of the
-// `old_size` characters at `place`. `tail` more follow those.
-void ReplaceWithOwnPart(std::string* self, char* place, size_t old_size, const char* text, size_t size, size_t tail) __asm__(
-    "_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE15_M_replace_coldEPcmPKcmm");
-void ReplaceWithOwnPart(std::string*, char* place, size_t old_size, const char* text, size_t size,
-                        size_t tail) {
-  const std::string copy(text, size);
-  std::memmove(place + size, place + old_size, tail);
-  copy.copy(place, size);
 }
 
 // std::condition_variable::wait, which GCC 12 gave a new version.

@@ -12,7 +12,7 @@ about:
   license_file: LICENSE
 
 outputs:
-  # The pserver, and tables from C++ and Python. It goes with any PyTorch, or none.
+  # The pserver, tables from C++, and the Python package. It goes with any PyTorch, or none.
   - package:
       name: shardline-client
     build:
@@ -22,7 +22,6 @@ outputs:
           - bin/shardline
           - include/shardline/torch/*
           - lib/libshardline_torch.so
-          - lib/python*/site-packages/shardline/_torch.so
         include:
           - "**"
     requirements:
@@ -43,7 +42,6 @@ outputs:
         - bin/shardline
         - include/shardline/torch/*
         - lib/libshardline_torch.so
-        - lib/python*/site-packages/shardline/_torch.so
     requirements:
       run:
         - ${{ pin_subpackage("shardline-client", exact=True) }}

@@ -1,5 +1,6 @@
 """Makes a wheel of a folder that is laid out as site-packages."""
 
+import re
 import shutil
 import zipfile
 from pathlib import Path
@@ -9,7 +10,12 @@ from wheel.wheelfile import WheelFile
 ROOT = Path(__file__).resolve().parents[1]
 
 
-def describe(tree: Path, name: str, version: str) -> Path:
+def version() -> str:
+    (found,) = re.findall(r'kVersion = "(.*)"', (ROOT / "common/version.h").read_text())
+    return str(found)
+
+
+def describe(tree: Path, name: str, version: str, requirement: str = "numpy>=1.26") -> Path:
     """Makes the tree's .dist-info, and returns it."""
     about = tree / f"{name}-{version}.dist-info"
     about.mkdir()
@@ -17,7 +23,8 @@ def describe(tree: Path, name: str, version: str) -> Path:
     # PyTorch is not named: pip would replace the user's, and tables work without one.
     (about / "METADATA").write_text(
         f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        "License: Apache-2.0\nRequires-Dist: numpy>=2\n"
+        "Summary: Parameter servers and sparse operators for distributed training\n"
+        f"License: Apache-2.0\nRequires-Python: >=3.11\nRequires-Dist: {requirement}\n"
     )
     return about
 

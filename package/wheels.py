@@ -1,4 +1,4 @@
-"""Makes wheels that carry all their libraries but PyTorch's, from what tools/install has built.
+"""Makes the wheels, which carry all their libraries but PyTorch's, from what Bazel has built.
 
 It runs in the environment of those libraries.
 """
@@ -14,15 +14,16 @@ import sys
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import runtime_bridge
 import wheel_file
 
-# They come with PyTorch, or with Shardline's own wheel.
-NOT_CARRIED = ["libtorch*", "libc10*", "libgomp.so.1", "libcudart*", "libnvrtc*", "libshardline*"]
+# They come with PyTorch, or with Shardline's own wheels.
+NOT_CARRIED = ["libtorch*", "libc10*", "libgomp.so.1", "libnvrtc*", "libshardline*"]
 # In site-packages. The last two are where NVRTC is, in CUDA 13 and 12.
-LIBRARY_FOLDERS = ["shardline/lib", "torch/lib", "nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"]
+CORE_FOLDERS = ["shardline/lib", "shardline.libs"]
+MODEL_FOLDERS = ["shardline_models/lib", "shardline_models.libs", "torch/lib"]
+MODEL_FOLDERS += ["nvidia/cu13/lib", "nvidia/cuda_nvrtc/lib"]
 COMMANDS = """[console_scripts]
 shardline = shardline._commands:shardline
 shardline-pserver = shardline._commands:pserver
@@ -43,10 +44,10 @@ def elf_files(tree: Path) -> list[Path]:
     return [path for path in files if ".so" in path.suffixes or os.access(path, os.X_OK)]
 
 
-def copy_stripped(source: Path, folder: Path) -> None:
+def copy_stripped(source: Path, folder: Path, name: str = "") -> None:
     """This comes first, as strip damages a file that patchelf has changed."""
     folder.mkdir(parents=True, exist_ok=True)
-    run(runtime_bridge.TOOLS + "strip", source, "-o", folder / source.name)
+    run(runtime_bridge.TOOLS + "strip", source, "-o", folder / (name or source.name))
 
 
 def search_in(path: Path, folders: list[Path]) -> None:
@@ -70,8 +71,8 @@ def copy_licences(libraries: Path, folder: Path) -> None:
     (folder / "README").write_text("Libraries from conda-forge:\n" + "".join(lines))
 
 
-def carry_libraries(tree: Path, python: str) -> Path:
-    """Returns a copy of the tree that has them."""
+def carry_libraries(tree: Path, tag: str, folders: list[str], elsewhere: set[str]) -> Path:
+    """Returns a copy of the tree that has them, but for those that a wheel before it has."""
     work = tree.parent
     # auditwheel takes them from here. The C++ runtime stays the system's.
     needed = re.findall(r"=> (.*) \(", run("ldd", *elf_files(tree)))
@@ -79,12 +80,8 @@ def carry_libraries(tree: Path, python: str) -> Path:
         if library.exists() and not library.name.startswith(("libstdc++", "libgcc_s")):
             copy_stripped(library, work / "libraries")
     for path in elf_files(tree):
-        # PyTorch loads the CUDA runtime, from wherever pip has put it.
-        for name in run("patchelf", "--print-needed", path).split():
-            if name.startswith("libcudart."):
-                run("patchelf", "--remove-needed", name, path)
-        search_in(path, [tree / folder for folder in LIBRARY_FOLDERS])
-    bare = wheel_file.pack(tree, f"{python}-linux_x86_64", work, zipfile.ZIP_STORED)
+        search_in(path, [tree / folder for folder in folders])
+    bare = wheel_file.pack(tree, f"{tag}-linux_x86_64", work, zipfile.ZIP_STORED)
     # This policy admits the newest libstdc++. The bridge then holds the wheel to an older one.
     flags = ["--plat=manylinux_2_39_x86_64", "--only-plat", "--zip-compression-level=0"]
     flags += [f"--exclude={pattern}" for pattern in NOT_CARRIED]
@@ -93,58 +90,86 @@ def carry_libraries(tree: Path, python: str) -> Path:
     run("wheel", "unpack", "--dest", work / "unpacked", *(work / "out").iterdir())
     (repaired,) = (work / "unpacked").iterdir()
     (libraries,), (about,) = repaired.glob("*.libs"), repaired.glob("*.dist-info")
-    for path in libraries.iterdir():
-        search_in(path, [libraries])
+    # A library's name has its checksum. A process must have only one Abseil and one gRPC.
+    for path in list(libraries.iterdir()):
+        if path.name in elsewhere:
+            path.unlink()
+    elsewhere.update(path.name for path in libraries.iterdir())
+    for path in elf_files(repaired):
+        search_in(path, list(dict.fromkeys([libraries, *(repaired / each for each in folders)])))
     copy_licences(libraries, about / "carried")
-    runtime_bridge.add_bridge(libraries, elf_files(repaired))
+    runtime_bridge.add_bridge(libraries / f"lib{libraries.stem}_runtime.so", elf_files(repaired))
     return repaired
 
 
-def version_of(installed: Path, torch: dict[str, Any]) -> str:
-    """Such as 0.1.0+torch2.11.0.cu130."""
-    kind = f"cu{torch['cuda'].replace('.', '')}" if torch["cuda"] else "cpu"
-    own = run(installed / "bin/shardline", "--version").split()[-1]
-    return f"{own}+torch{torch['__version__'].partition('+')[0]}.{kind}"
+def lay_out_core(built: Path, tree: Path) -> None:
+    source = wheel_file.ROOT / "python/shardline"
+    own = shutil.copytree(source, tree / "shardline", ignore=shutil.ignore_patterns("__pycache__"))
+    copy_stripped(built / "_core.so", own)
+    copy_stripped(built / "shardline-without-models", own / "bin", "shardline")
+    copy_stripped(built / "shardline-pserver", own / "bin")
+    for name in ("libshardline.so", "libshardline_cuda.so"):
+        copy_stripped(built / name, own / "lib")
+    about = wheel_file.describe(tree, "shardline", wheel_file.version())
+    (about / "entry_points.txt").write_text(COMMANDS)
 
 
-def lay_out(package: Path, installed: Path, tree: Path, cuda: str | None) -> None:
-    own = shutil.copytree(package, tree / "shardline", ignore=shutil.ignore_patterns("*.so"))
-    for extension in package.glob("*.so"):
-        copy_stripped(extension, own)
-    for path in [*installed.glob("bin/*"), *installed.glob("lib/*.so")]:
-        copy_stripped(path, own / path.parent.name)
-    if cuda:
+def lay_out_models(built: Path, tree: Path, torch_about: Path) -> str:
+    """Returns their version, such as 0.1.0+torch2.11.0.cu130."""
+    torch, own = runpy.run_path(str(torch_about)), tree / "shardline_models"
+    copy_stripped(built / "shardline", own / "bin")
+    copy_stripped(built / "libshardline_torch.so", own / "lib")
+    (own / "__init__.py").write_text(
+        '"""The program behind `shardline train`, `eval` and `predict`."""\n'
+    )
+    (own / "built_for.py").write_text(
+        "".join(f"{name} = {torch[name]!r}\n" for name in ("__version__", "cuda"))
+    )
+    if cuda := torch["cuda"]:
         # cuDNN may not find it by itself, which is why `import torch` loads it too.
-        nvrtc = f"libnvrtc.so.{cuda.partition('.')[0]}"
-        run("patchelf", "--add-needed", nvrtc, own / "bin/shardline")
+        run(
+            "patchelf",
+            "--add-needed",
+            f"libnvrtc.so.{cuda.partition('.')[0]}",
+            own / "bin/shardline",
+        )
+    kind = f"cu{cuda.replace('.', '')}" if cuda else "cpu"
+    version = f"{wheel_file.version()}+torch{torch['__version__'].partition('+')[0]}.{kind}"
+    wheel_file.describe(tree, "shardline_models", version, f"shardline=={wheel_file.version()}")
+    return version
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("installed", type=Path)
+    parser.add_argument("built", type=Path, help="a folder of the programs and libraries")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--kernel-tests", type=Path, help="a program for a second wheel")
+    parser.add_argument("--python", required=True, help="the version that _core.so is for")
+    parser.add_argument("--torch", type=Path, help="the version.py that the models are for")
+    parser.add_argument("--kernel-tests", type=Path, help="a program for a third wheel")
     parser.add_argument("--stored", action="store_true", help="for an archive that compresses")
     flags = parser.parse_args()
 
-    (package,) = flags.installed.glob("lib/python*/site-packages/shardline")
-    torch = runpy.run_path(str(package / "_built_for.py"))
-    version = version_of(flags.installed, torch)
-    python = "cp{0}-cp{0}".format(package.parents[1].name.removeprefix("python").replace(".", ""))
     compression = zipfile.ZIP_STORED if flags.stored else zipfile.ZIP_DEFLATED
     flags.folder.mkdir(parents=True, exist_ok=True)
+    carried: set[str] = set()
+
+    def finish(tree: Path, tag: str, folders: list[str]) -> None:
+        repaired = carry_libraries(tree, tag, folders, carried)
+        print(
+            wheel_file.pack(repaired, f"{tag}-{runtime_bridge.PLATFORM}", flags.folder, compression)
+        )
+
     with tempfile.TemporaryDirectory() as work:
-        trees = [Path(work, "shardline/tree")]
-        lay_out(package, flags.installed, trees[0], torch["cuda"])
-        about = wheel_file.describe(trees[0], "shardline", version)
-        (about / "entry_points.txt").write_text(COMMANDS)
+        lay_out_core(flags.built, tree := Path(work, "core/tree"))
+        finish(tree, "cp{0}-cp{0}".format(flags.python.replace(".", "")), CORE_FOLDERS)
+        if flags.torch:
+            version = lay_out_models(flags.built, tree := Path(work, "models/tree"), flags.torch)
+            finish(tree, "py3-none", CORE_FOLDERS + MODEL_FOLDERS)
         if flags.kernel_tests:
-            trees.append(Path(work, "tests/tree"))
-            copy_stripped(flags.kernel_tests, trees[1] / "shardline_kernel_tests")
-            wheel_file.describe(trees[1], "shardline_kernel_tests", version)
-        for tree in trees:
-            tag = f"{python}-{runtime_bridge.PLATFORM}"
-            print(wheel_file.pack(carry_libraries(tree, python), tag, flags.folder, compression))
+            tree = Path(work, "tests/tree")
+            copy_stripped(flags.kernel_tests, tree / "shardline_kernel_tests")
+            wheel_file.describe(tree, "shardline_kernel_tests", version)
+            finish(tree, "py3-none", CORE_FOLDERS + MODEL_FOLDERS)
 
 
 if __name__ == "__main__":

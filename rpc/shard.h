@@ -20,7 +20,7 @@
 
 namespace shardline {
 
-inline constexpr int kProtocolVersion = 1;
+inline constexpr int kProtocolVersion = 2;
 
 // The rows in one message of a pull or a push. Small enough for sender and receiver to work at the
 // same time and within their caches, large enough to hide the cost of a message.

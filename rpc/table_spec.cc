@@ -111,6 +111,13 @@ absl::Status ValidateRetention(const proto::TableSpec& spec) {
 
 }  // namespace
 
+absl::Status ValidateTuning(const Optimizer& original, const Optimizer& tuned) {
+  RETURN_IF_ERROR(ValidateOptimizer(tuned));
+  if (tuned.rule_case() == original.rule_case()) return absl::OkStatus();
+  return BadInput("the optimizer cannot change from ", OptimizerName(original), " to ",
+                  OptimizerName(tuned), " during training");
+}
+
 absl::Status ValidateSpec(const proto::TableSpec& spec) {
   if (spec.name().size() > kMaxTableNameBytes) {
     return BadInput("a table's name has at most ", kMaxTableNameBytes, " characters, not ",

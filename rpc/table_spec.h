@@ -13,6 +13,9 @@ namespace shardline {
 
 absl::Status ValidateSpec(const proto::TableSpec& spec);
 
+// Fails unless `tuned` is valid, and can go on from the state that `original` keeps.
+absl::Status ValidateTuning(const proto::Optimizer& original, const proto::Optimizer& tuned);
+
 // A table that admits rows late counts the updates of its other ids in a second table, of one
 // float a row. This returns its spec, whose name has a space and so cannot be a user's.
 std::optional<proto::TableSpec> AdmissionSpec(const proto::TableSpec& spec);

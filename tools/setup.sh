@@ -3,9 +3,9 @@
 #   root    the checkout          cache   the user's Shardline cache
 #   prefix  the environment       bazel   Bazel, run in the checkout with that environment
 #   cuda    1 if PyTorch has CUDA, and otherwise 0
-# The build is for the environment's own Python and PyTorch, or for those of $SHARDLINE_PYTHON:
+# The build is for the environment's own Python and PyTorch, or for wheels for $SHARDLINE_PYTHON:
 #   python_version  such as 3.13
-#   torch_about     the path of PyTorch's version.py
+#   torch_about     for wheels, the path of PyTorch's version.py, unless the models are left out
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
 # shellcheck source=tools/environments.sh
@@ -30,21 +30,22 @@ wheel_packages() {
   cpu_packages | sed '/# Tests/,$d' | grep -v -e '- pytorch='
   grep '^  - .*=' "$root/environment-wheel.yml"
 }
-# No newer than PyTorch's CUDA runtime, on which the kernels will run.
+# For the headers of PyTorch's CUDA runtime, which LibTorch's include.
 torch_nvcc_packages() {
   only "cuda-version>=${cuda_version%.*},<=$cuda_version" cuda-{cccl,cudart-dev,nvcc-impl}
 }
 
-python_version=3.13 python_prefix='' torch_view='' torch_about=''
-nvcc_printer=nvcc_packages bazel_outputs=$cache/bazel
+python_version=3.13 python_prefix='' torch_view='' torch_about='' torch_cuda_prefix=''
+for_wheels=0 bazel_outputs=$cache/bazel
 if [[ -n ${SHARDLINE_PYTHON:-} ]]; then
   command -v "$SHARDLINE_PYTHON" >/dev/null || die "there is no program $SHARDLINE_PYTHON"
   about=$("$SHARDLINE_PYTHON" "$root/package/pytorch_view.py" "$cache") || exit 1
-  { read -r torch_view && read -r python_version && read -r cuda_version; } <<<"$about"
-  cuda=0
-  [[ $cuda_version == none ]] || cuda=1 nvcc_printer=torch_nvcc_packages
+  mapfile -t facts <<<"$about"
+  python_version=${facts[0]} torch_view=${facts[1]:-} cuda_version=${facts[2]:-none}
+  cuda=0 for_wheels=1
+  [[ $cuda_version == none ]] || cuda=1 torch_cuda_prefix=$cache/nvcc-$(digest torch_nvcc_packages)
   prefix=$cache/wheel-$(digest wheel_packages)
-  nvcc_prefix=$cache/nvcc-$(digest "$nvcc_printer")
+  nvcc_prefix=$cache/nvcc-$(digest nvcc_packages)
   bazel_outputs=$cache/bazel-wheel
 elif ((cuda)); then
   prefix=$cache/cuda-$(digest cuda_packages)
@@ -57,7 +58,7 @@ packaging_prefix=$cache/packaging-$(digest packaging_packages)
 
 need_nvcc() {
   [[ -z ${SHARDLINE_PREFIX:-} ]] || return 0
-  need_environment "$nvcc_prefix" "$nvcc_printer" "the CUDA compiler (400 MB)"
+  need_environment "$nvcc_prefix" nvcc_packages "the CUDA compiler (400 MB)"
 }
 
 need_packaging() {
@@ -75,6 +76,7 @@ bazel() (
     --output_user_root="$bazel_outputs" --server_javabase="$prefix/lib/jvm" \
     "$1" --repo_env=SHARDLINE_PREFIX="$prefix" --repo_env=SHARDLINE_NVCC_PREFIX="$nvcc_prefix" \
     --repo_env=SHARDLINE_CUDA="$cuda" --repo_env=SHARDLINE_TORCH_VIEW="$torch_view" \
+    --repo_env=SHARDLINE_WHEEL="$for_wheels" --repo_env=SHARDLINE_TORCH_CUDA="$torch_cuda_prefix" \
     --repo_env=SHARDLINE_PYTHON_HEADERS="$python_prefix/include/python$python_version" \
     --disk_cache="$cache/disk-cache" \
     --override_repository=rules_java_builtin="$root/third_party/builtin_rules" "${@:2}"
@@ -95,19 +97,25 @@ install_programs() {
   done
 }
 
-# make_wheels ARGS...: runs package/wheels.py, which prints their paths.
+# make_wheels WORK FOLDER ARGS...: builds in WORK, and runs package/wheels.py, which prints their paths.
 make_wheels() {
-  say "putting the libraries into a wheel (a minute)"
-  PATH=$prefix/bin:$PATH "$prefix/bin/python" -E -s "$root/package/wheels.py" "$@"
+  local targets=(//package:{_core.so,libshardline.so,libshardline_cuda.so,shardline-pserver,shardline-without-models})
+  [[ -z $torch_view ]] || targets+=(//package:{libshardline_torch.so,shardline})
+  with_lock "$root/.build/lock" install_programs "$1" "" "${targets[@]}" || die "the build failed"
+  say "putting the libraries into wheels (a minute)"
+  PATH=$prefix/bin:$PATH "$prefix/bin/python" -E -s "$root/package/wheels.py" "$@" \
+    --python="$python_version" ${torch_about:+"--torch=$torch_about"}
 }
 
-if [[ -n $torch_view ]]; then
+if ((for_wheels)); then
   need_environment "$prefix" wheel_packages "compilers and libraries (a 700 MB download, 2 to 10 minutes)"
   # The user's Python may have come without its headers.
   need_python "$python_version"
+  need_nvcc
   # The machine that builds may have no driver, or an older one.
-  ((!cuda)) || CONDA_OVERRIDE_CUDA=$cuda_version need_nvcc
-  torch_about=$torch_view/version.py
+  ((!cuda)) || CONDA_OVERRIDE_CUDA=$cuda_version need_environment "$torch_cuda_prefix" \
+    torch_nvcc_packages "the headers of CUDA $cuda_version (400 MB)"
+  torch_about=${torch_view:+$torch_view/version.py}
 elif [[ -n ${SHARDLINE_PREFIX:-} ]]; then
   # pip's, which the user has installed. Bazel would not notice a change to it, so pip's build also
   # has a cache of its own.
@@ -120,4 +128,4 @@ elif ((cuda)); then
 else
   need_environment "$prefix" cpu_packages "compilers and libraries (a 1 GB download, 2 to 10 minutes)"
 fi
-: "${python_prefix:=$prefix}" "${torch_about:=$prefix/lib/python$python_version/site-packages/torch/version.py}"
+: "${python_prefix:=$prefix}"

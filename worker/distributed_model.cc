@@ -25,11 +25,27 @@ absl::Status Check(const DistributeOptions& options, Mode mode, const Cluster& c
   return absl::OkStatus();
 }
 
+// Fails if the mode that the program has named cannot serve the model.
+absl::StatusOr<Mode> ChooseMode(const DistributeOptions& options, ModelView& view,
+                                const Cluster& cluster) {
+  if (view.own_optimizer() == nullptr) return options.mode.value_or(DefaultMode(cluster));
+  const Mode usual = cluster.pservers.empty() ? Mode::kAllReduce : Mode::kHybrid;
+  const Mode mode = options.mode.value_or(cluster.alone() ? DefaultMode(cluster) : usual);
+  // Without dense weights the two differ only in how trainers talk.
+  if (view.layout().dense.empty())
+    return mode == Mode::kSync && !cluster.alone() ? Mode::kHybrid : mode;
+  if (KeepsWeightsInPlace(mode, cluster, options)) return mode;
+  return BadInput("in ", ModeName(mode),
+                  " mode the job itself updates the dense weights, which an optimizer of PyTorch's "
+                  "cannot; use the mode ",
+                  ModeName(usual), ", or an optimizer of shardline.optim");
+}
+
 std::string ToText(const UpdateRule& rule) {
   google::protobuf::TextFormat::Printer printer;
   printer.SetSingleLineMode(true);
   std::string text;
-  printer.PrintToString(Encode(rule.optimizer, rule.weight_decay, rule.schedule), &text);
+  printer.PrintToString(Encode(rule), &text);
   return absl::StrCat("{ ", text, "}");
 }
 
@@ -56,11 +72,12 @@ std::vector<std::string> SharedFacts(const DistributeOptions& options, Mode mode
 }  // namespace
 
 absl::StatusOr<std::weak_ptr<DistributedModel>> DistributedModel::Create(
-    Worker& worker, std::unique_ptr<ModelView> view, const DistributeOptions& options,
+    Worker& worker, std::unique_ptr<ModelView> view, DistributeOptions options,
     std::vector<std::string> facts) {
   WorkerState& state = WorkerState::Of(worker);
   RETURN_IF_ERROR(state.CheckUse(WorkerState::Use::kModel));
-  const Mode mode = options.mode.value_or(DefaultMode(state.job.cluster()));
+  ASSIGN_OR_RETURN(const Mode mode, ChooseMode(options, *view, state.job.cluster()));
+  options.mode = mode;
   RETURN_IF_ERROR(Check(options, mode, state.job.cluster()));
   std::ranges::move(SharedFacts(options, mode, view->layout()), std::back_inserter(facts));
   RETURN_IF_ERROR(CheckAgreement(state.job.client(), view->layout(), std::move(facts)).status());
@@ -89,10 +106,10 @@ absl::StatusOr<StepTotals> DistributedModel::TakeStep(Bridge::Share own) {
   return totals;
 }
 
-absl::StatusOr<bool> DistributedModel::Step(double weight) {
-  if (!std::isfinite(weight) || weight < 0)
-    return BadInput("a step's weight must be 0 or more, not ", weight);
-  ASSIGN_OR_RETURN(const StepTotals totals, TakeStep({.weight = weight}));
+absl::StatusOr<bool> DistributedModel::Step(const Bridge::Share& own) {
+  if (!std::isfinite(own.weight) || own.weight < 0)
+    return BadInput("a step's weight must be 0 or more, not ", own.weight);
+  ASSIGN_OR_RETURN(const StepTotals totals, TakeStep(own));
   RETURN_IF_ERROR(bridge_->AwaitTurn().status());
   bridge_->view().RenewRows(bridge_->MayFetchEarly());
   RETURN_IF_ERROR(bridge_->Refresh(Bridge::Dense::kChanging));
@@ -115,11 +132,11 @@ absl::Status DistributedModel::CatchUp() {
   return client.AllGather("the end of a join").status();
 }
 
-absl::Status DistributedModel::Join() {
+absl::Status DistributedModel::Join(bool wants_rows) {
   RETURN_IF_ERROR(bridge_->TakeUpChanges());
   if (IsLockstep(bridge_->mode())) {
     for (StepTotals totals; !totals.idle;) {
-      ASSIGN_OR_RETURN(totals, TakeStep({.idle = true}));
+      ASSIGN_OR_RETURN(totals, TakeStep({.idle = true, .wants_rows = wants_rows}));
     }
     RETURN_IF_ERROR(bridge_->Flush());
   } else {

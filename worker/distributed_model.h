@@ -17,14 +17,14 @@ class DistributedModel {
   // The worker owns the result. Trainers must agree in `facts`, beside the options and the layout.
   static absl::StatusOr<std::weak_ptr<DistributedModel>> Create(Worker& worker,
                                                                 std::unique_ptr<ModelView> view,
-                                                                const DistributeOptions& options,
+                                                                DistributeOptions options,
                                                                 std::vector<std::string> facts);
   // Fails if the worker is closed, or is another process's.
   static absl::StatusOr<std::shared_ptr<DistributedModel>> Use(
       const std::weak_ptr<DistributedModel>& model);
 
-  absl::StatusOr<bool> Step(double weight);
-  absl::Status Join();
+  absl::StatusOr<bool> Step(const Bridge::Share& own);
+  absl::Status Join(bool wants_rows = false);
 
   const std::shared_ptr<Bridge>& bridge() const { return bridge_; }
   // In lockstep: whether a step's vote was to stop, and when the last step ended.

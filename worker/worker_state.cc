@@ -13,19 +13,19 @@ absl::Status WorkerIsClosed() { return BadInput("the worker is closed"); }
 
 absl::StatusOr<std::unique_ptr<Worker>> WorkerState::Join(Cluster cluster,
                                                           const std::stop_token& interrupt,
-                                                          SharePort* share_port) {
+                                                          StoreOpener* open_store) {
   if (cluster.role != Role::kTrainer) {
     return BadInput("only a trainer has a worker, and this is ", cluster.Describe(),
                     "; call ServeIfPserver first");
   }
   if (cluster.command == 0) cluster.command = FingerprintOfCommand(OwnArguments());
-  auto state = std::make_unique<WorkerState>(std::move(cluster), interrupt, share_port);
+  auto state = std::make_unique<WorkerState>(std::move(cluster), interrupt, open_store);
   RETURN_IF_ERROR(state->job.Join());
   return std::unique_ptr<Worker>(new Worker(std::move(state)));
 }
 
-WorkerState::WorkerState(Cluster cluster, const std::stop_token& interrupt, SharePort* share_port)
-    : job(std::move(cluster), interrupt, share_port), process_(getpid()) {}
+WorkerState::WorkerState(Cluster cluster, const std::stop_token& interrupt, StoreOpener* open_store)
+    : job(std::move(cluster), interrupt, open_store), process_(getpid()) {}
 
 absl::Status WorkerState::CheckProcess() const {
   if (getpid() == process_) return absl::OkStatus();

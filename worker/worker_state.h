@@ -20,12 +20,12 @@ class WorkerState {
   // A worker has only one of these, as each counts the trainer's steps in its own way.
   enum class Use { kNone, kTables, kModel, kLoop };
 
-  static absl::StatusOr<std::unique_ptr<Worker>> Join(
-      Cluster cluster, const std::stop_token& interrupt,
-      SharePort* share_port = SharePortThroughStore);
+  static absl::StatusOr<std::unique_ptr<Worker>> Join(Cluster cluster,
+                                                      const std::stop_token& interrupt,
+                                                      StoreOpener* open_store = OpenC10dStore);
   static WorkerState& Of(Worker& worker) { return *worker.state_; }
 
-  WorkerState(Cluster cluster, const std::stop_token& interrupt, SharePort* share_port);
+  WorkerState(Cluster cluster, const std::stop_token& interrupt, StoreOpener* open_store);
 
   // Fails in a forked process, which has none of the worker's threads. Thread-safe.
   absl::Status CheckProcess() const;

@@ -33,6 +33,15 @@ absl::Status PrepareLogFolder(const JobSpec& job) {
   return absl::OkStatus();
 }
 
+Environment TorchrunVariables(Rank in_job, Rank on_host, int host_rank,
+                              std::string_view master_host, int master_port) {
+  return {
+      {"RANK", absl::StrCat(in_job.own)},        {"WORLD_SIZE", absl::StrCat(in_job.among)},
+      {"LOCAL_RANK", absl::StrCat(on_host.own)}, {"LOCAL_WORLD_SIZE", absl::StrCat(on_host.among)},
+      {"GROUP_RANK", absl::StrCat(host_rank)},   {"MASTER_ADDR", std::string(master_host)},
+      {"MASTER_PORT", absl::StrCat(master_port)}};
+}
+
 std::string_view RoleName(Role role) { return role == Role::kPserver ? "pserver" : "trainer"; }
 
 std::string ProcessKey(Role role, int index) { return absl::StrCat(RoleName(role), ".", index); }

@@ -100,6 +100,15 @@ struct JobSpec {
 // Creates it, and deletes what an earlier job of the same id said there about itself.
 absl::Status PrepareLogFolder(const JobSpec& job);
 
+struct Rank {
+  int own = 0;
+  int among = 1;
+};
+
+// What torchrun would tell a trainer, for a program that uses torch.distributed too.
+Environment TorchrunVariables(Rank in_job, Rank on_host, int host_rank,
+                              std::string_view master_host, int master_port);
+
 // "pserver" or "trainer".
 std::string_view RoleName(Role role);
 // Such as "trainer.0".

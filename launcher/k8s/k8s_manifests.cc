@@ -202,6 +202,14 @@ class Manifests {
       env.push_back({{"name", "POD_IP"}, {"value", PodHost(role, "$(PADDLE_TRAINER_ID)")}});
     }
     Environment variables = VariablesOf(role);
+    if (role == Role::kTrainer) {
+      for (const char* name : {"RANK", "GROUP_RANK"})
+        env.push_back(FromAnnotation(name, kIndexAnnotation));
+      // A pod has all ports to itself, and Shardline takes only one.
+      constexpr int kUsualPort = 29500;
+      variables.merge(TorchrunVariables({0, job_.trainers}, {}, 0, PodHost(role, 0),
+                                        kUsualPort + (job_.port == kUsualPort ? 1 : 0)));
+    }
     for (const Json& set : env) variables.erase(set["name"]);
     variables["PADDLE_LOCAL_RANK"] = "0";
     // Or a job whose pod was evicted would save, end well and count as complete.

@@ -90,13 +90,22 @@ absl::StatusOr<Plan> Plan::Create(const JobSpec& job, std::vector<Place> places)
       job.max_restarts > 0
           ? absl::ToInt64Seconds(absl::Ceil(cluster.timeouts.heartbeat, absl::Seconds(1)))
           : 0;
+  std::map<std::string, int> host_ranks;
   for (Role role : job.roles()) {
     std::map<std::string, int> local_ranks;
     cluster.role = role;
     for (cluster.index = 0; cluster.index < job.count(role); ++cluster.index) {
       const Place& place = places[plan.processes.size()];
       Environment variables = job.VariablesFor(role);
-      variables["PADDLE_LOCAL_RANK"] = absl::StrCat(local_ranks[place.host]++);
+      const int local_rank = local_ranks[place.host]++;
+      variables["PADDLE_LOCAL_RANK"] = absl::StrCat(local_rank);
+      if (role == Role::kTrainer) {
+        if (local_rank == 0) host_ranks.emplace(place.host, host_ranks.size());
+        const Place& first = places[job.servers];
+        variables.merge(TorchrunVariables(
+            {cluster.index, job.trainers}, {local_rank, counts[{place.host, role}]},
+            host_ranks[place.host], first.address, first.master_port));
+      }
       // A trainer's share ignores the pservers, because its thread count decides how its sums round
       // and results should not change with their number.
       const int divisor = counts[{place.host, Role::kTrainer}] +

@@ -19,6 +19,8 @@ struct Place {
   int port = 0;
   // A command that runs bash there, such as `ssh HOST bash`. Empty for this machine.
   std::vector<std::string> carrier;
+  // Of trainer 0: a second port, for the program's own torch.distributed group.
+  int master_port = 0;
 };
 
 // One start of a process.

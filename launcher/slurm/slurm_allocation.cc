@@ -18,19 +18,22 @@
 namespace shardline {
 namespace {
 
-// Each task gives its number, its node and a port that is free there. The ports are below those
+// Each task gives its number, its node and two ports that are free there. The ports are below those
 // that the kernel hands out, no two tasks try the same one, and jobs begin far apart.
 constexpr const char* kProbe = R"sh(
 port=$((20000 + SLURM_JOB_ID * 257 % 8000 + SLURM_PROCID))
-while grep -qs ":$(printf %04X $port) " /proc/net/tcp /proc/net/tcp6; do
+free=()
+while ((${#free[@]} < 2)); do
+  grep -qs ":$(printf %04X $port) " /proc/net/tcp /proc/net/tcp6 || free+=("$port")
   port=$((port + SLURM_STEP_NUM_TASKS))
 done
-echo "$SLURM_PROCID $SLURMD_NODENAME $port"
+echo "$SLURM_PROCID $SLURMD_NODENAME ${free[*]}"
 )sh";
 
 struct Task {
   std::string node;
   int port = 0;
+  int second_port = 0;
   int component = 0;
 };
 
@@ -53,7 +56,7 @@ class Allocation {
     for (const Task& task : tasks) {
       const auto address = addresses.find(task.node);
       places.push_back({task.node, address == addresses.end() ? task.node : address->second,
-                        task.port, Carrier(task, tasks)});
+                        task.port, Carrier(task, tasks), task.second_port});
     }
     ASSIGN_OR_RETURN(Plan plan, Plan::Create(job_, places));
     plan.carrier_environment = environment_;
@@ -87,7 +90,8 @@ class Allocation {
     for (std::string line; std::getline(lines, line);) {
       int number = 0;
       Task task{.component = component};
-      if (std::istringstream(line) >> number >> task.node >> task.port) by_number[number] = task;
+      if (std::istringstream(line) >> number >> task.node >> task.port >> task.second_port)
+        by_number[number] = task;
     }
     if (std::ssize(by_number) != count) {
       return Failure("srun was to start ", count, " tasks, and they said: ", answer);

@@ -79,8 +79,7 @@ absl::Status Driver::Check(const Build& build) const {
   if (MajorOf(cuda_version) >= MajorOf(build.cuda_version)) return absl::OkStatus();
   return BadInput("the NVIDIA driver supports CUDA ", VersionName(cuda_version),
                   ", but Shardline is built for CUDA ", VersionName(build.cuda_version),
-                  "; update the driver, or install a PyTorch for CUDA ", MajorOf(cuda_version),
-                  " and build Shardline for it with `tools/package --python`");
+                  "; update the driver, or use the CPU");
 }
 
 absl::Status Driver::CheckGpu(const Build& build, int index) const {

@@ -4,7 +4,6 @@
 
 #include <vector>
 
-#include "ops/torch/dispatch.h"
 #include "ops/torch/kernels.h"
 #include "ops/torch/support.h"
 
@@ -16,51 +15,32 @@ using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
 Tensor Like(const char* operation, const Tensor& logits, const Tensor& other) {
-  TORCH_CHECK(other.sym_sizes() == logits.sym_sizes(), operation,
-              ": expected tensors of one shape, got ", logits.sym_sizes(), " and ",
-              other.sym_sizes());
+  TORCH_CHECK(other.sizes() == logits.sizes(), operation, ": expected tensors of one shape, got ",
+              logits.sizes(), " and ", other.sizes());
   return other.detach().to(logits.scalar_type()).contiguous();
 }
 
-// The tensors of these three are contiguous.
-Tensor Select(const Tensor& logits, const Tensor& text, const Tensor& mask) {
-  CheckOneDevice("select_hard_examples", {logits, text, mask});
-  Tensor selected = logits.new_empty_symint(logits.sym_sizes(), at::kBool);
-  if (logits.is_meta()) return selected;
-  OnDevice("select_hard_examples", logits)->SelectHardExamples(logits, text, mask, selected);
-  return selected;
-}
-
-Tensor Sum(const Tensor& logits, const Tensor& targets, const Tensor& selected) {
-  CheckOneDevice("dice", {logits, targets, selected});
-  Tensor sums = logits.new_empty_symint({logits.sym_size(0), logits.sym_size(1), 2}, at::kDouble);
-  if (logits.is_meta()) return sums;
-  OnDevice("dice", logits)->SumDice({logits, targets, selected, sums});
-  return sums;
-}
-
-Tensor Backward(const Tensor& gradient, const Tensor& logits, const Tensor& targets,
-                const Tensor& selected, const Tensor& sums) {
-  Tensor result = logits.new_empty_symint(logits.sym_sizes());
-  if (logits.is_meta()) return result;
-  OnDevice("dice", result)->DiceBackward({logits, targets, selected, sums}, gradient, result);
-  return result;
+DiceViews ViewsOf(const variable_list& all) {
+  return {FloatViewOf("dice", all[0]), ViewOf(all[1]), ViewOf(all[2]), ViewOf(all[3])};
 }
 
 struct Coefficients : torch::autograd::Function<Coefficients> {
   static Tensor forward(AutogradContext* context, const Tensor& logits, const Tensor& targets,
                         const Tensor& selected) {
-    const Tensor sums = Dispatched<Sum>::Call(logits, targets, selected);
-    context->save_for_backward({logits, targets, selected, sums});
+    const Tensor sums = logits.new_empty({logits.size(0), logits.size(1), 2}, at::kDouble);
+    const variable_list all = {logits, targets, selected, sums};
+    OnDevice("dice", all)->SumDice(ViewsOf(all));
+    context->save_for_backward(all);
     return sums.select(2, 0).mul(2).div(sums.select(2, 1)).to(logits.scalar_type());
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     TORCH_CHECK(!gradients[0].requires_grad(), "dice has no second derivative");
     const variable_list saved = context->get_saved_variables();
-    return {Dispatched<Backward>::Call(gradients[0].contiguous(), saved[0], saved[1], saved[2],
-                                       saved[3]),
-            Tensor(), Tensor()};
+    const Tensor result = saved[0].new_empty(saved[0].sizes());
+    OnDevice("dice", result)
+        ->DiceBackward(ViewsOf(saved), ViewOf(gradients[0].contiguous()), ViewOf(result));
+    return {result, Tensor(), Tensor()};
   }
 };
 
@@ -68,35 +48,25 @@ struct Coefficients : torch::autograd::Function<Coefficients> {
 
 Tensor SelectHardExamples(const Tensor& logits, const Tensor& text, const Tensor& mask) {
   constexpr const char* kName = "select_hard_examples";
-  TORCH_CHECK(logits.dim() == 3, kName, ": expected [images, height, width], got ",
-              logits.sym_sizes());
+  TORCH_CHECK(logits.dim() == 3, kName, ": expected [images, height, width], got ", logits.sizes());
   const Tensor scores = Widen(logits.detach()).contiguous();
-  return Dispatched<Select>::Call(scores, Like(kName, scores, text), Like(kName, scores, mask));
+  Tensor selected = scores.new_empty(scores.sizes(), at::kBool);
+  OnDevice(kName, {scores, text, mask})
+      ->SelectHardExamples(FloatViewOf(kName, scores), ViewOf(Like(kName, scores, text)),
+                           ViewOf(Like(kName, scores, mask)), ViewOf(selected));
+  return selected;
 }
 
 Tensor Dice(const Tensor& logits, const Tensor& targets, const Tensor& selected) {
   TORCH_CHECK(logits.dim() == 4, "dice: expected [images, maps, height, width], got ",
-              logits.sym_sizes());
-  const std::vector<c10::SymInt> sizes = {logits.sym_size(0), logits.sym_size(2),
-                                          logits.sym_size(3)};
-  const c10::SymIntArrayRef shape = sizes;
-  TORCH_CHECK(selected.scalar_type() == at::kBool && selected.sym_sizes() == shape,
+              logits.sizes());
+  const std::vector<int64_t> sizes = {logits.size(0), logits.size(2), logits.size(3)};
+  const at::IntArrayRef shape = sizes;
+  TORCH_CHECK(selected.scalar_type() == at::kBool && selected.sizes() == shape,
               "dice: expected a selection ", shape, " of bool, got ", selected.toString(),
-              selected.sym_sizes());
+              selected.sizes());
   const Tensor scores = Widen(logits).contiguous();
   return Coefficients::apply(scores, Like("dice", scores, targets), selected.contiguous());
-}
-
-TORCH_LIBRARY_FRAGMENT(shardline, library) {
-  Dispatched<Select>::Define(library, "_select(Tensor logits, Tensor text, Tensor mask) -> Tensor");
-  Dispatched<Sum>::Define(library,
-                          "_dice(Tensor logits, Tensor targets, Tensor selected) -> Tensor");
-  Dispatched<Backward>::Define(library,
-                               "_dice_backward(Tensor gradient, Tensor logits, Tensor targets, "
-                               "Tensor selected, Tensor sums) -> Tensor");
-  library.def("select_hard_examples(Tensor logits, Tensor text, Tensor mask) -> Tensor",
-              SelectHardExamples);
-  library.def("dice(Tensor logits, Tensor targets, Tensor selected) -> Tensor", Dice);
 }
 
 }  // namespace shardline::ops

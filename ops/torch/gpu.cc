@@ -1,42 +1,12 @@
 #include <c10/cuda/CUDAStream.h>
 
-#include "common/status.h"
-#include "ops/cuda/driver.h"
-#include "ops/torch/kernels_cuda.h"
+#include "ops/torch/kernels.h"
 
 namespace shardline::ops {
-namespace {
-
-struct Machine {
-  const cuda::Build build{CUDART_VERSION, {SHARDLINE_COMPUTE_CAPABILITIES}};
-  const absl::StatusOr<cuda::Driver> driver = cuda::Driver::Query();
-};
-
-// Not before it is needed: a process that has started the driver cannot fork one that uses it.
-const Machine& ThisMachine() {
-  static const Machine machine;
-  return machine;
-}
-
-absl::StatusOr<int> Count() {
-  const auto& [build, driver] = ThisMachine();
-  RETURN_IF_ERROR(driver.status());
-  RETURN_IF_ERROR(driver->Check(build));
-  return static_cast<int>(driver->gpus.size());
-}
-
-absl::Status Check(int index) {
-  const auto& [build, driver] = ThisMachine();
-  RETURN_IF_ERROR(Count().status());
-  return driver->CheckGpu(build, index);
-}
-
-void* CurrentStream() { return c10::cuda::getCurrentCUDAStream().stream(); }
-
-}  // namespace
 
 const Gpus* LinkedGpus() {
-  static const Gpus gpus = WithCudaKernels({c10::kCUDA, Count, Check}, CurrentStream);
+  static const Gpus gpus(c10::kCUDA, *ShardlineCuda(),
+                         []() -> void* { return c10::cuda::getCurrentCUDAStream().stream(); });
   return &gpus;
 }
 

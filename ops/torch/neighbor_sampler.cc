@@ -47,7 +47,7 @@ GraphSampler::GraphSampler(const Tensor& offsets, const Tensor& neighbors)
                   (neighbors.min().item<int64_t>() >= 0 && neighbors.max().item<int64_t>() < nodes),
               kName, ": a neighbor is not one of the ", nodes, " nodes");
   state_->neighbors = neighbors.to(at::kInt).contiguous();
-  state_->sample = kernels->PrepareSampler(state_->offsets, state_->neighbors);
+  state_->sample = kernels->PrepareSampler(ViewOf(state_->offsets), ViewOf(state_->neighbors));
 }
 
 Neighborhood GraphSampler::Sample(const Tensor& seeds, const std::vector<int>& fanouts,
@@ -56,7 +56,9 @@ Neighborhood GraphSampler::Sample(const Tensor& seeds, const std::vector<int>& f
   const OnDevice kernels(kName, {state_->offsets, seeds});
   const Tensor wide = seeds.to(at::kLong).contiguous();
   const std::lock_guard lock(state_->mutex);
-  return ValueOrThrow(kName, state_->sample(wide, fanouts, key));
+  const SubgraphViews found = ValueOrThrow(kName, state_->sample(ViewOf(wide), fanouts, key));
+  return {TensorOf(found.nodes, seeds.device()), TensorOf(found.sources, seeds.device()),
+          TensorOf(found.offsets, seeds.device()), found.within_hops};
 }
 
 }  // namespace shardline::ops

@@ -5,10 +5,8 @@
 
 #include "ops/sparse/site_family.h"
 #include "ops/sparse/site_set_cpu.h"
-#include "ops/torch/dispatch.h"
 #include "ops/torch/gathered_product.h"
 #include "ops/torch/kernels.h"
-#include "ops/torch/map_handle.h"
 #include "ops/torch/support.h"
 #include "shardline/torch/sparse_tensor.h"
 
@@ -21,65 +19,99 @@ using torch::autograd::variable_list;
 
 constexpr const char* kName = "sparse convolution";
 
-// `weight` is [offsets, in_channels, out_channels], and `rows` are those that the map leads to.
-Tensor Forward(const Tensor& input, const Tensor& weight, const Tensor& handle, c10::SymInt rows) {
-  TORCH_CHECK(input.dim() == 2 && weight.dim() == 3 && input.sym_size(1) == weight.sym_size(1) &&
-                  input.scalar_type() == weight.scalar_type(),
-              kName, ": the input ", input.toString(), input.sym_sizes(),
-              " does not suit the weight ", weight.toString(), weight.sym_sizes());
-  CheckOneDevice(kName, {input, weight});
-  Tensor output = input.new_empty_symint({std::move(rows), weight.sym_size(2)});
-  if (input.is_meta()) return output;
-  const OnDevice kernels(kName, input);
-  const KernelMap map = MapOf(handle, input.device());
-  TORCH_CHECK(map.forward->from_rows == input.size(0) && map.forward->to_rows == output.size(0) &&
-                  map.forward->volume == weight.size(0),
-              kName, ": the kernel map is for other sizes");
-  kernels->Convolve(map, input.contiguous(), weight.contiguous(), output);
-  return output;
+struct HeldMap : torch::CustomClassHolder, KernelMap {
+  explicit HeldMap(KernelMap map) : KernelMap(std::move(map)) {}
+};
+
+// `weight` is [offsets, in_channels, out_channels].
+bool IsFused(const Kernels& kernels, const Tensor& weight) {
+  return weight.is_cpu() || (!c10::isReducedFloatingType(weight.scalar_type()) &&
+                             kernels.Fuses(weight.size(1), weight.size(2)));
 }
 
-// The gradient of the weight, or else of the input.
-Tensor Backward(const Tensor& gradient, const Tensor& input, const Tensor& weight,
-                const Tensor& handle, bool of_weight) {
-  Tensor result = input.new_empty_symint((of_weight ? weight : input).sym_sizes());
-  if (input.is_meta()) return result;
-  const OnDevice kernels(kName, gradient);
-  const KernelMap map = MapOf(handle, input.device());
-  if (of_weight) {
-    kernels->WeightGradient(map, input.contiguous(), gradient.contiguous(), result);
-  } else {
-    kernels->InputGradient(map, gradient.contiguous(), weight.contiguous(), result);
+// Calls `visit(k, from, to)` with the pairs of each offset that has any.
+template <typename Visit>
+void ForOffsets(const PairViews& pairs, at::Device device, Visit visit) {
+  const Tensor from = TensorOf(pairs.from, device);
+  const Tensor to = TensorOf(pairs.to, device);
+  for (int64_t k = 0; k + 1 < std::ssize(pairs.starts); ++k) {
+    const int64_t begin = pairs.starts[k];
+    const int64_t end = pairs.starts[k + 1];
+    if (begin < end) visit(k, from.slice(0, begin, end), to.slice(0, begin, end));
   }
+}
+
+// One offset at a time, so that no row is added to twice at once. 16-bit products are summed in 32.
+Tensor GatherMultiplyScatter(const Kernels& kernels, const Routes& routes, const Tensor& input,
+                             const Tensor& weight) {
+  const Tensor sums = Widen(input.new_zeros({routes.to_rows, weight.size(2)}));
+  ForOffsets(kernels.PairsOf(routes), input.device(),
+             [&](int64_t k, const Tensor& from, const Tensor& to) {
+               const Tensor products =
+                   Widen(input.index_select(0, from).mm(weight[k])).contiguous();
+               kernels.AddRows(ViewOf(products), ViewOf(to), ViewOf(sums));
+             });
+  return sums.to(input.scalar_type());
+}
+
+Tensor InputGradient(const Kernels& kernels, const KernelMap& map, const Tensor& gradient,
+                     const Tensor& weight) {
+  if (!IsFused(kernels, weight))
+    return GatherMultiplyScatter(kernels, *map.backward, gradient, weight.mT());
+  Tensor result = gradient.new_empty({map.backward->to_rows, weight.size(1)});
+  kernels.InputGradient(map, ViewOf(gradient), ViewOf(weight), ViewOf(result));
+  return result;
+}
+
+Tensor WeightGradient(const Kernels& kernels, const KernelMap& map, const Tensor& gradient,
+                      const Tensor& input, const Tensor& weight) {
+  Tensor result = weight.new_empty(weight.sizes());
+  if (IsFused(kernels, weight)) {
+    kernels.WeightGradient(map, ViewOf(input), ViewOf(gradient), ViewOf(result));
+    return result;
+  }
+  result.zero_();
+  ForOffsets(kernels.PairsOf(*map.forward), input.device(),
+             [&](int64_t k, const Tensor& from, const Tensor& to) {
+               result[k].copy_(input.index_select(0, from).t().mm(gradient.index_select(0, to)));
+             });
   return result;
 }
 
 struct Convolve : torch::autograd::Function<Convolve> {
   static Tensor forward(AutogradContext* context, const Tensor& input, const Tensor& weight,
-                        const Tensor& handle, c10::SymInt rows) {
+                        const KernelMap& map) {
     context->save_for_backward({input, weight});
-    // Not with those, as a hook might swap it for a copy.
-    context->saved_data["map"] = handle;
-    return Dispatched<Forward>::Call(input, weight, handle, std::move(rows));
+    context->saved_data["map"] = c10::IValue::make_capsule(c10::make_intrusive<HeldMap>(map));
+    const OnDevice kernels(kName, input);
+    if (!IsFused(*kernels, weight))
+      return GatherMultiplyScatter(*kernels, *map.forward, input, weight);
+    Tensor output = input.new_empty({map.forward->to_rows, weight.size(2)});
+    kernels->Convolve(map, FloatViewOf(kName, input), ViewOf(weight), ViewOf(output));
+    return output;
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
     TORCH_CHECK(!at::GradMode::is_enabled(), kName, " has no second derivative");
     const variable_list saved = context->get_saved_variables();
+    const auto held = context->saved_data["map"].toCapsule();
+    const KernelMap& map = static_cast<const HeldMap&>(*held);
     const Tensor gradient = gradients[0].contiguous();
-    variable_list results(4);
-    for (const int i : {0, 1}) {
-      if (!context->needs_input_grad(i)) continue;
-      results[i] = Dispatched<Backward>::Call(gradient, saved[0], saved[1],
-                                              context->saved_data["map"].toTensor(), i == 1);
-    }
+    const OnDevice kernels(kName, gradient);
+    variable_list results(3);
+    if (context->needs_input_grad(0)) results[0] = InputGradient(*kernels, map, gradient, saved[1]);
+    if (context->needs_input_grad(1))
+      results[1] = WeightGradient(*kernels, map, gradient, saved[0], saved[1]);
     return results;
   }
 };
 
-Tensor ConvolveByMap(const Tensor& input, const Tensor& weight, const Tensor& handle,
-                     c10::SymInt rows) {
-  return Convolve::apply(input.contiguous(), weight.contiguous(), handle, std::move(rows));
+Tensor ConvolveByMap(const Tensor& input, const Tensor& weight, const KernelMap& map) {
+  TORCH_CHECK(input.dim() == 2 && input.size(1) == weight.size(1) &&
+                  input.scalar_type() == weight.scalar_type(),
+              kName, ": the input ", input.toString(), input.sizes(), " does not suit the weight ",
+              weight.toString(), weight.sizes());
+  return Convolve::apply(input.contiguous(), weight.contiguous(), map);
 }
 
 // The CPU has no 16-bit kernels.
@@ -103,10 +135,9 @@ SparseTensor Apply(const SparseTensor& input, const Tensor& weight, Follow follo
       kName, ": expected a weight of [", volume, ", ", channels, ", out_channels], got ",
       weight.sizes());
   const at::ScalarType type = ComputingType(weight);
-  return input.With(
-      ConvolveByMap(input.features().to(type), weight.to(type).reshape({volume, channels, -1}),
-                    MakeHandle(link.map, weight.device()), link.map.forward->to_rows),
-      *link.output);
+  return input.With(ConvolveByMap(input.features().to(type),
+                                  weight.to(type).reshape({volume, channels, -1}), link.map),
+                    *link.output);
 }
 
 }  // namespace
@@ -137,18 +168,7 @@ SparseTensor InverseConv(const SparseTensor& input, const Tensor& weight, Triple
 }
 
 Tensor GatheredProduct(const Tensor& input, std::span<const int64_t> rows, const Tensor& weight) {
-  const Tensor handle = MakeHandle(GatherMap(rows, input.size(0)), at::kCPU);
-  return ConvolveByMap(input, weight.unsqueeze(0), handle, std::ssize(rows));
-}
-
-TORCH_LIBRARY_FRAGMENT(shardline, library) {
-  Dispatched<Forward>::Define(
-      library, "_sparse_conv(Tensor input, Tensor weight, Tensor map, SymInt rows) -> Tensor");
-  Dispatched<Backward>::Define(library,
-                               "_sparse_conv_backward(Tensor gradient, Tensor input, Tensor "
-                               "weight, Tensor map, bool of_weight) -> Tensor");
-  library.def("sparse_conv(Tensor input, Tensor weight, Tensor map, SymInt rows) -> Tensor",
-              ConvolveByMap);
+  return ConvolveByMap(input, weight.unsqueeze(0), GatherMap(rows, input.size(0)));
 }
 
 }  // namespace shardline::ops

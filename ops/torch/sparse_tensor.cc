@@ -34,7 +34,7 @@ std::shared_ptr<SiteFamily> MakeFamily(const Tensor& features, const Tensor& coo
       narrow.is_same(coordinates) || narrow.to(coordinates.scalar_type()).equal(coordinates), kName,
       ": a coordinate is out of range for 32 bits");
   return ValueOrThrow(kName, SiteFamily::Create(stride, shape, [&](const Lattice& lattice) {
-                        return kernels->MakeSiteSet(narrow, lattice);
+                        return kernels->MakeSiteSet(ViewOf(narrow), lattice);
                       }));
 }
 
@@ -48,8 +48,10 @@ SparseTensor Pool(Reduce reduce, const SparseTensor& input, const Window& window
   constexpr const char* kName = "sparse pooling";
   const OnDevice kernels(kName, input.features());
   const auto* link = ValueOrThrow(kName, input.family()->Pooling(input.sites(), window));
+  const at::Device device = input.features().device();
   const auto [sources, offsets] = kernels->Feeders(*link->map.forward);
-  return input.With(reduce(input.features(), sources, offsets), *link->output);
+  return input.With(reduce(input.features(), TensorOf(sources, device), TensorOf(offsets, device)),
+                    *link->output);
 }
 
 // `passed` has a bool for each row of `sites`. The CPU names the first site that failed. A GPU is

@@ -2,9 +2,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <ATen/ops/from_blob.h>
 
-#include <memory>
 #include <span>
 #include <utility>
 
@@ -32,14 +30,6 @@ T* Data(const at::Tensor& tensor) {
 template <typename T>
 std::span<const T> Values(const at::Tensor& tensor) {
   return {tensor.const_data_ptr<T>(), static_cast<size_t>(tensor.numel())};
-}
-
-// A tensor on the CPU over `values`, which `owner` keeps alive.
-template <typename T>
-at::Tensor Borrow(const T* values, at::IntArrayRef shape, std::shared_ptr<void> owner) {
-  return at::from_blob(
-      const_cast<T*>(values), shape, [owner = std::move(owner)](void*) {},
-      c10::CppTypeToScalarType<T>::value);
 }
 
 }  // namespace shardline::ops

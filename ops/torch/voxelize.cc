@@ -23,8 +23,12 @@ Tensor CheckedPoints(const char* name, const Tensor& points) {
 Voxelization OnGrid(const Tensor& points, const Grid& grid, const VoxelCaps* caps) {
   constexpr const char* kName = "voxelize";
   const OnDevice kernels(kName, {points});
-  Voxelization voxels =
-      ValueOrThrow(kName, kernels->Voxelize(CheckedPoints(kName, points), grid, caps));
+  const auto [values, cells, counts, of_point] = ValueOrThrow(
+      kName,
+      kernels->Voxelize(ViewOf(CheckedPoints(kName, points)), grid.voxel_size, grid.range, caps));
+  const at::Device device = points.device();
+  Voxelization voxels{TensorOf(values, device), TensorOf(cells, device), TensorOf(counts, device),
+                      TensorOf(of_point, device)};
   std::vector<int64_t> shape = {voxels.counts.numel(), points.size(1)};
   if (caps != nullptr) shape.insert(shape.begin() + 1, caps->max_points);
   voxels.values = voxels.values.view(shape);
@@ -47,10 +51,11 @@ Voxelization VoxelizeMean(const Tensor& points, const Grid& grid) {
 Quantization Quantize(const Tensor& points, std::array<double, 3> voxel_size) {
   constexpr const char* kName = "quantize";
   const OnDevice kernels(kName, {points});
-  Quantization voxels =
-      ValueOrThrow(kName, kernels->Quantize(CheckedPoints(kName, points), voxel_size));
-  voxels.cells = voxels.cells.view({voxels.first_point.numel(), 3});
-  return voxels;
+  const auto [cells, first_point, of_point] =
+      ValueOrThrow(kName, kernels->Quantize(ViewOf(CheckedPoints(kName, points)), voxel_size));
+  const at::Device device = points.device();
+  return {TensorOf(cells, device).view({first_point.size(), 3}), TensorOf(first_point, device),
+          TensorOf(of_point, device)};
 }
 
 }  // namespace shardline::ops

@@ -1,4 +1,4 @@
-// The module shardline._core, which knows nothing of PyTorch. The Python package checks arguments,
+// The module shardline._core, which links nothing of PyTorch. The Python package checks arguments,
 // and documents them.
 
 #include <pybind11/numpy.h>
@@ -10,8 +10,9 @@
 
 #include "cluster/endpoint.h"
 #include "common/version.h"
+#include "python/native/bindings.h"
+#include "python/native/groups.h"
 #include "python/native/held_worker.h"
-#include "python/native/readers.h"
 #include "rpc/wire.h"
 #include "shardline/distribute_options.h"
 #include "shardline/log.h"
@@ -96,17 +97,10 @@ Cluster ReadCluster(int store_port = 0) {
   return cluster;
 }
 
-bool MeetsAtStore(int store_port) {
-  const Cluster cluster = ReadCluster(store_port);
-  return cluster.pservers.empty() && !cluster.alone() && cluster.rendezvous_is_store;
-}
-
-std::unique_ptr<HeldWorker> Join(int store_port, const std::vector<std::string>& command,
-                                 const std::optional<py::capsule>& share_port) {
+std::unique_ptr<HeldWorker> Join(int store_port, const std::vector<std::string>& command) {
   Cluster cluster = ReadCluster(store_port);
   cluster.command = internal::FingerprintOfCommand(command);
-  return std::make_unique<HeldWorker>(
-      cluster, share_port ? reinterpret_cast<SharePort*>(share_port->get_pointer()) : nullptr);
+  return std::make_unique<HeldWorker>(cluster, OpenPyTorchStore);
 }
 
 void BindWorker(py::module_& module) {
@@ -121,6 +115,13 @@ void BindWorker(py::module_& module) {
            [](HeldWorker& self) {
              return self.Run([](Worker& worker) { return absl::StatusOr<int64_t>(worker.step()); });
            })
+      .def(
+          "run",
+          [](HeldWorker& self) {
+            return self.Run([](Worker& worker) {
+              return absl::StatusOr<uint64_t>(internal::WorkerState::Of(worker).job.client().run());
+            });
+          })
       .def("stop_requested",
            [](HeldWorker& self) { return self.Run(std::mem_fn(&Worker::StopRequested)); })
       .def("flush", [](HeldWorker& self) { self.Run(std::mem_fn(&Worker::Flush)); })
@@ -173,19 +174,21 @@ void BindWorker(py::module_& module) {
 
 PYBIND11_MODULE(_core, module) {
   module.attr("VERSION") = kVersion;
+  module.attr("OWN_OPTIMIZER_STATE") = kOwnOptimizerState;
   module.def("set_logging", [](bool on) { SendLogsTo(on ? LogThroughPython : nullptr); });
   module.def("is_pserver", [] { return ReadCluster().role == Role::kPserver; });
   module.def("place", [] {
     const Cluster cluster = ReadCluster();
     return std::pair(cluster.index, cluster.trainers);
   });
-  module.def("meets_at_store", MeetsAtStore);
   module.def("serve_if_pserver", [](const std::vector<std::string>& flags) {
     return Unlocked([&] { return ServeIfPserver(flags); });
   });
   BindOptions(module);
   BindWorker(module);
   BindReaders(module);
+  BindKernels(module);
+  BindModel(module);
 }
 
 }  // namespace shardline::python

@@ -3,6 +3,7 @@
 
 #include <pybind11/pybind11.h>
 
+#include <exception>
 #include <string_view>
 #include <utility>
 
@@ -32,8 +33,13 @@ inline py::object ExceptionFor(absl::StatusCode code) {
   }
 }
 
+// What Python code within this thread's call has raised. The core makes a status of it.
+inline thread_local std::exception_ptr raised_within;
+
 inline void Unwrap(const absl::Status& status) {
+  const std::exception_ptr raised = std::exchange(raised_within, nullptr);
   if (status.ok()) return;
+  if (raised) std::rethrow_exception(raised);
   // If Ctrl-C has ended the call, KeyboardInterrupt is what the caller expects.
   if (PyErr_CheckSignals() == 0)
     py::set_error(ExceptionFor(status.code()), ToText(status.message()));

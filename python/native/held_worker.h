@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
@@ -12,6 +13,7 @@
 #include <tuple>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "python/native/errors.h"
 #include "python/native/interrupter.h"
 #include "worker/worker_state.h"
@@ -21,9 +23,9 @@ namespace shardline::python {
 // A Worker as Python holds it. Its functions need the GIL.
 class HeldWorker {
  public:
-  HeldWorker(const Cluster& cluster, SharePort* share_port) {
+  HeldWorker(const Cluster& cluster, StoreOpener* open_store) {
     worker_ = Interruptible([&] {
-      return internal::WorkerState::Join(cluster, interrupter_->source().get_token(), share_port);
+      return internal::WorkerState::Join(cluster, interrupter_->source().get_token(), open_store);
     });
   }
 
@@ -44,8 +46,12 @@ class HeldWorker {
   auto Run(Call call) {
     // First, as another thread may have had its turn at the time of the fork.
     Unwrap(internal::WorkerState::Of(*worker_).CheckProcess());
+    // Python code that a call runs, such as an optimizer's hook, may call again.
+    if (caller_ == std::this_thread::get_id()) return Unlocked([&] { return call(*worker_); });
     return Interruptible([&] {
       const std::lock_guard turn(mutex_);
+      caller_ = std::this_thread::get_id();
+      const absl::Cleanup done = [&] { caller_ = std::thread::id(); };
       return call(*worker_);
     });
   }
@@ -110,6 +116,7 @@ class HeldWorker {
 
   std::unique_ptr<Interrupter> interrupter_ = std::make_unique<Interrupter>();
   std::mutex mutex_;
+  std::atomic<std::thread::id> caller_;
   std::unique_ptr<Worker> worker_;
 };
 

@@ -11,9 +11,10 @@ constexpr absl::Duration kGrace = absl::Milliseconds(500);
 struct sigaction outer_action;
 std::atomic<sem_t*> to_wake = nullptr;
 std::atomic<int> presses_left = 0;
+std::atomic<bool> any_press = false;
 
-void OnInterrupt(int number) {
-  outer_action.sa_handler(number);
+void OnInterrupt(int /*number*/) {
+  any_press = true;
   sem_t* semaphore = to_wake;
   if (--presses_left == 0 && semaphore != nullptr) sem_post(semaphore);
 }
@@ -40,6 +41,7 @@ Interrupter::Watch::Watch(Interrupter& interrupter, int presses) : interrupter_(
 
 Interrupter::Watch::~Watch() {
   if (installed_) sigaction(SIGINT, &outer_action, nullptr);
+  if (any_press.exchange(false)) outer_action.sa_handler(SIGINT);
   to_wake = nullptr;
   MutexLock lock(interrupter_.mutex_);
   ++interrupter_.calls_;

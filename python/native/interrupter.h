@@ -19,7 +19,8 @@ class Interrupter {
   // Lives as long as the call. Only the main thread may make one.
   class Watch {
    public:
-    // It takes this many presses. The process's own handler hears of each too.
+    // It takes this many presses. The process's own handler hears of them only at the end, so that
+    // no Python code within the call is cut short.
     Watch(Interrupter& interrupter, int presses);
     ~Watch();
     Watch(const Watch&) = delete;

@@ -1,5 +1,3 @@
-#include "python/native/readers.h"
-
 #include <pybind11/numpy.h>
 #include <pybind11/stl.h>
 #include <pybind11/stl/filesystem.h>
@@ -13,6 +11,7 @@
 #include "data/icdar.h"
 #include "data/points/reader.h"
 #include "data/text_table.h"
+#include "python/native/bindings.h"
 #include "python/native/errors.h"
 
 namespace shardline::python {

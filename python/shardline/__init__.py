@@ -6,7 +6,7 @@
     loss_fn(model(ids), labels).backward()
     optimizer.step()
 
-Only `nn`, `ops`, `sparse` and `Worker.distribute` import PyTorch.
+Only `nn`, `ops`, `sparse` and distributing a model import PyTorch.
 """
 
 import importlib

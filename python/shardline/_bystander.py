@@ -43,3 +43,6 @@ class Bystander(Worker):
 
     def distribute(self, *_: object, **__: object) -> NoReturn:
         _refuse()
+
+    def distribute_embeddings(self, *_: object, **__: object) -> NoReturn:
+        _refuse()

@@ -1,7 +1,6 @@
 """How a Python process enters its job, and leaves it."""
 
 import atexit
-import importlib
 import multiprocessing
 import os
 import signal
@@ -40,12 +39,8 @@ def init(*, pserver: Mapping[str, object] | None = None) -> Worker:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     if _core.serve_if_pserver([f"--{name}={value}" for name, value in (pserver or {}).items()]):
         sys.exit(0)
-    store_port = _port_of_own_group()
-    share_port = None
-    if _core.meets_at_store(store_port):
-        share_port = importlib.import_module("shardline._with_torch").native.SHARE_PORT
     _joined_in = os.getpid()
-    _current = Worker(_core.Worker(store_port, _command(), share_port))
+    _current = Worker(_core.Worker(_port_of_own_group(), _command()))
     return _current
 
 

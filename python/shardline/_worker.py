@@ -1,13 +1,14 @@
+import contextlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardline import _core, optim
+from shardline import _core, _sums, optim
 from shardline._table import Table
 
 if TYPE_CHECKING:
@@ -24,6 +25,27 @@ def _choose(what: str, name: str, choices: Mapping[str, _T]) -> _T:
     if name not in choices:
         raise ValueError(f"{what} must be one of {', '.join(choices)}, not {name!r}")
     return choices[name]
+
+
+def _options(
+    mode: Mode | None,
+    seed: int,
+    admit_after: int,
+    evict_after: int,
+    wire: Wire,
+    staleness: int,
+    clip_norm: float = 0,
+    geo_steps: int = 10,
+    merge_steps: int = 1,
+    bucket_mb: float = 4,
+) -> tuple[Callable[[_core.UpdateRule, _core.UpdateRule], _core.DistributeOptions], str]:
+    """What makes them from the two rules, and why rows may change between steps, if they may."""
+    chosen = None if mode is None else _choose("mode", mode, _core.Mode.__members__)
+    sent_as = _choose("wire", wire, _core.Wire.__members__)
+    retention = _core.Retention(admit_after, evict_after)
+    rest = seed, retention, clip_norm, staleness, geo_steps, sent_as, merge_steps, bucket_mb
+    unseen = "evict_after or merge_steps changes them unseen" * (evict_after > 0 or merge_steps > 1)
+    return lambda dense, rows: _core.DistributeOptions(chosen, dense, rows, *rest), unseen
 
 
 class Worker:
@@ -120,7 +142,7 @@ class Worker:
     def distribute(
         self,
         model: "torch.nn.Module",
-        optimizer: optim.Optimizer,
+        optimizer: "optim.Optimizer | torch.optim.Optimizer",
         *,
         embedding_optimizer: optim.Optimizer | None = None,
         mode: Mode | None = None,
@@ -140,29 +162,75 @@ class Worker:
         weights. Parameters must be float32, unless they are frozen. Buffers of finite float32
         values, such as batch norm's statistics, are averaged, and a checkpoint has every buffer.
 
+        `optimizer` is a rule of `shardline.optim`, which works in every mode, or any optimizer of
+        PyTorch's. That works in a process that is alone and in the modes allreduce and hybrid, and
+        gradients are then averaged as each backward pass ends, as in DistributedDataParallel.
+        Without an `embedding_optimizer`, embeddings follow the same rule, or their parameter group.
+
         A step starts from any change that the program has made to the weights, which trainers in
         lockstep must all make alike. Only where pservers apply the optimizer, in async, stale and
         sync mode, is a change to a parameter refused with ValueError.
 
-        `mode` is by default async, or allreduce for several trainers that have no pservers. `seed`
-        is that of the embeddings. The rest are as the flags of `shardline train`.
+        `mode` is by default async, or allreduce for several trainers that have no pservers. With an
+        optimizer of PyTorch's and pservers it is hybrid. `seed` is that of the embeddings. The rest
+        are as the flags of `shardline train`.
         """
         from shardline.nn import DistributedOptimizer
 
-        options = _core.DistributeOptions(
-            None if mode is None else _choose("mode", mode, _core.Mode.__members__),
-            optim._rule_of(optimizer, dense=True),
-            optim._rule_of(embedding_optimizer or optimizer, dense=False),
+        if optimizer is None:
+            raise TypeError(
+                "expected an optimizer; distribute_embeddings leaves the dense part out"
+            )
+        options = _options(
+            mode,
             seed,
-            _core.Retention(admit_after, evict_after),
-            clip_norm,
+            admit_after,
+            evict_after,
+            wire,
             staleness,
+            clip_norm,
             geo_steps,
-            _choose("wire", wire, _core.Wire.__members__),
             merge_steps,
             bucket_mb,
         )
-        self._optimizer = DistributedOptimizer(self._native, model, options)
+        self._optimizer = DistributedOptimizer(
+            self._native, model, optimizer, embedding_optimizer, True, *options
+        )
+        return self._optimizer
+
+    def distribute_embeddings(
+        self,
+        model: "torch.nn.Module",
+        optimizer: optim.Optimizer,
+        *,
+        dense_optimizer: "torch.optim.Optimizer | None" = None,
+        mode: Mode | None = None,
+        seed: int = 0,
+        staleness: int = 4,
+        admit_after: int = 0,
+        evict_after: int = 0,
+        wire: Wire = "float32",
+    ) -> "DistributedOptimizer":
+        """Has the job share only a model's embeddings. DDP, Lightning or you keep the rest in step.
+
+        The result updates the rows by `optimizer`. If it is given a `dense_optimizer`, it steps that
+        too, so that a loop needs only one. A checkpoint has the rest of the model as the trainer
+        that saves it has it.
+
+        By default a step applies the mean of all trainers' gradients: the mode is hybrid, or
+        allreduce without pservers. The other arguments are as for `distribute`.
+        """
+        import torch
+
+        from shardline.nn import DistributedOptimizer
+
+        optim._rule_of(optimizer, dense=False)
+        if not isinstance(dense_optimizer, torch.optim.Optimizer | None):
+            raise TypeError(f"expected a dense_optimizer of PyTorch's, got {dense_optimizer!r}")
+        options = _options(mode, seed, admit_after, evict_after, wire, staleness)
+        self._optimizer = DistributedOptimizer(
+            self._native, model, dense_optimizer, optimizer, False, *options
+        )
         return self._optimizer
 
     def flush(self) -> None:
@@ -172,6 +240,14 @@ class Worker:
     def all_gather(self, value: bytes) -> list[bytes]:
         """Flushes, waits for every trainer to call it, and returns their values by rank."""
         return self._native.all_gather(value)
+
+    def all_reduce(self, value: _T) -> _T:
+        """As `all_gather`, for the sum of a number, a list or array of them, or a tensor.
+
+        It is meant for metrics. Floats are added as float64, and every trainer gets the same bits.
+        """
+        total: _T = _sums.over_trainers(value, self.all_gather)
+        return total
 
     def barrier(self) -> None:
         """Flushes, and waits for every trainer to call it."""
@@ -187,7 +263,8 @@ class Worker:
         loaded, the checkpoint is written but is not made the latest, and this raises ValueError,
         unless `reuse`.
         """
-        self._rebind()
+        if self._optimizer is not None:
+            self._optimizer._before_save()
         path = self._native.save(folder, reuse)
         return path if self.rank == 0 else None
 
@@ -197,8 +274,10 @@ class Worker:
         The tables must be open, or the model distributed. Unless `weights_only`, it restores the
         optimizer's state and `step` too, and the job needs as many trainers as saved it.
         """
-        self._rebind()
-        self._native.load(path, weights_only)
+        with (
+            self._optimizer._loading(weights_only) if self._optimizer else contextlib.nullcontext()
+        ):
+            self._native.load(path, weights_only)
 
     def close(self, error: BaseException | None = None) -> None:
         """Flushes and leaves the job. Given an `error`, ends the job for all, with its text.
@@ -221,12 +300,10 @@ class Worker:
         if error is not None and not (isinstance(error, SystemExit) and error.code in (None, 0)):
             text = f"{type(error).__name__}: {error}".encode(errors="replace").decode()
         self._closed = True
+        if self._optimizer is not None:
+            self._optimizer._disconnect()
         self._optimizer = None
         self._native.close(text)
-
-    def _rebind(self) -> None:
-        if self._optimizer is not None:
-            self._optimizer._rebind()
 
     def _own(self, table: Table) -> Table:
         if not isinstance(table, Table) or table._worker is not self._native:

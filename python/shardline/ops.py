@@ -12,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from shardline._with_torch import native
+from shardline._torch import devices, library, model_operators, segments  # noqa: F401
 
 __all__ = [
     "NeighborSampler",
@@ -27,6 +27,7 @@ __all__ = [
 ]
 
 Array: TypeAlias = Tensor | NDArray[np.generic]
+_SAMPLING = "neighbour sampling"
 
 
 class Voxels(NamedTuple):
@@ -64,6 +65,24 @@ def _tensor(array: Array) -> Tensor:
     return torch.as_tensor(array, device=array.device if isinstance(array, Tensor) else "cpu")
 
 
+def _cloud(operation: str, points: Array) -> Tensor:
+    cloud = _tensor(points)
+    if cloud.dim() != 2 or cloud.shape[1] < 3 or cloud.dtype not in (torch.float32, torch.float64):
+        raise RuntimeError(
+            f"{operation}: expected [points, 3 or more] of float32 or float64, got "
+            + library.describe(cloud)
+        )
+    return cloud.contiguous()
+
+
+def _require_indices(what: str, tensor: Tensor) -> None:
+    if tensor.dim() != 1 or tensor.dtype not in (torch.int32, torch.int64):
+        raise RuntimeError(
+            f"{_SAMPLING}: expected {what} as a vector of int32 or int64, got "
+            + library.describe(tensor)
+        )
+
+
 def _by_axis(size: float | Sequence[float]) -> list[float]:
     sizes: list[float] = np.ravel(size).tolist()
     if len(sizes) not in (1, 3):
@@ -80,8 +99,15 @@ def _voxelize(
 ) -> Voxels:
     if len(bounds) != 6:
         raise ValueError(f"expected the lowest x, y and z and then the highest, got {bounds}")
-    cloud = _tensor(points)
-    return Voxels(*native.voxelize(cloud, _by_axis(size), bounds, max_points, max_voxels))
+    cloud = _cloud("voxelize", points)
+    with devices.kernels_for("voxelize", cloud) as kernels:
+        values, cells, counts, of_point = kernels.voxelize(
+            cloud, _by_axis(size), bounds, max_points, max_voxels
+        )
+    slots = () if max_points is None else (max_points,)
+    return Voxels(
+        values.view(len(counts), *slots, cloud.shape[1]), cells.view(-1, 3), counts, of_point
+    )
 
 
 def voxelize(
@@ -108,7 +134,10 @@ def voxelize_mean(
 
 def quantize(points: Array, voxel_size: float | Sequence[float]) -> Quantized:
     """As MinkowskiEngine's sparse_quantize, on a grid without bounds."""
-    return Quantized(*native.quantize(_tensor(points), _by_axis(voxel_size)))
+    cloud = _cloud("quantize", points)
+    with devices.kernels_for("quantize", cloud) as kernels:
+        cells, first_point, of_point = kernels.quantize(cloud, _by_axis(voxel_size))
+    return Quantized(cells.view(-1, 3), first_point, of_point)
 
 
 class NeighborSampler:
@@ -119,8 +148,27 @@ class NeighborSampler:
     """
 
     def __init__(self, offsets: Array, neighbors: Array) -> None:
-        self._graph = _tensor(offsets), _tensor(neighbors)
-        self._native = native.GraphSampler(*self._graph)
+        starts, sources = self._graph = _tensor(offsets), _tensor(neighbors)
+        _require_indices("offsets", starts)
+        _require_indices("neighbors", sources)
+        device = devices.kernels_for(_SAMPLING, starts, sources)
+        nodes = len(starts) - 1
+        if (
+            nodes < 0
+            or starts[0] != 0
+            or starts[-1] != len(sources)
+            or (starts[1:] < starts[:-1]).any()
+        ):
+            raise RuntimeError(
+                f"{_SAMPLING}: the offsets must ascend from 0 to the number of neighbors, "
+                f"{len(sources)}"
+            )
+        if nodes >= 2**31:
+            raise RuntimeError(f"{_SAMPLING}: too many nodes, {nodes}")
+        if len(sources) > 0 and not (sources.min() >= 0 and sources.max() < nodes):
+            raise RuntimeError(f"{_SAMPLING}: a neighbor is not one of the {nodes} nodes")
+        with device as kernels:
+            self._native = kernels.sampler(starts.long().contiguous(), sources.int().contiguous())
 
     def __call__(self, seeds: Array, fanouts: Sequence[int], key: int | None = None) -> Subgraph:
         """In hop h each node keeps at most `fanouts[h]` in-edges. The seeds must be distinct.
@@ -130,7 +178,9 @@ class NeighborSampler:
         if key is None:
             key = int(torch.randint(2**62, (), device="cpu"))
         seeds = torch.as_tensor(seeds, device=self._graph[0].device)
-        return Subgraph(*self._native.sample(seeds, fanouts, key))
+        _require_indices("seeds", seeds)
+        with devices.kernels_for(_SAMPLING, seeds):
+            return Subgraph(*self._native.sample(seeds.long().contiguous(), fanouts, key))
 
     def __reduce__(self) -> tuple[type["NeighborSampler"], tuple[Tensor, Tensor]]:
         # Sending a tensor to another process would move its memory from under the sampler.
@@ -139,9 +189,9 @@ class NeighborSampler:
 
 def segment_mean(rows: Tensor, sources: Tensor, offsets: Tensor) -> Tensor:
     """Row s is the mean of `rows[sources[offsets[s] : offsets[s + 1]]]`, or zeros for none."""
-    return cast(Tensor, torch.ops.shardline.segment_mean(rows, sources, offsets))
+    return cast(Tensor, segments.segment_mean(rows, sources, offsets))
 
 
 def segment_max(rows: Tensor, sources: Tensor, offsets: Tensor) -> Tensor:
     """As `segment_mean`, with the maximum."""
-    return cast(Tensor, torch.ops.shardline.segment_max(rows, sources, offsets))
+    return cast(Tensor, segments.segment_max(rows, sources, offsets))

@@ -128,7 +128,7 @@ def _rule_of(optimizer: Optimizer, *, dense: bool) -> _core.UpdateRule:
             rule = _core.LazyAdam(lr, beta1, beta2, eps, dense)
         case _:
             raise TypeError(
-                "the job itself updates the weights, so give an optimizer of shardline.optim, "
+                "the job itself updates rows, so give an optimizer of shardline.optim, "
                 f"not a {type(optimizer).__module__}.{type(optimizer).__name__}"
             )
     decay = _core.WeightDecay(optimizer.weight_decay, isinstance(optimizer, AdamW))

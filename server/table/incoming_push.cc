@@ -10,6 +10,7 @@
 #include "common/limits.h"
 #include "common/vector_math.h"
 #include "rpc/shard.h"
+#include "rpc/table_spec.h"
 
 namespace shardline {
 namespace {
@@ -73,6 +74,10 @@ absl::StatusOr<IncomingPush> IncomingPush::Create(const proto::PushHeader& heade
     if (!seen.insert(part.table()).second) return BadInput("a push has table ", name, " twice");
     if (part.rows() < 0 || part.rows() > RowStore::kMaxRows - table->rows()) {
       return BadInput("table ", name, " has no room for ", part.rows(), " more rows");
+    }
+    if (part.has_optimizer()) {
+      RETURN_IF_ERROR(WithContext(ValidateTuning(table->spec().optimizer(), part.optimizer()),
+                                  "table " + name));
     }
     ASSIGN_OR_RETURN(const Wire wire, FromProto(part.wire()));
     part.clear_wire();
@@ -176,13 +181,15 @@ absl::Status IncomingPush::Adopt(const Buffer& payload) {
 
 void IncomingPush::Apply(ThreadPool& pool) const {
   ABSL_CHECK(complete());
-  for (const Part& part : parts_) {
+  for (int i = 0; const Part& part : parts_) {
+    const proto::PushHeader::Part& listed = header_.parts(i++);
     if (header_.kind() == proto::PushHeader::FIRST_VALUES) {
       part.table->Insert(IdsOf(part), RowsOf(part), nullptr);
     } else if (header_.kind() == proto::PushHeader::VALUES) {
       part.table->Assign(IdsOf(part), RowsOf(part));
     } else {
-      part.table->Update(IdsOf(part), RowsOf(part), step(), pool);
+      part.table->Update(IdsOf(part), RowsOf(part), step(), pool,
+                         listed.has_optimizer() ? &listed.optimizer() : nullptr);
     }
   }
 }
@@ -190,6 +197,8 @@ void IncomingPush::Apply(ThreadPool& pool) const {
 absl::StatusOr<IncomingPush> IncomingPush::Sum(std::span<const IncomingPush> pushes) {
   struct Terms {
     std::shared_ptr<SparseTable> table;
+    // That of the first push to have the table.
+    const proto::PushHeader::Part* first = nullptr;
     std::vector<Cursor> lists;
     size_t most_rows = 0;
   };
@@ -201,6 +210,7 @@ absl::StatusOr<IncomingPush> IncomingPush::Sum(std::span<const IncomingPush> pus
       const Part& part = push.parts_[i];
       Terms& terms = terms_by_handle[push.header_.parts(i).table()];
       terms.table = part.table;
+      if (terms.first == nullptr) terms.first = &push.header_.parts(i);
       terms.lists.push_back({push.IdsOf(part), push.RowsOf(part)});
       terms.most_rows += part.count;
     }
@@ -225,9 +235,7 @@ absl::StatusOr<IncomingPush> IncomingPush::Sum(std::span<const IncomingPush> pus
     }
     sum.parts_.push_back(
         {terms.table, count, next_ids, next_rows, next_rows + count * dim * sizeof(float)});
-    proto::PushHeader::Part& listed = *sum.header_.add_parts();
-    listed.set_table(handle);
-    listed.set_rows(count);
+    (*sum.header_.add_parts() = *terms.first).set_rows(count);
     next_ids += terms.most_rows * sizeof(uint64_t);
     next_rows += terms.most_rows * dim * sizeof(float);
   }

@@ -151,10 +151,11 @@ void SparseTable::Gather(std::span<const uint64_t> ids, float* weights) const {
 }
 
 void SparseTable::Update(std::span<const uint64_t> ids, const float* gradients,
-                         int64_t trainer_step, ThreadPool& pool) {
+                         int64_t trainer_step, ThreadPool& pool, const proto::Optimizer* tuned) {
   const std::vector<bool> admitted = admission_counts_ ? Admit(ids, pool) : std::vector<bool>();
   const int64_t number = ++updates_;
-  const RowUpdate update(spec_.optimizer(), spec_.dim(), number, trainer_step);
+  const RowUpdate update(tuned != nullptr ? *tuned : spec_.optimizer(), spec_.dim(), number,
+                         trainer_step);
   const int64_t grain = std::max<int64_t>(1, kFloatsPerThread / dim_);
   pool.ParallelFor(std::ssize(ids), grain, [&](int64_t begin, int64_t end) {
     for (int64_t first = begin; first < end; first += kBlockIds) {

@@ -32,9 +32,9 @@ class SparseTable {
   void Gather(std::span<const uint64_t> ids, float* weights) const;
 
   // Takes one optimizer step for `ids`, which must be distinct, and applies the spec's retention.
-  // Counts as an update even if empty.
+  // Counts as an update even if empty. `tuned`, if set, stands in for the spec's optimizer.
   void Update(std::span<const uint64_t> ids, const float* gradients, int64_t trainer_step,
-              ThreadPool& pool);
+              ThreadPool& pool, const proto::Optimizer* tuned = nullptr);
 
   // Stores those rows that are not stored yet. A null `state` stands for zeros, and null `stamps`
   // for now.

@@ -148,7 +148,7 @@ def join_by_wire(lab, *flags):
     job.pservers, job.trainers = [job.start_pserver(0, *flags)], [job.start_trainer(0)]
     job.trainers[0].reply()
     wire = Wire(lab, job.ports[0])
-    wire.call("Join", caller=CALLER, protocol_version=1, shards=1, trainers=2)
+    wire.call("Join", caller=CALLER, protocol_version=2, shards=1, trainers=2)
     return job, wire
 
 

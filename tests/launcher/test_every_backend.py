@@ -66,6 +66,26 @@ def test_text_arrives_byte_for_byte(lab, launch):
 
 
 @on_every_backend
+@pytest.mark.parametrize("servers", [0, 1])
+def test_trainers_get_torchruns_variables_and_a_port_of_their_own(lab, launch, servers):
+    script = 'env -0 >"$TRAINING_ROLE.$PADDLE_TRAINER_ID"'
+    job = launch.start(servers, 3, "sh", "-c", script)
+    assert job.wait() == 0, shown(job)
+    trainers = [
+        dict(each.split("=", 1) for each in text.split("\0")[:-1])
+        for text in ((lab.folder / f"TRAINER.{rank}").read_text() for rank in range(3))
+    ]
+    ((_, port),) = {(each["MASTER_ADDR"], each["MASTER_PORT"]) for each in trainers}
+    for rank, own in enumerate(trainers):
+        beside = [each for each in trainers if each["GROUP_RANK"] == own["GROUP_RANK"]]
+        assert (int(own["RANK"]), int(own["WORLD_SIZE"])) == (rank, 3)
+        assert int(own["LOCAL_RANK"]) == beside.index(own)
+        assert int(own["LOCAL_WORLD_SIZE"]) == len(beside)
+        taken = own.get("PADDLE_PSERVERS_IP_PORT_LIST") or own["PADDLE_TRAINER_ENDPOINTS"]
+        assert f"{own['MASTER_ADDR']}:{port}" not in taken.split(",")
+
+
+@on_every_backend
 def test_the_launchers_exit_code_is_the_jobs(launch):
     script = 'if [ "$PADDLE_TRAINER_ID" = 1 ]; then echo the cause; exit 7; fi; exec sleep 100'
     job = launch.start(0, 2, "sh", "-c", script)

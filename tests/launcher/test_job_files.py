@@ -77,7 +77,7 @@ def test_hosts_are_filled_by_their_roles_and_slots(lab, stand_in_ssh):
     flags = ["--servers=3", "--trainers=4", "--port=7000", "--env=KEY", "--tls"]
     text = dry_run(stand_in_ssh, "--backend=ssh", "--hosts=hosts", *flags, "--", "true", KEY="mine")
     assert re.findall(r" -- (\S+) bash", text) == ["me@a", "me@a", "b", "b", "c", "c", "c"]
-    assert re.findall(r"LOCAL_RANK=(\d)", text) == list("0100012")
+    assert re.findall(r"PADDLE_LOCAL_RANK=(\d)", text) == list("0100012")
     assert text.count("-p2222") == 3
     assert text.count("LIST=10.0.0.1:7000,10.0.0.1:7001,10.0.0.2:7000\n") == 7
     assert not re.search("mine|PRIVATE|[0-9a-f]{64}", text)

@@ -41,8 +41,16 @@ def new_checkout(folder):
     return folder
 
 
+def new_repository(work, name):
+    checkout = new_checkout(work.lab.folder / name)
+    git = "git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.invalid"
+    for command in (["init"], ["add", "."], ["commit", "-m", "All files"]):
+        work(*git, *command)
+    return checkout
+
+
 def build_in_new_checkout(work, tool, *arguments, python="", **variables):
-    """Runs one of its tools, and deletes it. `python` is one that has the PyTorch of a wheel."""
+    """Runs one of its tools, and deletes it. `python` is the one that a wheel is for."""
     checkout = new_checkout(work.lab.folder / "checkout")
     variables |= {"SHARDLINE_CACHE": CACHE, "SHARDLINE_CUDA": 0}
     try:

@@ -50,7 +50,7 @@ def test_it_is_small_and_has_machine_code_for_an_h100(lab, work, archive, bundle
     assert archive.stat().st_size <= 56 << 20
     shutil.unpack_archive(*bundle.glob("wheels/shardline-*.whl"), lab.folder, "zip")
     tools = new_environment(work, "cuobjdump", "-c", "conda-forge", "cuda-cuobjdump=13.0")
-    library = "shardline/lib/libshardline_torch.so"
+    library = "shardline/lib/libshardline_cuda.so"
     code = Shell(lab, [tools])("cuobjdump", "--dump-sass", "--gpu-architecture=sm_90", library)
     assert code.count("code for sm_90") == len(list(ROOT.glob("ops/*/*.cu")))
     assert "FFMA" in code
@@ -91,10 +91,11 @@ def test_it_checks_a_users_own_install(lab, target, bundle):
     assert run.start(*check).wait() == 1
     assert "has no Shardline" in results(lab)["setup/install"]["reason"]
     run("pip", "install", "--no-index", *bundle.glob("wheels/shardline-*.whl"))
+    run("pip", "install", "--no-index", *bundle.glob("wheels/shardline_models-*.whl"))
     try:
         run(*check)
     finally:
-        run("pip", "uninstall", "--yes", "shardline")
+        run("pip", "uninstall", "--yes", "shardline", "shardline-models")
     found = results(lab)
     assert found["setup/install"]["figures"]["program"] == f"{target}/bin/shardline"
     assert found["kernels/as_operators"]["figures"]["tests"] > 5

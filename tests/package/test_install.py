@@ -14,8 +14,8 @@ from tests.package.places import (
     COMPILER,
     Shell,
     build_in_new_checkout,
-    new_checkout,
     new_environment,
+    new_repository,
 )
 from tests.test_docs import blocks
 
@@ -57,10 +57,7 @@ def by_conda(work, channels):
 
 @pytest.fixture(scope="module")
 def by_pip(work):
-    checkout = new_checkout(work.lab.folder / "for-pip")
-    git = "git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@example.invalid"
-    for command in (["init"], ["add", "."], ["commit", "-m", "All files"]):
-        work(*git, *command)
+    checkout = new_repository(work, "for-pip")
     prefix = new_environment(work, "pip", "--file", checkout / "environment.yml")
     work(prefix / "bin/pip", "install", f"git+file://{checkout}")
     shutil.rmtree(checkout)

@@ -1,6 +1,7 @@
-"""A wheel for the oldest Python that we support, and the newest PyTorch that pip finds."""
+"""The wheels, in virtual environments with the PyTorch that pip finds."""
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ from tests.package.places import (
     Shell,
     build_in_new_checkout,
     new_environment,
+    new_repository,
     new_venv,
 )
 from tests.test_docs import blocks
@@ -35,6 +37,8 @@ assert "1.5" in str(pyarrow.table({"a": [1.5]}))
 grpc.server(None).stop(0)
 """
 
+PULL = "import shardline as s; print(s.init().open_table('t', 3, s.optim.SGD()).pull(1).shape)"
+
 # As much of libcuda.so.1 as tells which driver and GPU a machine has.
 DRIVER = """
 #include <cstring>
@@ -51,7 +55,8 @@ int cuDeviceGetAttribute(int* value, int which, int) { return *value = which == 
 
 @pytest.fixture(scope="module")
 def venv(work):
-    venv = new_venv(work, "newest", "3.11", "torch", "numpy", "grpcio", "pyarrow")
+    """The newest Python and PyTorch, with both wheels."""
+    venv = new_venv(work, "newest", "3", "torch", "numpy", "grpcio", "pyarrow")
     python, dist = venv / "bin/python", work.lab.folder / "dist"
     build_in_new_checkout(work, "tools/package", "--python", python, dist, python=python)
     work(python, "-m", "pip", "install", "--no-index", *dist.iterdir())
@@ -59,10 +64,9 @@ def venv(work):
 
 
 @pytest.fixture(scope="module")
-def gcc_11(work):
-    """The variables that give a process the oldest runtime that the wheel is for."""
-    packages = "libstdcxx-ng=11", "libgcc-ng=11"
-    prefix = new_environment(work, "gcc-11", "-c", "conda-forge", *packages)
+def gcc_8(work):
+    """The variables that give a process the oldest runtime that the wheels are for."""
+    prefix = new_environment(work, "gcc-8", "-c", "conda-forge", "libstdcxx-ng=8", "libgcc-ng=8")
     return {"LD_PRELOAD": f"{prefix}/lib/libgcc_s.so.1:{prefix}/lib/libstdc++.so.6"}
 
 
@@ -71,27 +75,55 @@ def run(lab, venv):
     return Shell(lab, [venv])
 
 
+def check_clicks(run, example="click_model.py"):
+    output = run(*LAUNCH, "python", ROOT / "examples" / example)
+    # Guessing gives ln 2.
+    assert float(re.search(r"test_log_loss: (.*)", output)[1]) < 0.6
+
+
+@pytest.mark.parametrize(
+    ("python", "torch"), [("3.11", "torch==2.6.0"), ("3.12", "torch==2.11.0"), ("3", "torch")]
+)
+def test_a_wheel_that_was_built_without_pytorch_works_with_any(lab, work, python, torch):
+    venv = new_venv(work, f"plain-{python}", python, "auditwheel")
+    program, dist = venv / "bin/python", lab.folder / "dist"
+    build_in_new_checkout(work, "tools/package", "--python", program, dist, python=program)
+    (wheel,) = dist.iterdir()
+    run = Shell(lab, [venv])
+    assert wheel.stat().st_size <= 50e6
+    audit = " ".join(run("auditwheel", "show", wheel).split())
+    assert int(re.search(r'consistent with .* tag: "manylinux_2_(\d+)_x86_64', audit)[1]) <= 28
+
+    run("pip", "install", "--no-compile", torch, wheel)
+    for example in ("click_model.py", "click_adamw.py", "click_ddp.py", "click_compiled.py"):
+        check_clicks(run, example)
+    assert "needs the package shardline-models" in run.start(*TRAIN).refusal()
+    shutil.rmtree(venv)
+
+
+def test_pip_builds_it_from_git_in_a_plain_environment(lab, work):
+    venv = new_venv(work, "from-git", "3.11", "numpy==1.26.*")
+    repository = new_repository(work, "for-pip")
+    run = Shell(lab, [venv])
+    run("pip", "install", f"git+file://{repository}", SHARDLINE_CACHE=CACHE)
+    shutil.rmtree(repository)
+    assert run(*LAUNCH, "python", "-c", PULL) == "(3,)\n"
+    assert list(venv.glob("lib/*/site-packages/shardline/py.typed"))
+
+
 def test_it_runs_the_readmes_job_and_the_python_examples(lab, run):
     job = blocks(ROOT / "README.md", "sh")[0].splitlines()[0]
     assert "checkpoint: checkpoints/step-150" in run(*job.removeprefix("tools/").split())
-    clicks = run(*LAUNCH, "python", ROOT / "examples/click_model.py", "--output", "clicks")
-    # Guessing gives ln 2.
-    assert float(re.search(r"test_log_loss: (.*)", clicks)[1]) < 0.6
-    clouds = (
-        "shardline",
-        "launch",
-        "--trainers",
-        2,
-        "--",
-        "python",
-        ROOT / "examples/point_cloud.py",
-    )
-    assert "data: generated" in run(*clouds)
+    check_clicks(run)
+    clouds = ["shardline", "launch", "--trainers", "2", "--", "python"]
+    assert "data: generated" in run(*clouds, ROOT / "examples/point_cloud.py")
 
 
 def test_its_libraries_are_its_own_or_pytorchs_or_the_systems(venv):
     (package,) = venv.glob("lib/*/site-packages/shardline")
-    files = [*package.glob("*.so"), *package.glob("bin/*"), *package.glob("lib/*")]
+    own = [*package.glob("*.so"), *package.glob("bin/*"), *package.glob("lib/*")]
+    assert not re.search("torch|libc10|libcud", subprocess.check_output(["ldd", *own], text=True))
+    files = [*own, *package.parent.glob("shardline_models/[bl]i?/*")]
     libraries = subprocess.check_output(["ldd", *files], text=True)
     assert "not found" not in libraries
     for name, path in re.findall(r"(\S+) => (\S+)", libraries):
@@ -109,11 +141,11 @@ def test_it_is_imported_before_and_after(run, other, order):
     assert "missing.csv" in run("python", "-c", f"import {imports}\n{AFTER_IMPORTS}")
 
 
-def test_it_runs_on_gcc_11s_runtime(run, gcc_11):
+def test_it_runs_on_gcc_8s_runtime(run, gcc_8):
     script = f"import shardline, torch, grpc, pyarrow\n{AFTER_IMPORTS}"
-    assert "missing.csv" in run("python", "-c", script, **gcc_11)
-    assert "steps: 1" in run(*LAUNCH, *TRAIN, **gcc_11)
-    assert "steps: 1" in run("shardline", "train", "psenet", "--data=demo", "--steps=1", **gcc_11)
+    assert "missing.csv" in run("python", "-c", script, **gcc_8)
+    assert "steps: 1" in run(*LAUNCH, *TRAIN, **gcc_8)
+    assert "steps: 1" in run("shardline", "train", "psenet", "--data=demo", "--steps=1", **gcc_8)
 
 
 def test_an_uncaught_exception_ends_the_job_for_all(run):
@@ -129,7 +161,7 @@ def test_the_launcher_puts_the_environments_programs_first(lab, venv):
     assert output.split() == [f"{venv}/bin/python", f"{venv}/bin/shardline"]
 
 
-def test_another_pytorch_is_named_by_the_command_but_the_pserver_needs_none(lab, run):
+def test_another_pytorch_is_named_by_the_models_but_the_rest_needs_none(lab, run):
     (lab.folder / "torch").mkdir()
     (lab.folder / "torch/__init__.py").touch()
     (lab.folder / "torch/version.py").write_text("__version__ = '2.9.1+cpu'\ncuda = None\n")
@@ -137,7 +169,7 @@ def test_another_pytorch_is_named_by_the_command_but_the_pserver_needs_none(lab,
     both = r"built for PyTorch [\d.]+ for CUDA [\d.]+, but this is PyTorch 2\.9\.1 for CPUs; "
     assert re.search(both + ".*tools/package --python", process.refusal())
     assert len(process.log.splitlines()) == 1
-    assert "Usage" in run("shardline-pserver", "--help", PYTHONPATH=lab.folder)
+    assert run(*LAUNCH, "python", "-c", PULL, PYTHONPATH=lab.folder) == "(3,)\n"
 
 
 @pytest.mark.parametrize(
@@ -159,19 +191,19 @@ def test_an_old_driver_or_gpu_is_named(lab, run, version, reason):
 @pytest.mark.parametrize(
     ("torch", "reason"),
     [
-        (None, "has no PyTorch; install it first"),
-        ("'2.9.1'; cuda = None", "has PyTorch 2.9.1, but wheels need 2.10 or later"),
-        ("'2.11.0'; cuda = '12.6'", "has a PyTorch for CUDA 12.6, but wheels need 12.8 or later"),
+        (None, "has no PyTorch"),
+        ("'2.9.1'; cuda = None", "has PyTorch 2.9.1, but 2.10 or later is needed"),
+        ("'2.11.0'; cuda = '12.6'", "has a PyTorch for CUDA 12.6, but 12.8 or later is needed"),
     ],
 )
-def test_a_python_that_no_wheel_can_be_built_for_is_refused(lab, torch, reason):
+def test_the_build_says_why_it_leaves_the_models_out(lab, torch, reason):
     run = Shell(lab, [])
     run(sys.executable, "-m", "venv", "--without-pip", "venv")
     if torch:
         (lab.folder / "torch").mkdir()
         (lab.folder / "torch/__init__.py").touch()
         (lab.folder / "torch/version.py").write_text(f"__version__ = {torch}")
-    process = run.start(ROOT / "tools/package", "--python", "venv/bin/python", PYTHONPATH=".")
-    assert process.wait() == 1
-    (line,) = process.log.splitlines()
-    assert reason in line
+    process = run.start("venv/bin/python", ROOT / "package/pytorch_view.py", ".", PYTHONPATH=".")
+    assert process.wait() == 0
+    assert len(process.output.splitlines()) == 1
+    assert re.fullmatch(f"shardline: leaving out shardline-models, as .* {reason}\n", process.log)

@@ -11,7 +11,7 @@ from tests.cluster.harness import DEADLINE, SITE_PACKAGES, Process
 
 # A fork of a process that has only imported these starts at once, where Python takes seconds.
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["torch", "pytest"])
+CONTEXT.set_forkserver_preload(["torch", "torch._dynamo", "pytest"])
 PYTHON = {"PYTHONPATH": SITE_PACKAGES}
 
 

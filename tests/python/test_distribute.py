@@ -1,6 +1,5 @@
 """Models that a job shares, against the same models in plain PyTorch."""
 
-import copy
 import os
 
 import pytest
@@ -41,7 +40,8 @@ def batch(rank, step):
 
 @torch.no_grad()
 def weights_of(model):
-    state = copy.deepcopy(model.state_dict())
+    state = {name: value.clone() for name, value in model.state_dict().items()}
+    del state["embedding.rows"], state["embedding.stamp"]
     return state | {"embedding.weight": model.embedding(torch.arange(IDS))}
 
 

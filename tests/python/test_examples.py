@@ -43,6 +43,15 @@ def test_the_click_model_learns_a_generated_log(lab):
     assert load_file(lab.folder / "all.safetensors")["layers.2.weight"].shape == (1, 64)
 
 
+@pytest.mark.parametrize("name", ["adamw", "compiled", "ddp", "lightning"])
+def test_the_click_model_learns_with_pytorchs_own_tools(lab, name):
+    compiler = Path(sys.executable).with_name("x86_64-conda-linux-gnu-g++")
+    variables = PYTHON | {"CXX": compiler, "GLOO_SOCKET_IFNAME": "lo"}
+    job = lab.launch(2, 2, sys.executable, ROOT / f"examples/click_{name}.py", **variables)
+    assert job.wait() == 0, job.log
+    assert float(job.output.rpartition("test_log_loss: ")[2]) < 0.55
+
+
 def test_the_point_cloud_network_learns_generated_rooms_under_torchrun(lab):
     command = [Path(sys.executable).with_name("torchrun"), "--nproc-per-node=2"]
     command += ["--master-addr=127.0.0.1", f"--master-port={lab.reserve_port()}"]
@@ -61,7 +70,8 @@ def train_clicks(path, rule):
         @torch.no_grad()
         def weights():
             rows = {"embedding.weight": model.embedding(log.tensors[1].unique())}
-            return rows | {name: value.clone() for name, value in model.state_dict().items()}
+            dense = model.layers.state_dict(prefix="layers.")
+            return rows | {name: value.clone() for name, value in dense.items()}
 
         first = weights()
         for step in range(STEPS):
@@ -109,3 +119,9 @@ def test_the_manuals_program_trains(lab):
     # The targets' variance is 0.17.
     assert float(report["loss"]) < 0.08
     assert (lab.folder / "checkpoints/step-100").is_dir()
+
+
+def test_the_program_with_pytorchs_habits_trains(lab):
+    script = blocks(ROOT / "docs/pytorch.md", "python")[0]
+    report = report_of(lab.launch(1, 2, sys.executable, "-c", script, **PYTHON))
+    assert float(report["loss"]) < 0.08

@@ -43,7 +43,7 @@ def train(mode, end, start=None):
             model().backward()
             optimizer.step()
         worker.save("saved")
-        return model.state_dict()
+        return {k: v for k, v in model.state_dict().items() if not k.startswith("rows.")}
 
 
 @pytest.mark.parametrize("name", ["2-allreduce", "2-geo", "2-hybrid", "2-sync", "3-allreduce"])

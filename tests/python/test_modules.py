@@ -118,8 +118,8 @@ def as_double(model, optimizer):
         (lambda model, _: model(torch.ones(1)), TypeError, "ids of int64, got torch.float32"),
         (lambda model, _: model([1]), TypeError, "expected a tensor, got list"),
         (lambda model, _: model(IDS.to("meta")), ValueError, "on the device meta"),
-        (lambda model, _: model(IDS.to_sparse()), ValueError, "got a SparseCPULongType"),
-        (lambda model, _: copy.deepcopy(model)(IDS), ValueError, "worker.distribute"),
+        (lambda model, _: model(IDS.to_sparse()), ValueError, "got torch.sparse_coo"),
+        (lambda *_: shardline.nn.Embedding("e", 2)(IDS), ValueError, "worker.distribute"),
         (lambda _, optimizer: optimizer.step(-1), ValueError, "weight must be 0 or more"),
         (as_double, ValueError, "must keep its dtype"),
     ],
@@ -136,7 +136,7 @@ def test_a_model_that_cannot_be_distributed_is_named_and_none_works_after_close(
     linear = torch.nn.Linear(1, 1)
     for model, options, message in [
         (twice, {}, "two embeddings are called e"),
-        (copy.deepcopy(linear).half(), {}, "weight is a CPUHalfType"),
+        (copy.deepcopy(linear).half(), {}, "weight is a torch.float16"),
         (copy.deepcopy(linear).to("meta"), {}, "weight is on the device meta"),
         (linear, {"mode": "fast"}, "mode must be one of async, "),
         (linear, {"geo_steps": 0}, "geo_steps must be"),
@@ -144,7 +144,7 @@ def test_a_model_that_cannot_be_distributed_is_named_and_none_works_after_close(
         with pytest.raises(ValueError, match=message):
             worker.distribute(model, SGD, **options)
     with pytest.raises(TypeError, match=r"shardline\.optim, not a torch"):
-        worker.distribute(linear, torch.optim.Adam(linear.parameters()))
+        worker.distribute_embeddings(linear, torch.optim.Adam(linear.parameters()))
 
     optimizer = worker.distribute(twice[0], SGD)
     with pytest.raises(ValueError, match="has a model already"):

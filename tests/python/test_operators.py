@@ -12,7 +12,7 @@ from shardline import ops, sparse
 
 class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, arguments=(), options=None):
-        if function is torch.ops.shardline._sparse_conv.default:
+        if function is torch.ops.shardline.sparse_conv.default:
             self.map_and_rows = arguments[2:]
         return function(*arguments, **(options or {}))
 
@@ -122,7 +122,7 @@ def sampler(offsets, neighbors):
     ("mistake", "message"),
     [
         (lambda: ops.quantize(torch.ones(1, 2), 1), r"expected \[points, 3 or more\]"),
-        (lambda: ops.quantize(torch.ones(1, 3).half(), 1), "float32 or float64, got CPUHalf"),
+        (lambda: ops.quantize(torch.ones(1, 3).half(), 1), "float32 or float64, got torch.float16"),
         (lambda: ops.quantize(torch.ones(1, 3, device="meta"), 1), "no kernels for meta"),
         (lambda: ops.quantize(torch.ones(1, 3), 0), "size must be a positive number"),
         (lambda: ops.voxelize(torch.ones(1, 3), 1, [0, 0, 0, 2, 2, 2], 0), "point"),
@@ -131,13 +131,13 @@ def sampler(offsets, neighbors):
         (lambda: sampler([0, 1], [0.0]), "int32 or int64"),
         (lambda: sampler([0, 1], [0])(torch.tensor([1]), [1]), "seed"),
         (lambda: ops.segment_mean(torch.ones(1, 1), *segments()[1:]), "segment_mean"),
-        (lambda: ops.segment_max(torch.ones(5, 1).long(), *segments()[1:]), "Long"),
+        (lambda: ops.segment_max(torch.ones(5, 1).long(), *segments()[1:]), "int64"),
         (lambda: ops.segment_max(torch.ones(5, 1, device="meta"), *segments()[1:]), "one device"),
         (
             lambda: sparse.Conv(1, 1, 1).half()(
                 sparse.SparseTensor(torch.ones(1, 1), torch.ones(1, 4).int())
             ),
-            "Half",
+            "float16",
         ),
     ],
 )

@@ -1,6 +1,5 @@
 """The interpreter's life: signals, threads, forks and its exit."""
 
-import re
 import signal
 import sys
 
@@ -50,11 +49,10 @@ else:
     assert first.log == second.log == ""
 
 
-def test_another_version_of_pytorch_is_named_where_it_matters(lab):
+def test_too_old_a_version_of_pytorch_is_named_where_it_matters(lab):
     script = f"""
 import types
 torch = sys.modules["torch"] = types.SimpleNamespace(__version__="2.1.2+cu121", Tensor=None)
-torch.version = types.SimpleNamespace(cuda="12.1")
 {OPEN}
 print(table.pull([1]).item())
 shardline.nn
@@ -62,8 +60,7 @@ shardline.nn
     process = start_script(lab, script, {})
     assert process.wait() == 1
     assert process.output == "0.0\n"
-    both_sides = r"built for PyTorch 2\.10\.0 for .*, but this is PyTorch 2\.1\.2 for CUDA 12\.1; "
-    assert re.search(both_sides + ".*tools/package --python", process.log.splitlines()[-1])
+    assert "needs PyTorch 2.6 or later, but this is 2.1.2+cu121" in process.log.splitlines()[-1]
 
 
 def test_one_script_serves_and_trains_and_may_log(lab):

@@ -79,6 +79,18 @@ TEST_F(LocalShardTest, ARepeatedPushIsAppliedAndCountedOnce) {
   EXPECT_EQ(shard.tables()[0]->updates(), 2);
 }
 
+TEST_F(LocalShardTest, APushMayBringItsOwnRateButNotAnotherRule) {
+  proto::PushHeader header = Header(1, 3);
+  proto::Optimizer& tuned = *header.mutable_parts(0)->mutable_optimizer();
+  tuned.set_lr(0.5);
+  tuned.mutable_momentum()->set_momentum(0.5);
+  EXPECT_BAD_INPUT(shard.Push(header, Payload(own, {1, 2, 3})), "from sgd to momentum");
+  tuned.mutable_sgd();
+  ASSERT_OK(shard.Push(header, Payload(own, {1, 2, 3})));
+  ASSERT_OK(Push(2, own, {1, 2, 3}));
+  EXPECT_THAT(Weights(), testing::ElementsAre(-1.5, -3, -4.5));
+}
+
 TEST_F(LocalShardTest, ABadPushChangesNothing) {
   IncomingPush push = shard.AdmitPush(Header(1, 3)).value();
   const Buffer payload = Payload(own, {1, 2, NAN});
@@ -150,7 +162,7 @@ TEST_F(LocalShardTest, StrangersAreTurnedAway) {
   pull.add_parts()->add_ids(foreign[0]);
   EXPECT_BAD_INPUT(shard.Pull(pull, sink), "belongs to pserver 1");
   join.set_protocol_version(kProtocolVersion + 1);
-  EXPECT_BAD_INPUT(shard.Join(join), "it speaks protocol 1");
+  EXPECT_BAD_INPUT(shard.Join(join), "it speaks protocol 2");
 }
 
 TEST_F(LocalShardTest, TheNumberOfTablesIsLimited) {

@@ -5,7 +5,7 @@
 
 #include "tests/simulated_gpu/memory.h"
 #include "tests/simulated_gpu/streams.h"
-#include "worker/torch/backends.h"
+#include "worker/torch/c10d.h"
 
 namespace shardline::simulated_gpu {
 namespace {

@@ -4,7 +4,10 @@
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
-#include "ops/torch/kernels_cuda.h"
+#include <deque>
+
+#include "ops/kernels/kernels_cuda.h"
+#include "ops/torch/kernels.h"
 #include "tests/simulated_gpu/memory.h"
 #include "tests/simulated_gpu/streams.h"
 
@@ -71,12 +74,30 @@ class Hooks : public at::PrivateUse1HooksInterface {
   }
 };
 
-// Our kernels ask for it before each launch and copy.
-void* StreamHandle() {
-  BeginWork();
-  SetOpen(true);
-  return nullptr;
-}
+// A front's stream, with the simulation told of each launch and copy.
+class Watched : public cuda::Stream {
+ public:
+  static const Watched& Around(const cuda::Stream& own) {
+    static auto& all = *new std::deque<Watched>;
+    return all.emplace_back(own);
+  }
+  explicit Watched(const cuda::Stream& own) : own_(own) {}
+
+  void* handle() const override {
+    own_.handle();
+    BeginWork();
+    SetOpen(true);
+    return nullptr;
+  }
+
+ private:
+  std::shared_ptr<void> AllocateBytes(size_t bytes) const override {
+    const auto array = own_.Allocate<char>(static_cast<int64_t>(bytes));
+    return {array.data(), [array](void*) {}};
+  }
+
+  const cuda::Stream& own_;
+};
 
 bool Register() {
   static Guard guard;
@@ -94,9 +115,16 @@ bool Register() {
 }  // namespace shardline::simulated_gpu
 
 const shardline::ops::Gpus* shardline::ops::LinkedGpus() {
-  const auto count = []() -> absl::StatusOr<int> { return simulated_gpu::Guard().deviceCount(); };
-  static const Gpus gpus =
-      WithCudaKernels({simulated_gpu::kType, count, [](int) { return absl::OkStatus(); }},
-                      simulated_gpu::StreamHandle);
+  static const Gpus gpus(simulated_gpu::kType, *ShardlineCuda(), []() -> void* { return nullptr; });
   return &gpus;
+}
+
+const shardline::CudaLibrary* shardline::ShardlineCuda() {
+  using simulated_gpu::Watched;
+  static constexpr CudaLibrary kLibrary{
+      []() -> absl::StatusOr<int> { return simulated_gpu::Guard().deviceCount(); },
+      [](int) { return absl::OkStatus(); }, [](int) {},
+      [](const cuda::Stream& stream) { return MakeCudaKernels(Watched::Around(stream)); },
+      [](const cuda::Stream& stream) { return MakeGpuVoxelizers(Watched::Around(stream)); }};
+  return &kLibrary;
 }

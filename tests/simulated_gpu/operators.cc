@@ -7,6 +7,7 @@
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/native_batch_norm.h>
 #include <ATen/ops/resize_native.h>
+#include <ATen/ops/set_native.h>
 #include <ATen/ops/unfold_native.h>
 #include <ATen/ops/view_native.h>
 #include <c10/core/DeviceGuard.h>
@@ -111,6 +112,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("empty.memory_format", Empty);
   library.impl("empty_strided", EmptyStrided);
   library.impl("resize_", Resize);
+  library.impl("set_.source_Storage", at::native::set_);
+  library.impl("set_.source_Storage_storage_offset", at::native::set_storage_cpu_);
   library.impl("_copy_from", CopyFrom);
   library.impl("_copy_from_and_resize", ResizeAndCopyFrom);
   library.impl("_has_compatible_shallow_copy_type", CanShareData);

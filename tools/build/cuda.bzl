@@ -1,24 +1,20 @@
 """CUDA sources, compiled by nvcc for GPUs and by the C++ compiler for tests."""
 
-load("@conda//:prefix.bzl", "CUDA_TOOLKIT", "NVCC", "PREFIX", "TORCH", "TORCH_HAS_CUDA")
+load("@conda//:prefix.bzl", "CUDA_TOOLKIT", "NVCC", "PREFIX", "TORCH_CUDA_TOOLKIT", "TORCH_HAS_CUDA", "WITH_CUDA")
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//third_party:toolchain.bzl", "TRIPLE")
 
 # Code for one of these also runs on the later GPUs of its generation, such as sm_86 and sm_89.
 # Where the kernels cannot be run, the oldest and the newest are check enough.
-_ARCHITECTURES = [75, 80, 90, 100, 120] if TORCH_HAS_CUDA else [75, 120]
+_ARCHITECTURES = [75, 80, 90, 100, 120] if WITH_CUDA else [75, 120]
 
 _TOOLKIT_HEADERS = ["-isystem%s/include" % CUDA_TOOLKIT]
 
-# Only for the nvcc that we pin. A wheel's follows the user's PyTorch, and in some Thrust spills.
-_STRICT = [] if TORCH != PREFIX else [
+_NVCC_FLAGS = [
     "--Werror=all-warnings",
     "--compiler-options=-Wall,-Werror",
     # With the first flag, a kernel that spills a register fails the build.
     "--ptxas-options=--warn-on-spills",
-]
-
-_NVCC_FLAGS = _STRICT + [
     "--compiler-bindir=%s/bin/%s-g++" % (PREFIX, TRIPLE),
     "--std=c++20",
     "--optimize=2",
@@ -95,6 +91,16 @@ def cuda_library(name, srcs, hdrs, deps = [], nvcc_flags = [], testonly = False)
         testonly = True,
     )
 
+def cuda_host_library(name, srcs, deps):
+    """A library that calls CUDA's runtime, and is told which GPUs the kernels are compiled for."""
+    cc_library(
+        name = name,
+        srcs = srcs,
+        copts = _TOOLKIT_HEADERS,
+        deps = deps + ["@conda//:cudart"],
+        local_defines = ["SHARDLINE_COMPUTE_CAPABILITIES=" + ",".join([str(each) for each in _ARCHITECTURES])],
+    )
+
 def gpu_back_end(name, srcs, deps, local_defines = []):
     """A library that gives a program GPUs through LibTorch. It is empty if LibTorch has no CUDA.
 
@@ -110,8 +116,8 @@ def gpu_back_end(name, srcs, deps, local_defines = []):
     cc_library(
         name = name,
         srcs = srcs,
-        copts = _TOOLKIT_HEADERS,
+        copts = ["-isystem%s/include" % TORCH_CUDA_TOOLKIT],
         deps = deps + ["@conda//:torch_cuda"],
-        local_defines = local_defines + ["SHARDLINE_COMPUTE_CAPABILITIES=" + ",".join([str(each) for each in _ARCHITECTURES])],
+        local_defines = local_defines,
         alwayslink = True,
     )

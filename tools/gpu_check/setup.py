@@ -21,7 +21,8 @@ def install(lab: Lab) -> Figures:
     )
     if lab.installed:
         require(bool(importlib.util.find_spec("shardline")), f"{sys.executable} has no Shardline")
-    wheels = [each for each in BUNDLE.glob("wheels/*.whl") if not (lab.installed and each == own)]
+    ours = own, *BUNDLE.glob("wheels/shardline_models-*.whl")
+    wheels = [each for each in BUNDLE.glob("wheels/*.whl") if not (lab.installed and each in ours)]
     pip = [sys.executable, "-m", "pip", "--isolated", "install", "--no-index", "--no-deps"]
     run(*pip, "--disable-pip-version-check", "--target", Path(lab.work, "site"), *wheels)
     yield {"version": run("shardline", "--version").strip(), "program": shutil.which("shardline")}

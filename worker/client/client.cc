@@ -239,6 +239,10 @@ absl::Status Client::Assign(const std::vector<Rows<const float>>& weights) {
   return impl_->SendValues(weights, proto::PushHeader::VALUES);
 }
 
+void Client::Tune(Table table, const proto::Optimizer& optimizer) {
+  table.open_->tuned = optimizer;
+}
+
 absl::StatusOr<bool> Client::AwaitOthers(int64_t step) {
   if (impl_->others_step < step) {
     ASSIGN_OR_RETURN(impl_->others_step, impl_->AwaitOthers(step));

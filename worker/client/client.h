@@ -28,6 +28,7 @@ class Shard;
 namespace proto {
 class LoadRequest;
 class Manifest;
+class Optimizer;
 }  // namespace proto
 
 namespace internal {
@@ -72,6 +73,8 @@ class Client {
   absl::Status Push(const std::vector<Rows<const float>>& gradients, PushOptions options = {});
   absl::Status PushAsync(const std::vector<Rows<const float>>& gradients, PushOptions options = {});
   absl::Status Assign(const std::vector<Rows<const float>>& weights);
+  // Has later pushes update `table` by `optimizer`, which must have passed ValidateTuning.
+  static void Tune(Table table, const proto::Optimizer& optimizer);
 
   // Waits until every other trainer has taken `step` steps or has closed. Returns false if a
   // request to stop has ended the wait.

@@ -20,8 +20,8 @@ struct Job::Served {
   std::optional<std::stop_callback<std::function<void()>>> on_interrupt;
 };
 
-Job::Job(Cluster cluster, std::stop_token interrupt, SharePort* share_port)
-    : cluster_(std::move(cluster)), interrupt_(std::move(interrupt)), share_port_(share_port) {}
+Job::Job(Cluster cluster, std::stop_token interrupt, StoreOpener* open_store)
+    : cluster_(std::move(cluster)), interrupt_(std::move(interrupt)), open_store_(open_store) {}
 
 Job::~Job() {
   // With no client to leave it, the coordinator would wait for this trainer.
@@ -34,7 +34,7 @@ absl::Status Job::FindCoordinator() {
     return BadInput("the ", cluster_.trainers, " trainers have nowhere to meet: name pservers, or ",
                     "set MASTER_ADDR and MASTER_PORT to trainer 0's address and a free port");
   }
-  if (cluster_.rendezvous_is_store && share_port_ == nullptr) {
+  if (cluster_.rendezvous_is_store && open_store_ == nullptr) {
     return BadInput("under torchrun, trainers need pservers or the library shardline_torch");
   }
   const std::string host = HostOf(cluster_.rendezvous);
@@ -55,7 +55,8 @@ absl::Status Job::FindCoordinator() {
   if (!cluster_.rendezvous_is_store) return absl::OkStatus();
   ASSIGN_OR_RETURN(
       const int port,
-      share_port_(cluster_, served_ ? PortOf(served_->server.endpoint()) : 0, interrupt_));
+      SharePortThroughStore(open_store_, cluster_, served_ ? PortOf(served_->server.endpoint()) : 0,
+                            interrupt_));
   cluster_.rendezvous = EndpointOf(host, port);
   return absl::OkStatus();
 }

@@ -10,16 +10,11 @@
 #include "cluster/cluster.h"
 #include "worker/client/client.h"
 #include "worker/client/stopwatch.h"
+#include "worker/client/torchrun_store.h"
 
 namespace shardline {
 
 class LocalShard;
-
-// Returns trainer 0's `port` to every trainer, by way of the c10d store at `cluster.rendezvous`.
-using SharePort = absl::StatusOr<int>(const Cluster& cluster, int port,
-                                      const std::stop_token& interrupt);
-// Its address is null in a program that was not linked with the LibTorch front.
-[[gnu::weak]] SharePort SharePortThroughStore;
 
 // A trainer's link to the rest of its job, through which failures, requests to stop and small
 // values travel in every mode. It leads to the pservers; without any, to a coordinator that
@@ -28,7 +23,7 @@ class Job {
  public:
   // `interrupt` is as for Client::Connect.
   explicit Job(Cluster cluster, std::stop_token interrupt = {},
-               SharePort* share_port = SharePortThroughStore);
+               StoreOpener* open_store = OpenC10dStore);
   ~Job();
 
   // Waits for the other end. Does nothing after a first success.
@@ -54,7 +49,7 @@ class Job {
   Cluster cluster_;
   const std::stop_token interrupt_;
   bool tried_ = false;
-  SharePort* const share_port_;
+  StoreOpener* const open_store_;
   std::unique_ptr<Served> served_;
   std::unique_ptr<Client> client_;
   Stopwatch network_;

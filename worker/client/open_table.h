@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -20,12 +21,16 @@ struct OpenTable {
   std::vector<int> handles;
   // For a dense tensor, the ids of its slices.
   std::vector<uint64_t> slice_ids;
-  // Used only by the thread that calls the client.
+  // These are used only by the thread that calls the client.
   mutable GroupCache groups;
+  mutable std::optional<proto::Optimizer> tuned;
 };
 
 proto::Optimizer Encode(const Optimizer& rule, const WeightDecay& weight_decay,
                         const Schedule& schedule);
+inline proto::Optimizer Encode(const UpdateRule& rule) {
+  return Encode(rule.optimizer, rule.weight_decay, rule.schedule);
+}
 
 // Checks the options and fills in all but the handles.
 absl::StatusOr<OpenTable> Describe(const TableOptions& options);

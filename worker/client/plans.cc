@@ -202,6 +202,8 @@ absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, const proto::PushH
     part.set_table(selection.table().handles[index]);
     part.set_rows(run.end - run.begin);
     part.set_wire(ToProto(run.wire));
+    if (const auto& tuned = selection.table().tuned; tuned && header.step() > 0)
+      *part.mutable_optimizer() = *tuned;
     bytes += run.ids().size_bytes() + run.bytes();
   }
   push.payload = buffers.Lend(bytes);

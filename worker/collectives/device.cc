@@ -4,6 +4,8 @@
 #include <bit>
 #include <limits>
 
+#include "common/buffer_pool.h"
+#include "common/huge_pages.h"
 #include "rpc/routing.h"
 
 namespace shardline {
@@ -17,7 +19,37 @@ Float* Advanced(Float* floats, int64_t count) {
   return floats == nullptr ? nullptr : floats + count;
 }
 
+class Host final : public Device {
+ public:
+  explicit Host(const Kernels& kernels) : kernels_(kernels) {}
+
+  bool is_host() const override { return true; }
+  Buffer Allocate(size_t bytes) override {
+    if (bytes < kHugePageBytes) return bytes == 0 ? Buffer() : Buffer(bytes);
+    Buffer large = pool_.Lend(bytes);
+    AskForHugePages(large.data(), bytes);
+    return large;
+  }
+  Buffer AllocateHost(size_t bytes) override { return Allocate(bytes); }
+  Buffer ToHost(const Buffer& on_device) override { return on_device; }
+  Buffer ToDevice(const Buffer& on_host) override { return on_host; }
+  absl::Status Wait() override { return absl::OkStatus(); }
+
+ private:
+  void Launch(std::span<const CopyTask> pieces, Summary* summaries) override {
+    kernels_.Copy(pieces, summaries);
+  }
+  void Launch(std::span<const UpdateTask> pieces) override { kernels_.Update(pieces); }
+
+  const Kernels& kernels_;
+  BufferPool pool_;
+};
+
 }  // namespace
+
+std::unique_ptr<Device> MakeHostDevice(const Kernels& kernels) {
+  return std::make_unique<Host>(kernels);
+}
 
 Summary Summaries::operator[](size_t task) const {
   Summary whole{};

@@ -5,7 +5,7 @@
 
 #include "absl/status/status.h"
 #include "common/buffer.h"
-#include "ops/optimizer/tasks.h"
+#include "ops/kernels/kernels.h"
 
 namespace shardline {
 
@@ -31,6 +31,7 @@ class Device {
  public:
   virtual ~Device() = default;
 
+  virtual bool is_host() const { return false; }
   // Uninitialised memory on the device, and on the host for a quick copy to the device.
   virtual Buffer Allocate(size_t bytes) = 0;
   virtual Buffer AllocateHost(size_t bytes) = 0;
@@ -53,5 +54,8 @@ class Device {
   template <typename Task>
   Buffer Send(const std::vector<Task>& pieces);
 };
+
+// `kernels` are the CPU's, and must outlive the result.
+std::unique_ptr<Device> MakeHostDevice(const Kernels& kernels);
 
 }  // namespace shardline

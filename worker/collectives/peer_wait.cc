@@ -1,7 +1,9 @@
 #include "worker/collectives/peer_wait.h"
 
+#include <future>
 #include <thread>
 
+#include "common/catching.h"
 #include "common/status.h"
 #include "server/coordination/membership.h"
 
@@ -30,6 +32,15 @@ absl::Status AwaitPeers(Job& job, absl::FunctionRef<bool()> done, bool gathering
   return absl::OkStatus();
 }
 
+absl::Status AwaitGpu(Job& job, absl::FunctionRef<bool()> done) {
+  return AwaitPeers(job, [&] {
+    for (const Deadline end = Now() + kPeerPoll; !done(); std::this_thread::yield()) {
+      if (Now() > end) return false;
+    }
+    return true;
+  });
+}
+
 absl::Status ExplainCollectiveError(Job& job, const absl::Status& error) {
   const Deadline deadline = After(2 * job.cluster().timeouts.heartbeat);
   const auto expired = [&] {
@@ -38,6 +49,19 @@ absl::Status ExplainCollectiveError(Job& job, const absl::Status& error) {
   };
   RETURN_IF_ERROR(AwaitPeers(job, expired, /*gathering=*/true));
   return WithContext(error, "a collective operation failed");
+}
+
+absl::Status AwaitAside(Job& job, std::function<void()> work) {
+  std::packaged_task<void()> task(std::move(work));
+  std::future<void> done = task.get_future();
+  std::thread(std::move(task)).detach();
+  RETURN_IF_ERROR(
+      AwaitPeers(job, [&] { return done.wait_for(kPeerPoll) == std::future_status::ready; }));
+  const absl::Status outcome = Catching([&] {
+    done.get();
+    return absl::OkStatus();
+  });
+  return outcome.ok() ? outcome : ExplainCollectiveError(job, outcome);
 }
 
 }  // namespace shardline

@@ -71,11 +71,17 @@ absl::Status Bridge::Connect() {
     return IsReplicated(mode_) ? absl::OkStatus() : job.AllGather("the first weights").status();
   };
   if (job.rank() != 0) RETURN_IF_ERROR(await_trainer_0());
-  replicated_ = IsReplicated(mode_) ||
-                (job_.cluster().alone() && mode_ != Mode::kGeo && options_.merge_steps == 1);
+  replicated_ =
+      KeepsWeightsInPlace(mode_, job_.cluster(), options_) || view_->own_optimizer() != nullptr;
   if (replicated_) {
-    auto replica =
-        std::make_unique<Replica>(*view_, buckets_.get(), job.trainers(), options_.clip_norm > 0);
+    std::unique_ptr<Replica> replica;
+    if (view_->own_optimizer() != nullptr) {
+      replica.reset(averaging_ = new Averaging(*view_, buckets_.get(), collectives_.get(),
+                                               lockstep_.get(), job.trainers()));
+    } else {
+      replica =
+          std::make_unique<Replica>(*view_, buckets_.get(), job.trainers(), options_.clip_norm > 0);
+    }
     RETURN_IF_ERROR(replica->Start(options_.rule, /*leads=*/job.rank() == 0));
     dense_ = std::move(replica);
   } else {
@@ -153,10 +159,41 @@ absl::Status Bridge::Sum(std::span<double> on_host, std::span<double> on_device)
   return lockstep_->Sum(on_host, on_device);
 }
 
+absl::Status Bridge::Average(bool dense, bool rows) {
+  proto::StepReport report;
+  report.set_weight(1);
+  report.set_unfinished(true);
+  report.set_wants_dense(dense);
+  report.set_wants_rows(rows);
+  return WithView([&] { return averaging_->Average(report); });
+}
+
+absl::Status Bridge::Tune(const proto::Tuning& tuning) {
+  RETURN_IF_ERROR(ValidateTuning(internal::Encode(options_.rule), tuning.dense()));
+  for (const proto::Optimizer& each : tuning.embeddings()) {
+    RETURN_IF_ERROR(
+        ValidateTuning(internal::Encode(options_.embedding_rule.value_or(options_.rule)), each));
+  }
+  const std::lock_guard lock(turn_);
+  tuning_ = tuning.SerializeAsString();
+  return absl::OkStatus();
+}
+
+void Bridge::FollowTuning(const Vote& vote) {
+  const auto leader = std::ranges::find(vote.reports, false, &proto::StepReport::idle);
+  proto::Tuning tuning;
+  if (leader->tuning().empty() || leader->tuning() == followed_ ||
+      !tuning.ParseFromString(leader->tuning()))
+    return;
+  followed_ = leader->tuning();
+  dense_->Tune(tuning);
+  rows_->Tune(tuning);
+}
+
 absl::StatusOr<StepTotals> Bridge::Step(const Share& own) {
   return WithView([&]() -> absl::StatusOr<StepTotals> {
     ASSIGN_OR_RETURN(const StepTotals totals, TakeStep(own));
-    view_->ZeroGrad();
+    if (averaging_ == nullptr) view_->ZeroGrad();
     return totals;
   });
 }
@@ -167,9 +204,14 @@ absl::StatusOr<StepTotals> Bridge::TakeStep(const Share& own) {
   proto::StepReport report;
   report.set_samples(own.samples);
   report.set_weight(own.weight);
-  report.set_finite(true);
+  report.set_finite(!own.overflowed);
+  report.set_overflowed(own.overflowed);
   report.set_stop(own.stop);
   report.set_idle(own.idle);
+  report.set_wants_dense(own.wants_dense);
+  report.set_wants_rows(own.wants_rows);
+  if (averaging_ != nullptr) RETURN_IF_ERROR(averaging_->Average(report));
+  report.set_tuning(tuning_);
   RETURN_IF_ERROR(dense_->Contribute(scale, report));
   if (own.loss_sum != nullptr) report.set_loss_sum(*own.loss_sum);
   std::vector<OwnedRows> rows = view_->TakeRowGradients();
@@ -205,6 +247,7 @@ absl::StatusOr<StepTotals> Bridge::TakeStep(const Share& own) {
   }
 
   // 3. Apply their mean.
+  FollowTuning(vote);
   double factor = totals.learns() ? 1 / totals.weight : 0;
   if (clips && (own.weight > 0 || collectives_ != nullptr)) {
     for (const OwnedRows& each : collectives_ != nullptr ? gathered : rows)

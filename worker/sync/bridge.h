@@ -4,7 +4,7 @@
 #include <memory>
 #include <mutex>
 
-#include "worker/sync/dense_sync.h"
+#include "worker/sync/averaging.h"
 #include "worker/sync/mode.h"
 #include "worker/sync/row_sync.h"
 
@@ -40,6 +40,10 @@ class Bridge {
     const double* loss_sum = nullptr;
     bool stop = false;
     bool idle = false;
+    // As in proto::StepReport.
+    bool overflowed = false;
+    bool wants_dense = false;
+    bool wants_rows = false;
   };
 
   // Every trainer calls this, with a view of the same layout. All then
@@ -63,9 +67,14 @@ class Bridge {
   // During a pass. These are as GradientBuckets::NoteGradient and Lockstep::Sum.
   void NoteGradient(size_t index);
   absl::Status Sum(std::span<double> on_host, std::span<double> on_device);
+  // After a pass, if averages(): gives the model the trainers' mean of those gradients.
+  absl::Status Average(bool dense, bool rows);
 
-  // Takes a step with the model's gradients, and clears them. Returns the totals of all trainers in
-  // lockstep, and otherwise this one's. Refresh then brings the model up to date.
+  // Has the next steps follow `tuning`. In lockstep, all follow the first trainer that has data.
+  absl::Status Tune(const proto::Tuning& tuning);
+  // Takes a step with the model's gradients, and clears them unless it has an OwnOptimizer. Returns
+  // the totals of all trainers in lockstep, and otherwise this one's. Refresh then brings the model
+  // up to date.
   absl::StatusOr<StepTotals> Step(const Share& own);
   // Waits until the job's weights include all of this trainer's steps.
   absl::Status Flush();
@@ -87,6 +96,7 @@ class Bridge {
   bool synchronizes() const {
     return lockstep_ != nullptr && options_.sync_batch_norm && job_.client().trainers() > 1;
   }
+  bool averages() const { return averaging_ != nullptr && averaging_->joint(); }
   bool sums_on_device() const { return collectives_ != nullptr && collectives_->sums_on_device(); }
   ModelView& view() const { return *view_; }
   // That of the embeddings' tables, which also counts the steps.
@@ -101,6 +111,7 @@ class Bridge {
   absl::Status Connect();
   absl::Status Resume();
   absl::StatusOr<StepTotals> TakeStep(const Share& own);
+  void FollowTuning(const Vote& vote);
   // What brings the step's gradient, whose squared norm is `squares`, within the limit.
   absl::StatusOr<double> ClipFactor(double squares);
   absl::Status Push();
@@ -115,10 +126,15 @@ class Bridge {
   std::unique_ptr<GradientBuckets> buckets_;
   std::unique_ptr<Lockstep> lockstep_;
   std::unique_ptr<DenseSync> dense_;
+  // The same, if the model has an OwnOptimizer.
+  Averaging* averaging_ = nullptr;
   std::unique_ptr<RowSync> rows_;
   // Whether a step changes the dense weights here, and the pservers have none.
   bool replicated_ = false;
   Outgoing outgoing_;
+  // Serialized: what the program has asked for, and what the last step followed.
+  std::string tuning_;
+  std::string followed_;
   int64_t unpushed_steps_ = 0;
   std::recursive_mutex turn_;
 };

@@ -22,6 +22,8 @@ class DenseSync {
   virtual absl::StatusOr<double> Reduce(const Vote& vote) = 0;
   // Takes the trainer's `step` with them, times `factor`, or leaves that to the pservers.
   virtual absl::Status Apply(const Vote& vote, float factor, int64_t step, Outgoing& push) = 0;
+  // Has later steps follow `tuning`, which is valid.
+  virtual void Tune(const proto::Tuning& tuning) = 0;
   // Adds what else the steps since the last push have for the pservers.
   virtual absl::Status Drain(Outgoing& /*push*/) { return absl::OkStatus(); }
 

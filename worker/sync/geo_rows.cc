@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -21,6 +22,7 @@ class GeoRows final : public RowSync {
     options.wire = Wire::kFloat32;
     local_ = {};
     RETURN_IF_ERROR(local_.Open(*local_client_, layout_, options));
+    local_.Tune(tuning_);
     inherits_ = steps > 0;
     // The schedule goes by the local count of steps.
     if (inherits_) RETURN_IF_ERROR(local_client_->Push({}, {.steps = steps}));
@@ -37,7 +39,7 @@ class GeoRows final : public RowSync {
 
   absl::Status Read(std::span<const RowsView> wanted, bool training,
                     std::vector<Rows<float>>& reads) override {
-    if (!training) return RowSync::Read(wanted, training, reads);
+    if (!training) return Peek(wanted, reads);
     for (size_t i = 0; i < wanted.size(); ++i) {
       RETURN_IF_ERROR(CopyMissing(i, wanted[i].ids));
       copies_[i].table->Gather(wanted[i].ids, wanted[i].values.data());
@@ -52,6 +54,8 @@ class GeoRows final : public RowSync {
     RETURN_IF_ERROR(local_.Apply(std::move(gradients), step));
     return local_client_->Push(step.List());
   }
+
+  void Tune(const proto::Tuning& tuning) override { local_.Tune(tuning_ = tuning); }
 
   absl::Status Drain(Outgoing* push) override {
     for (size_t i = 0; i < copies_.size(); ++i) {
@@ -79,6 +83,23 @@ class GeoRows final : public RowSync {
     absl::flat_hash_set<uint64_t> seen;
     OwnedRows start;
   };
+
+  // Copies no row. But within a round, those that it has copied are the ones that go with the dense
+  // weights, as a checkpointed activation needs.
+  absl::Status Peek(std::span<const RowsView> wanted, std::vector<Rows<float>>& reads) {
+    if (std::ranges::all_of(copies_, [](const LocalCopy& copy) { return copy.seen.empty(); }))
+      return RowSync::Read(wanted, /*training=*/false, reads);
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      const auto& [ids, values] = wanted[i];
+      if (!ids.empty()) RETURN_IF_ERROR(client_.Pull({{tables_[i], ids, values}}));
+      const SparseTable& table = *copies_[i].table;
+      for (size_t j = 0; j < ids.size(); ++j) {
+        if (copies_[i].seen.contains(ids[j]))
+          table.Gather(ids.subspan(j, 1), &values[j * table.spec().dim()]);
+      }
+    }
+    return absl::OkStatus();
+  }
 
   absl::Status CopyMissing(size_t index, std::span<const uint64_t> wanted) {
     auto& [table, state, seen, start] = copies_[index];
@@ -108,6 +129,7 @@ class GeoRows final : public RowSync {
   const DistributeOptions options_;
   std::unique_ptr<Client> local_client_;
   RowSync local_;
+  proto::Tuning tuning_;
   std::vector<LocalCopy> copies_;
   // The pservers have state from before the local copy was made.
   bool inherits_ = false;

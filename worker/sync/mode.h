@@ -23,6 +23,12 @@ constexpr bool IsLockstep(Mode mode) {
 // Whether the trainers sum their dense gradients among themselves.
 constexpr bool IsReplicated(Mode mode) { return mode == Mode::kAllReduce || mode == Mode::kHybrid; }
 
+// Whether a step changes the dense weights in the model's own tensors, and pservers have none.
+inline bool KeepsWeightsInPlace(Mode mode, const Cluster& cluster,
+                                const DistributeOptions& options) {
+  return IsReplicated(mode) || (cluster.alone() && mode != Mode::kGeo && options.merge_steps == 1);
+}
+
 // That of a job that names none.
 Mode DefaultMode(const Cluster& cluster);
 

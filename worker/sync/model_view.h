@@ -41,6 +41,22 @@ struct OwnedRows {
   std::vector<float> values;
 };
 
+// An optimizer of the program's own, which updates the dense weights in place of ours. As with
+// PyTorch's DistributedDataParallel, the program sees averaged gradients before it steps. Its
+// functions may throw.
+class OwnOptimizer {
+ public:
+  virtual ~OwnOptimizer() = default;
+
+  // Room on the device for the gradient of a dense weight. Call the second once work that fills all
+  // of them is queued.
+  virtual float* NewGradient(size_t index) = 0;
+  virtual void NoteGradientsWritten() = 0;
+  virtual void SetRowGradients(std::vector<OwnedRows> gradients) = 0;
+  // Takes a step with the gradients times `factor`. `settings` are as in proto::Tuning.
+  virtual void Step(double factor, const std::string& settings) = 0;
+};
+
 // All that the bridge knows of a model: views of the tensors that a front's user owns. Dense
 // weights are numbered as in the layout. Its functions may throw.
 class ModelView {
@@ -49,6 +65,8 @@ class ModelView {
 
   virtual const WeightLayout& layout() const = 0;
   virtual Device& device() = 0;
+  // Null unless the program has one.
+  virtual OwnOptimizer* own_optimizer() { return nullptr; }
   // Every trainer calls this, for sums of `bytes`. The result may be null if there is only one.
   virtual absl::StatusOr<std::unique_ptr<Collectives>> Connect(size_t bytes) = 0;
   // Called once, before any step.

@@ -58,6 +58,12 @@ class PserverWeights final : public DenseSync {
     return absl::OkStatus();
   }
 
+  void Tune(const proto::Tuning& tuning) override {
+    for (size_t i = 0; i < dense_.size(); ++i) {
+      if (!dense_[i].statistic) Client::Tune(tables_[i], tuning.dense());
+    }
+  }
+
   Packed Wanted(bool all, std::vector<Rows<float>>& reads) override {
     return tables_.RoomFor(
         DenseWhere(view_.layout(),

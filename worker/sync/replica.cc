@@ -112,15 +112,14 @@ absl::StatusOr<double> Replica::Reduce(const Vote& vote) {
   return squares;
 }
 
-absl::Status Replica::Apply(const Vote& vote, float factor, int64_t step, Outgoing& /*push*/) {
-  std::vector<CopyTask> copies;
-  std::vector<UpdateTask> updates;
-  std::vector<size_t> written;
-  for (size_t i = 0; i < dense_.size(); ++i) {
+void Replica::SettleStatistics(const Vote& vote, std::vector<CopyTask>& copies,
+                               std::vector<size_t>& written) {
+  const bool overflowed = std::ranges::any_of(vote.reports, &proto::StepReport::overflowed);
+  for (size_t i : kept_statistics_.members()) {
     Weight& weight = weights_[i];
     const int64_t size = dense_[i].size;
     // A statistic that passes do not change may have been set by the program, which must last.
-    if (dense_[i].statistic && !vote.totals.finite && (weight.live || !weight.finite)) {
+    if (!vote.totals.finite && ((weight.live && !overflowed) || !weight.finite)) {
       copies.push_back({kept_statistics_[i].data(), view_.values(i), size});
       written.push_back(i);
     }
@@ -129,29 +128,45 @@ absl::Status Replica::Apply(const Vote& vote, float factor, int64_t step, Outgoi
     if (!weight.live) continue;
     ++weight.updates;
     const float* term = buckets_ != nullptr ? buckets_->sums()[i].data() : weight.gradient;
-    if (dense_[i].statistic) {
-      const auto share = static_cast<float>(buckets_ != nullptr ? 1 / vote.totals.weight : 1);
-      copies.push_back({term, kept_statistics_[i].data(), size, share});
-      if (buckets_ == nullptr) continue;
-      copies.push_back({term, view_.values(i), size, share});
-    } else {
-      if (weight.state.size() < weight.state_bytes()) {
-        weight.state = view_.device().Allocate(weight.state_bytes());
-        copies.push_back(
-            {nullptr, weight.state.As<float>().data(), std::ssize(weight.state.As<float>())});
-      }
-      Coefficients coefficients =
-          CoefficientsOf(weight.table.spec.optimizer(), weight.updates, step);
-      coefficients.gradient_scale = buckets_ != nullptr ? factor : scale_ * factor;
-      updates.push_back({view_.values(i), weight.state.As<float>().data(), term, size,
-                         weight.table.spec.dim(), coefficients});
+    const auto share = static_cast<float>(buckets_ != nullptr ? 1 / vote.totals.weight : 1);
+    copies.push_back({term, kept_statistics_[i].data(), size, share});
+    if (buckets_ == nullptr) continue;
+    copies.push_back({term, view_.values(i), size, share});
+    written.push_back(i);
+  }
+}
+
+absl::Status Replica::Apply(const Vote& vote, float factor, int64_t step, Outgoing& /*push*/) {
+  std::vector<CopyTask> copies;
+  std::vector<UpdateTask> updates;
+  std::vector<size_t> written;
+  SettleStatistics(vote, copies, written);
+  for (size_t i = 0; vote.totals.learns() && i < dense_.size(); ++i) {
+    if (dense_[i].statistic || !vote.used(i)) continue;
+    Weight& weight = weights_[i];
+    if (weight.state.size() < weight.state_bytes()) {
+      weight.state = view_.device().Allocate(weight.state_bytes());
+      copies.push_back(
+          {nullptr, weight.state.As<float>().data(), std::ssize(weight.state.As<float>())});
     }
+    Coefficients coefficients =
+        CoefficientsOf(weight.table.spec.optimizer(), ++weight.updates, step);
+    coefficients.gradient_scale = buckets_ != nullptr ? factor : scale_ * factor;
+    const float* term = buckets_ != nullptr ? buckets_->sums()[i].data() : weight.gradient;
+    updates.push_back({view_.values(i), weight.state.As<float>().data(), term, dense_[i].size,
+                       weight.table.spec.dim(), coefficients});
     written.push_back(i);
   }
   view_.device().Copy(copies);
   view_.device().Update(updates);
   for (size_t i : written) view_.NoteWritten(i);
   return absl::OkStatus();
+}
+
+void Replica::Tune(const proto::Tuning& tuning) {
+  for (size_t i = 0; i < dense_.size(); ++i) {
+    if (!dense_[i].statistic) *weights_[i].table.spec.mutable_optimizer() = tuning.dense();
+  }
 }
 
 absl::StatusOr<std::pair<std::vector<Buffer>, Packed>> Replica::DownloadAll() {

@@ -28,6 +28,7 @@ class Replica : public DenseSync {
   absl::Status Contribute(float scale, proto::StepReport& report) override;
   absl::StatusOr<double> Reduce(const Vote& vote) override;
   absl::Status Apply(const Vote& vote, float factor, int64_t step, Outgoing& push) override;
+  void Tune(const proto::Tuning& tuning) override;
   absl::Status Save(const std::filesystem::path& draft, proto::Manifest& manifest) override;
   absl::StatusOr<Commit> Load(const Checkpoint& checkpoint, proto::LoadRequest& request) override;
   absl::Status Resume(int64_t steps) override;
@@ -55,13 +56,16 @@ class Replica : public DenseSync {
   absl::StatusOr<std::pair<std::vector<Buffer>, Packed>> DownloadAll();
   // Notes the statistics as they are now, for a skipped step to go back to.
   void KeepStatistics();
+  // Adds the `copies` that average the statistics, or take them back, and lists those `written`.
+  void SettleStatistics(const Vote& vote, std::vector<CopyTask>& copies,
+                        std::vector<size_t>& written);
 
   ModelView& view_;
   std::vector<Weight> weights_;
-
- private:
   const std::vector<WeightLayout::Dense>& dense_;
   GradientBuckets* const buckets_;
+
+ private:
   const int trainers_;
   const bool needs_norm_;
   Packed kept_statistics_;

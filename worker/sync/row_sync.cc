@@ -31,6 +31,10 @@ absl::Status RowSync::Apply(std::vector<OwnedRows> gradients, Outgoing& push) {
   return absl::OkStatus();
 }
 
+void RowSync::Tune(const proto::Tuning& tuning) {
+  for (int i = 0; i < tuning.embeddings_size(); ++i) Client::Tune(tables_[i], tuning.embeddings(i));
+}
+
 double SquaredNorm(const OwnedRows& gradient) {
   absl::flat_hash_map<uint64_t, size_t> starts;
   std::vector<float> sums;

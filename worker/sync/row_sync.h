@@ -22,6 +22,7 @@ class RowSync {
                             std::vector<Rows<float>>& reads);
   // Takes a step, or leaves that to the client's tables.
   virtual absl::Status Apply(std::vector<OwnedRows> gradients, Outgoing& push);
+  virtual void Tune(const proto::Tuning& tuning);
   // As DenseSync's. A null `push` says that there has been no step since the last.
   virtual absl::Status Drain(Outgoing* /*push*/) { return absl::OkStatus(); }
   virtual absl::Status Resume(int64_t /*steps*/) { return absl::OkStatus(); }

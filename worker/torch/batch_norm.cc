@@ -1,4 +1,4 @@
-#include "worker/torch/batch_norm.h"
+#include "shardline/torch/batch_norm.h"
 
 #include <torch/csrc/autograd/custom_function.h>
 
@@ -111,6 +111,21 @@ struct Normalize : torch::autograd::Function<Normalize> {
   }
 };
 
+// A training pass, over the rows of all trainers if `bridge` is alive.
+Tensor NormalizeJointly(const std::weak_ptr<Bridge>& bridge, const Tensor& input,
+                        const Tensor& weight, const Tensor& bias, const Tensor& running_mean,
+                        const Tensor& running_var, double momentum, double epsilon) {
+  const auto moments = c10::make_intrusive<Moments>();
+  moments->bridge = bridge;
+  moments->epsilon = epsilon;
+  Measure(input.detach(), *moments);
+  if (const double count = moments->count; count > 1) {
+    running_mean.lerp_(moments->mean, momentum);
+    running_var.lerp_(moments->variance * (count / (count - 1)), momentum);
+  }
+  return Normalize::apply(input, weight, bias, moments);
+}
+
 }  // namespace
 
 BatchNorm::BatchNorm(int64_t channels, double momentum, double epsilon)
@@ -132,20 +147,6 @@ Tensor BatchNorm::operator()(const Tensor& input) {
   }
   return at::batch_norm(x, weight_, bias_, running_mean_, running_var_, is_training(), momentum_,
                         epsilon_, /*cudnn_enabled=*/true);
-}
-
-Tensor NormalizeJointly(const std::weak_ptr<Bridge>& bridge, const Tensor& input,
-                        const Tensor& weight, const Tensor& bias, const Tensor& running_mean,
-                        const Tensor& running_var, double momentum, double epsilon) {
-  const auto moments = c10::make_intrusive<Moments>();
-  moments->bridge = bridge;
-  moments->epsilon = epsilon;
-  Measure(input.detach(), *moments);
-  if (const double count = moments->count; count > 1 && running_mean.defined()) {
-    running_mean.lerp_(moments->mean, momentum);
-    running_var.lerp_(moments->variance * (count / (count - 1)), momentum);
-  }
-  return Normalize::apply(input, weight, bias, moments);
 }
 
 }  // namespace shardline

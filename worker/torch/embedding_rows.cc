@@ -3,7 +3,6 @@
 #include <c10/core/Event.h>
 #include <torch/csrc/autograd/custom_function.h>
 
-#include <algorithm>
 #include <utility>
 
 #include "common/mutex.h"
@@ -58,9 +57,6 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-// Beyond this many, the oldest is taken to be unwanted.
-constexpr size_t kMaxPrefetched = 8;
-
 struct Looked : torch::CustomClassHolder {
   Tensor rows;
   std::vector<uint64_t> ids;
@@ -87,9 +83,9 @@ struct Collect : torch::autograd::Function<Collect> {
 }  // namespace
 
 EmbeddingRows::EmbeddingRows(Bridge& bridge, size_t index, Model::Embedding table)
-    : bridge_(bridge), index_(index), table_(std::move(table)), sink_(std::make_shared<Sink>()) {}
+    : lookups_(bridge, index), table_(std::move(table)), sink_(std::make_shared<Sink>()) {}
 
-absl::Status EmbeddingRows::Describe(const Tensor& ids, Request& request) const {
+absl::StatusOr<std::vector<uint64_t>> EmbeddingRows::OnHost(const Tensor& ids) const {
   const at::ScalarType type = ids.scalar_type();
   if ((type != at::kLong && type != at::kUInt64 && type != at::kInt) ||
       ids.layout() != at::kStrided) {
@@ -98,49 +94,24 @@ absl::Status EmbeddingRows::Describe(const Tensor& ids, Request& request) const 
   RETURN_IF_ERROR(CheckUsable(ids.device(), absl::StrCat("embedding ", name(), ": its input")));
   const Tensor host = ids.to(at::kCPU, type == at::kInt ? at::kLong : type).contiguous();
   const auto* first = static_cast<const uint64_t*>(host.const_data_ptr());
-  request.ids.assign(first, first + host.numel());
-  request.training = at::GradMode::is_enabled();
-  std::vector<int64_t> shape = ids.sizes().vec();
-  shape.push_back(table_.dim);
-  request.rows = EmptyStaging(shape, ids.device());
-  return absl::OkStatus();
-}
-
-void EmbeddingRows::Start(Request& request) {
-  request.fetch.reset();
-  std::vector<RowsView> wanted(index_ + 1);
-  wanted.back() = {request.ids, Floats(request.rows)};
-  request.fetch = bridge_.StartFetch(Bridge::Dense::kNone, wanted, request.training);
+  return std::vector(first, first + host.numel());
 }
 
 absl::Status EmbeddingRows::Prefetch(const Tensor& ids) {
-  std::list<Request> added(1);
-  RETURN_IF_ERROR(Describe(ids, added.front()));
-  if (!in_step_ || bridge_.MayFetchEarly()) Start(added.front());
-  if (prefetched_.size() == kMaxPrefetched) prefetched_.pop_front();
-  prefetched_.splice(prefetched_.end(), added);
+  ASSIGN_OR_RETURN(const std::vector<uint64_t> on_host, OnHost(ids));
+  lookups_.Prefetch(on_host, at::GradMode::is_enabled());
   return absl::OkStatus();
 }
 
 absl::StatusOr<Tensor> EmbeddingRows::Lookup(const Tensor& ids) {
-  Request request;
-  RETURN_IF_ERROR(Describe(ids, request));
-  const auto found = std::ranges::find_if(prefetched_, [&](const Request& other) {
-    return other.training == request.training && other.rows.sizes() == request.rows.sizes() &&
-           other.ids == request.ids;
-  });
-  if (found != prefetched_.end()) {
-    request.rows = found->rows;
-    request.fetch = std::move(found->fetch);
-    prefetched_.erase(found);
-  }
-  if (request.fetch == nullptr) Start(request);
-  RETURN_IF_ERROR(bridge_.Finish(*request.fetch));
-  Tensor rows = Upload(request.rows, ids.device());
-  if (!request.training) return rows;
-
-  in_step_ = true;
-  return Track(std::move(request.ids), std::move(rows));
+  ASSIGN_OR_RETURN(std::vector<uint64_t> on_host, OnHost(ids));
+  const bool training = at::GradMode::is_enabled();
+  std::vector<int64_t> shape = ids.sizes().vec();
+  shape.push_back(table_.dim);
+  const Tensor staging = EmptyStaging(shape, ids.device());
+  RETURN_IF_ERROR(lookups_.Lookup(on_host, training, Floats(staging)));
+  Tensor rows = Upload(staging, ids.device());
+  return training ? Track(std::move(on_host), std::move(rows)) : rows;
 }
 
 Tensor EmbeddingRows::Track(std::vector<uint64_t> ids, Tensor rows) {
@@ -153,12 +124,5 @@ Tensor EmbeddingRows::Track(std::vector<uint64_t> ids, Tensor rows) {
 }
 
 OwnedRows EmbeddingRows::TakeGradient() { return sink_->Take(); }
-
-void EmbeddingRows::Renew(bool stale_will_do) {
-  in_step_ = false;
-  for (Request& request : prefetched_) {
-    if (!stale_will_do || request.fetch == nullptr) Start(request);
-  }
-}
 
 }  // namespace shardline

@@ -3,12 +3,11 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
-#include <list>
 #include <memory>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "worker/sync/bridge.h"
+#include "worker/sync/row_lookups.h"
 
 namespace shardline {
 
@@ -29,31 +28,15 @@ class EmbeddingRows {
   at::Tensor Track(std::vector<uint64_t> ids, at::Tensor rows);
 
   OwnedRows TakeGradient();
-  // Call it when the weights have changed. Unless `stale_will_do`, what was prefetched is fetched
-  // anew.
-  void Renew(bool stale_will_do);
+  void Renew(bool stale_will_do) { lookups_.Renew(stale_will_do); }
 
  private:
-  struct Request {
-    std::vector<uint64_t> ids;
-    bool training = false;
-    at::Tensor rows;
-    // Null before the start.
-    std::unique_ptr<Bridge::Fetch> fetch;
-  };
+  absl::StatusOr<std::vector<uint64_t>> OnHost(const at::Tensor& ids) const;
 
-  absl::Status Describe(const at::Tensor& ids, Request& request) const;
-  void Start(Request& request);
-
-  Bridge& bridge_;
-  const size_t index_;
+  RowLookups lookups_;
   const Model::Embedding table_;
   // Shared with the backward passes, which may outlive this object.
   const std::shared_ptr<Sink> sink_;
-  // Oldest first.
-  std::list<Request> prefetched_;
-  // There has been a lookup for the coming step, so a prefetch is probably for the one after.
-  bool in_step_ = false;
 };
 
 }  // namespace shardline

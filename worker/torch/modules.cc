@@ -58,7 +58,7 @@ absl::StatusOr<DistributedOptimizer> DistributedOptimizer::Create(
 absl::StatusOr<bool> DistributedOptimizer::Step(double weight) {
   RECORD_USER_SCOPE("shardline::step");
   ASSIGN_OR_RETURN(const auto model, DistributedModel::Use(model_));
-  return model->Step(weight);
+  return model->Step({.weight = weight});
 }
 
 absl::Status DistributedOptimizer::ZeroGrad() {

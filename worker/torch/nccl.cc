@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "worker/torch/backends.h"
+#include "worker/torch/c10d.h"
 
 // PyTorch has replaced its back end, and 2.16 has only the second.
 #if __has_include(<torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>)

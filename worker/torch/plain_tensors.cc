@@ -66,6 +66,7 @@ std::vector<PlainTensor> ToPlainTensors(const NamedTensors& tensors) {
 absl::Status LoadPlainTensors(const Safetensors& saved, const NamedTensors& tensors, bool assign) {
   const at::NoGradGuard no_grad;
   std::map<std::string, Safetensors::Entry> unmatched = saved.entries();
+  unmatched.erase(kOwnOptimizerState);
   std::vector<std::string> faults;
   for (const auto& [name, tensor] : Strided(tensors)) {
     const auto match = unmatched.extract(name);

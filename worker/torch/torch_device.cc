@@ -4,10 +4,6 @@
 #include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
 
-#include <thread>
-
-#include "common/buffer_pool.h"
-#include "common/huge_pages.h"
 #include "ops/torch/kernels.h"
 #include "worker/collectives/peer_wait.h"
 #include "worker/torch/transfer.h"
@@ -15,47 +11,10 @@
 namespace shardline {
 namespace {
 
-class Launcher : public Device {
- public:
-  explicit Launcher(at::Device device) : nothing_(at::empty({0}, device)) {}
-
- protected:
-  at::Device device() const { return nothing_.device(); }
-
- private:
-  void Launch(std::span<const CopyTask> pieces, Summary* summaries) override {
-    ops::OnDevice("a step", {nothing_})->Copy(pieces, summaries);
-  }
-  void Launch(std::span<const UpdateTask> pieces) override {
-    ops::OnDevice("a step", {nothing_})->Update(pieces);
-  }
-
-  const at::Tensor nothing_;
-};
-
-class Host final : public Launcher {
- public:
-  Host() : Launcher(at::kCPU) {}
-
-  Buffer Allocate(size_t bytes) override {
-    if (bytes < kHugePageBytes) return bytes == 0 ? Buffer() : Buffer(bytes);
-    Buffer large = pool_.Lend(bytes);
-    AskForHugePages(large.data(), bytes);
-    return large;
-  }
-  Buffer AllocateHost(size_t bytes) override { return Allocate(bytes); }
-  Buffer ToHost(const Buffer& on_device) override { return on_device; }
-  Buffer ToDevice(const Buffer& on_host) override { return on_host; }
-  absl::Status Wait() override { return absl::OkStatus(); }
-
- private:
-  BufferPool pool_;
-};
-
-class Gpu final : public Launcher {
+class Gpu final : public Device {
  public:
   Gpu(Job& job, at::Device gpu)
-      : Launcher(gpu),
+      : nothing_(at::empty({0}, gpu)),
         job_(job),
         streams_(gpu.type()),
         side_(streams_.getStreamFromGlobalPool(gpu)),
@@ -79,21 +38,24 @@ class Gpu final : public Launcher {
     return on_device;
   }
 
-  // It polls, as a kernel that waits for a lost trainer never ends.
   absl::Status Wait() override {
     Order(side_, current());
     event_.record(current());
-    RETURN_IF_ERROR(AwaitPeers(job_, [&] {
-      for (const Deadline end = Now() + kPeerPoll; !event_.query(); std::this_thread::yield()) {
-        if (Now() > end) return false;
-      }
-      return true;
-    }));
+    RETURN_IF_ERROR(AwaitGpu(job_, [&] { return event_.query(); }));
     in_use_.clear();
     return absl::OkStatus();
   }
 
  private:
+  void Launch(std::span<const CopyTask> pieces, Summary* summaries) override {
+    ops::OnDevice("a step", {nothing_})->Copy(pieces, summaries);
+  }
+  void Launch(std::span<const UpdateTask> pieces) override {
+    ops::OnDevice("a step", {nothing_})->Update(pieces);
+  }
+
+  at::Device device() const { return nothing_.device(); }
+
   static Buffer Empty(size_t bytes, at::TensorOptions options) {
     return bytes == 0
                ? Buffer()
@@ -115,6 +77,7 @@ class Gpu final : public Launcher {
     in_use_.insert(in_use_.end(), {from, to});
   }
 
+  const at::Tensor nothing_;
   Job& job_;
   const c10::impl::VirtualGuardImpl streams_;
   const c10::Stream side_;
@@ -131,7 +94,7 @@ absl::Status CheckUsable(at::Device device, std::string_view what) {
 }
 
 std::unique_ptr<Device> MakeDevice(Job& job, at::Device device) {
-  if (device.is_cpu()) return std::make_unique<Host>();
+  if (device.is_cpu()) return MakeHostDevice(ops::CpuKernels());
   return std::make_unique<Gpu>(job, device);
 }
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 
 #include "common/catching.h"
-#include "worker/torch/backends.h"
+#include "worker/torch/c10d.h"
 #include "worker/torch/torch_device.h"
 #include "worker/worker_state.h"
 
@@ -76,7 +76,7 @@ absl::StatusOr<std::unique_ptr<TorchModel>> TorchModel::Create(Job& job, Parts p
         return BadInput("two embeddings are called ", each.name, ", with different settings");
       }
     }
-    made->layout_.synchronized = parts.synchronized || !parts.norms.empty();
+    made->layout_.synchronized = !parts.norms.empty();
     made->norms_ = std::move(parts.norms);
     made->network_ = parts.network;
     made->device_ = MakeDevice(job, made->where_);
@@ -183,7 +183,7 @@ void TorchModel::Hook(size_t index) {
 }
 
 absl::StatusOr<std::unique_ptr<Collectives>> TorchModel::Connect(size_t bytes) {
-  return ConnectCollectives(job_, *device_, where_, bytes);
+  return ConnectCollectives(job_, *device_, MakeProcessGroups(where_), bytes);
 }
 
 void TorchModel::Attach(const std::shared_ptr<Bridge>& bridge) {

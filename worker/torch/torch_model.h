@@ -20,7 +20,7 @@ std::vector<Module*> ModulesIn(torch::nn::Module& network) {
   return found;
 }
 
-// A network of LibTorch's or PyTorch's, as the bridge sees it. Its user may change the tensors in
+// A network of LibTorch's, as the bridge sees it. Its user may change the tensors in
 // any way between calls. Its functions may throw.
 class TorchModel final : public ModelView {
  public:
@@ -39,8 +39,6 @@ class TorchModel final : public ModelView {
     // A name may repeat.
     std::vector<Model::Embedding> embeddings;
     std::vector<BatchNorm*> norms;
-    // Whether it has other layers that call NormalizeJointly.
-    bool synchronized = false;
     // If it is set, each Read first takes up the tensors that this has then.
     std::weak_ptr<torch::nn::Module> network;
   };

@@ -2,9 +2,9 @@ import math
 
 import torch
 
-from shardline import nn
-from shardline._with_torch import native
-from shardline.sparse._tensor import SparseTensor, Triple, by_axis, native_of
+from shardline import _core, nn
+from shardline._torch import segments
+from shardline.sparse._tensor import SparseTensor, Triple, by_axis, checked
 
 
 class Windowed(torch.nn.Module):
@@ -14,8 +14,8 @@ class Windowed(torch.nn.Module):
         self.stride = by_axis(stride)
         self.dilation = by_axis(dilation)
 
-    def _window(self) -> native.Window:
-        return native.Window(self.kernel_size, self.stride, self.dilation)
+    def _window(self) -> _core.Window:
+        return _core.Window(self.kernel_size, self.stride, self.dilation)
 
     def extra_repr(self) -> str:
         return f"kernel_size={self.kernel_size}, stride={self.stride}, dilation={self.dilation}"
@@ -47,13 +47,13 @@ class Convolution(Windowed):
         self.bias = uniform(out_channels) if bias else None
 
     def forward(self, tensor: SparseTensor) -> SparseTensor:
-        output = SparseTensor._of(self._convolve(native_of(tensor)))
+        output = checked(tensor)._convolve(self.weight, self._follow)
         return output if self.bias is None else output.with_features(output.features + self.bias)
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[1]}, {self.weight.shape[2]}, {super().extra_repr()}"
 
-    def _convolve(self, tensor: native.SparseTensor) -> native.SparseTensor:
+    def _follow(self, sites: _core.Sites) -> tuple[_core.Sites, _core.KernelMap]:
         raise NotImplementedError
 
 
@@ -64,8 +64,8 @@ class Conv(Convolution):
     the output site, and an even one begins there.
     """
 
-    def _convolve(self, tensor: native.SparseTensor) -> native.SparseTensor:
-        return native.conv(tensor, self.weight, self._window())
+    def _follow(self, sites: _core.Sites) -> tuple[_core.Sites, _core.KernelMap]:
+        return sites.convolution(self._window())
 
 
 class ConvTranspose(Convolution):
@@ -90,8 +90,8 @@ class ConvTranspose(Convolution):
         )
         self.generative = generative
 
-    def _convolve(self, tensor: native.SparseTensor) -> native.SparseTensor:
-        return native.conv_transpose(tensor, self.weight, self._window(), self.generative)
+    def _follow(self, sites: _core.Sites) -> tuple[_core.Sites, _core.KernelMap]:
+        return sites.transposed(self._window(), self.generative)
 
 
 class RegularConv(Convolution):
@@ -116,8 +116,8 @@ class RegularConv(Convolution):
         )
         self.padding = by_axis(padding)
 
-    def _convolve(self, tensor: native.SparseTensor) -> native.SparseTensor:
-        return native.regular_conv(tensor, self.weight, self._window(), self.padding)
+    def _follow(self, sites: _core.Sites) -> tuple[_core.Sites, _core.KernelMap]:
+        return sites.regular(self._window(), self.padding)
 
 
 class InverseConv(Convolution):
@@ -128,22 +128,22 @@ class InverseConv(Convolution):
     ) -> None:
         super().__init__(in_channels, out_channels, kernel_size, bias=bias)
 
-    def _convolve(self, tensor: native.SparseTensor) -> native.SparseTensor:
-        return native.inverse_conv(tensor, self.weight, self.kernel_size)
+    def _follow(self, sites: _core.Sites) -> tuple[_core.Sites, _core.KernelMap]:
+        return sites.inverse(self.kernel_size)
 
 
 class MaxPool(Windowed):
     """Over the inputs that are present in each window, at the sites that `Conv` would lead to."""
 
     def forward(self, tensor: SparseTensor) -> SparseTensor:
-        return SparseTensor._of(native.max_pool(native_of(tensor), self._window()))
+        return checked(tensor)._pool(segments.segment_max, self._window())
 
 
 class AvgPool(Windowed):
     """As `MaxPool`, with the mean."""
 
     def forward(self, tensor: SparseTensor) -> SparseTensor:
-        return SparseTensor._of(native.average_pool(native_of(tensor), self._window()))
+        return checked(tensor)._pool(segments.segment_mean, self._window())
 
 
 class BatchNorm(torch.nn.BatchNorm1d):

@@ -1,14 +1,15 @@
-import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Self, TypeAlias
 
 import torch
 from torch import Tensor
 
-from shardline._with_torch import native
+from shardline import _core
+from shardline._torch import convolution, devices, library, segments
 
 Triple: TypeAlias = int | Sequence[int]
+Follow: TypeAlias = Callable[[_core.Sites], tuple[_core.Sites, _core.KernelMap]]
 
 
 def by_axis(value: Triple) -> tuple[int, int, int]:
@@ -27,67 +28,173 @@ class SparseTensor:
     input share its kernel maps, so use them from one thread at a time.
     """
 
+    @library.eager
     def __init__(
         self, features: Tensor, coordinates: Tensor, stride: Triple = 1, shape: Triple | None = None
     ) -> None:
-        extent = None if shape is None else by_axis(shape)
-        self._native = native.SparseTensor(features, coordinates, by_axis(stride), extent)
-
-    @classmethod
-    def _of(cls, made: native.SparseTensor) -> Self:
-        tensor = cls.__new__(cls)
-        tensor._native = made
-        return tensor
+        name = "sparse tensor"
+        if torch._subclasses.fake_tensor.is_fake(coordinates):
+            raise RuntimeError(f"a {name} cannot be traced, as its sites depend on the values")
+        device = devices.kernels_for(name, features, coordinates)
+        whole = not (coordinates.is_floating_point() or coordinates.is_complex())
+        if coordinates.shape[1:] != (4,) or not whole or coordinates.dtype == torch.bool:
+            raise RuntimeError(
+                f"{name}: expected coordinates of [rows, 4] integers, got "
+                + library.describe(coordinates)
+            )
+        narrow = coordinates.int().contiguous()
+        if narrow.dtype != coordinates.dtype and not narrow.to(coordinates.dtype).equal(
+            coordinates
+        ):
+            raise RuntimeError(f"{name}: a coordinate is out of range for 32 bits")
+        with device as kernels:
+            sites = kernels.make_sites(
+                narrow, by_axis(stride), None if shape is None else by_axis(shape)
+            )
+        self._place(features, sites)
 
     @property
     def features(self) -> Tensor:
         """[rows, channels]"""
-        return self._native.features()
+        return self._features
 
     @property
     def coordinates(self) -> Tensor:
         """A copy, as [rows, 4] of int32."""
-        return self._native.coordinates()
+        with devices.of(self._features.device):
+            return self._sites.coordinates().clone()
 
     @property
     def stride(self) -> tuple[int, int, int]:
-        return by_axis(self._native.stride())
+        return by_axis(self._sites.stride())
 
     def with_features(self, features: Tensor) -> Self:
         """Other features on the same sites, as from any layer that treats rows alike."""
-        return self._of(self._native.with_features(features))
+        return self._on(features, self._sites)
 
     def global_max(self, samples: int) -> Tensor:
         """[samples, channels], with zeros for a sample that has no sites."""
-        return native.global_max_pool(self._native, samples)
+        return self._pool_globally(segments.segment_max, samples)
 
     def global_mean(self, samples: int) -> Tensor:
         """As `global_max`."""
-        return native.global_average_pool(self._native, samples)
+        return self._pool_globally(segments.segment_mean, samples)
 
+    @library.eager
     def dense(self, samples: int, shape: Triple, origin: Triple = 0) -> Tensor:
         """[samples, channels, x, y, z], with a cell for each stride. Every site must be inside."""
-        return native.to_dense(self._native, samples, by_axis(origin), by_axis(shape))
+        sites, shape, origin = self.coordinates, by_axis(shape), by_axis(origin)
+        outside = f"to dense: a site is not a cell of the {shape} grid at {origin}"
+        places = _samples_of("to dense", sites, samples)
+        for axis, stride in enumerate(self.stride):
+            distance = sites[:, axis + 1].long() - origin[axis]
+            cell = distance // stride
+            _require(
+                (cell >= 0) & (cell < shape[axis]) & (cell * stride == distance), sites, outside
+            )
+            places = places * shape[axis] + cell
+        grid = self._features.new_zeros((samples, *shape, self._features.shape[1]))
+        grid.flatten(0, 3).index_copy_(0, places, self._features)
+        return grid.permute(0, 4, 1, 2, 3)
 
     def __add__(self, other: "SparseTensor") -> Self:
         """Both must have the very same sites, as a block and its shortcut do."""
-        return self._of(native.add(self._native, native_of(other)))
+        return self.with_features(self._features + self._beside("sparse addition", other))
 
     def __repr__(self) -> str:
         rows, channels = self.features.shape
         return f"SparseTensor({rows} sites, {channels} channels, stride={self.stride})"
 
+    def _place(self, features: Tensor, sites: _core.Sites) -> Self:
+        if features.dim() != 2 or features.shape[0] != sites.size():
+            raise RuntimeError(
+                f"sparse tensor: expected features of [{sites.size()}, channels], got "
+                f"{list(features.shape)}"
+            )
+        self._features, self._sites = features, sites
+        return self
 
-def native_of(tensor: SparseTensor) -> native.SparseTensor:
+    @library.eager
+    def _on(self, features: Tensor, sites: _core.Sites) -> Self:
+        devices.require_one("sparse tensor", self._features, features)
+        return type(self).__new__(type(self))._place(features, sites)
+
+    @library.eager
+    def _beside(self, operation: str, other: "SparseTensor") -> Tensor:
+        devices.require_one(operation, self._features, checked(other)._features)
+        if not self._sites.is_same(other._sites):
+            raise RuntimeError(
+                f"{operation}: expected tensors that share their sites, got separate sets of "
+                f"{len(self._features)} and {len(other._features)}"
+            )
+        return other._features
+
+    @library.eager
+    def _convolve(self, weight: Tensor, follow: Follow) -> Self:
+        with devices.kernels_for(convolution.NAME, self._features, weight):
+            sites, kernel_map = follow(self._sites)
+        volume, channels = kernel_map.shape()[0], self._features.shape[1]
+        leading = [(volume, channels), *([(channels,)] if volume == 1 else [])]
+        if weight.shape[:-1] not in leading or weight.numel() == 0:
+            raise RuntimeError(
+                f"{convolution.NAME}: expected a weight of [{volume}, {channels}, out_channels], "
+                f"got {list(weight.shape)}"
+            )
+        dtype, kind = weight.dtype, weight.device.type
+        # The CPU has no 16-bit kernels.
+        if not weight.is_cpu and dtype == torch.float32 and torch.is_autocast_enabled(kind):
+            dtype = torch.get_autocast_dtype(kind)
+        output = convolution.sparse_conv(
+            self._features.to(dtype),
+            weight.to(dtype).reshape(volume, channels, -1),
+            convolution.handle_of(kernel_map, weight.device),
+            sites.size(),
+        )
+        return self._on(output, sites)
+
+    @library.eager
+    def _pool(self, reduce: library.Function, window: _core.Window) -> Self:
+        with devices.kernels_for("sparse pooling", self._features) as kernels:
+            sites, kernel_map = self._sites.pooling(window)
+            feeders = kernels.feeders(kernel_map)
+        return self._on(reduce(self._features, *feeders), sites)
+
+    @library.eager
+    def _pool_globally(self, reduce: library.Function, samples: int) -> Tensor:
+        ascending, rows = _samples_of("global pooling", self.coordinates, samples).sort(stable=True)
+        starts = torch.searchsorted(ascending, torch.arange(samples + 1, device=rows.device))
+        pooled: Tensor = reduce(self._features, rows, starts)
+        return pooled
+
+
+def _require(passed: Tensor, sites: Tensor, message: str) -> None:
+    """The CPU names the first site that failed. A GPU is not waited for, and stops instead."""
+    if not passed.is_cpu:
+        torch._assert_async(passed.all(), message)
+    elif not passed.all():
+        raise RuntimeError(f"{message}: {tuple(sites[~passed][0].tolist())}")
+
+
+def _samples_of(operation: str, sites: Tensor, samples: int) -> Tensor:
+    of_row = sites[:, 0].long()
+    _require(
+        of_row < samples,
+        sites,
+        f"{operation}: expected {samples} samples, got a site of a later one",
+    )
+    return of_row
+
+
+def checked(tensor: SparseTensor) -> SparseTensor:
     if not isinstance(tensor, SparseTensor):
         raise TypeError(f"expected a shardline.sparse.SparseTensor, got {type(tensor).__name__}")
-    return tensor._native
+    return tensor
 
 
 def cat(first: SparseTensor, *others: SparseTensor) -> SparseTensor:
     """Joins the channels of tensors that have the very same sites, as a skip connection does."""
-    joined = functools.reduce(native.concatenate, map(native_of, others), native_of(first))
-    return SparseTensor._of(joined)
+    parts = [checked(first)._beside("sparse concatenation", each) for each in (first, *others)]
+    return first.with_features(torch.cat(parts, 1))
 
 
 def collate(cells: Sequence[Tensor]) -> Tensor:

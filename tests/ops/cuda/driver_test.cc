@@ -20,8 +20,7 @@ TEST(Driver, AnyOfTheSameMajorVersionOrALaterOneWillDo) {
 TEST(Driver, AnOlderOneIsNamedBesideTheBuild) {
   EXPECT_EQ(With(12090, 90).Check(kBuild).message(),
             "the NVIDIA driver supports CUDA 12.9, but Shardline is built for CUDA 13.2; update "
-            "the driver, or install a PyTorch for CUDA 12 and build Shardline for it with "
-            "`tools/package --python`");
+            "the driver, or use the CPU");
 }
 
 TEST(Driver, ItsAgeDoesNotMatterWithoutGpus) {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "common/random.h"
+#include "ops/cuda/plain_stream.h"
 #include "tests/matchers.h"
-#include "tests/ops/cuda/plain_stream.h"
 
 namespace shardline::cuda {
 

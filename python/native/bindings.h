@@ -1,0 +1,12 @@
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace shardline::python {
+
+// These add what is behind shardline.io, the operators, and a distributed model.
+void BindReaders(pybind11::module_& module);
+void BindKernels(pybind11::module_& module);
+void BindModel(pybind11::module_& module);
+
+}  // namespace shardline::python

@@ -1,0 +1,258 @@
+// A device's kernels. The Python package checks their arguments, and allocates their results.
+
+#include <pybind11/stl.h>
+
+#include <mutex>
+#include <tuple>
+
+#include "ops/sparse/site_family.h"
+#include "python/native/bindings.h"
+#include "python/native/devices.h"
+
+namespace shardline::python {
+namespace {
+
+using Self = const DeviceKernels&;
+using In = const View&;
+using Released = py::call_guard<py::gil_scoped_release>;
+
+// As in PyTorch, a bad tensor raises RuntimeError.
+void Require(const char* operation, const absl::Status& status) {
+  if (!status.ok()) throw std::runtime_error(absl::StrCat(operation, ": ", status.message()));
+}
+
+template <typename T>
+T Require(const char* operation, absl::StatusOr<T> result) {
+  Require(operation, result.status());
+  return *std::move(result);
+}
+
+template <size_t kCount>
+std::vector<ViewOn> AllOn(Self self, const std::array<View, kCount>& views) {
+  std::vector<ViewOn> all(kCount);
+  std::ranges::transform(views, all.begin(), [&](In view) { return self.On(view); });
+  return all;
+}
+
+// One of a family's sets of sites.
+struct HeldSites {
+  std::tuple<HeldSites, KernelMap> Follow(const char* operation, SiteFamily::Result found) const {
+    const SiteFamily::Link& link = *Require(operation, std::move(found));
+    return {{device, family, link.output}, link.map};
+  }
+
+  const DeviceKernels* device;
+  std::shared_ptr<SiteFamily> family;
+  const Sites* sites;
+};
+
+struct HeldSampler {
+  const DeviceKernels* device;
+  std::array<View, 2> graph;
+  Kernels::Sampler sample;
+  std::shared_ptr<std::mutex> turn = std::make_shared<std::mutex>();
+};
+
+void BindSites(py::module_& module) {
+  static constexpr const char* kName = "sparse convolution";
+  using Own = const HeldSites&;
+  py::class_<Window>(module, "Window").def(py::init<Triple, Triple, Triple>());
+  py::class_<KernelMap>(module, "KernelMap")
+      .def("transposed", &KernelMap::Transposed)
+      .def("shape", [](const KernelMap& map) {
+        return std::tuple(map.forward->volume, map.forward->from_rows, map.forward->to_rows);
+      });
+  py::class_<HeldSites>(module, "Sites")
+      .def("is_same", [](Own self, Own other) { return self.sites == other.sites; })
+      .def("size", [](Own self) { return self.sites->set->size(); })
+      .def("stride", [](Own self) { return self.sites->stride; })
+      .def("coordinates",
+           [](Own self) {
+             const std::span<const Site> sites = self.sites->set->sites();
+             return self.device->On({const_cast<Site*>(sites.data()),
+                                     Element::kInt32,
+                                     {std::ssize(sites), 4},
+                                     self.family});
+           })
+      .def(
+          "convolution",
+          [](Own self, const Window& window) {
+            return self.Follow(kName, self.family->Convolution(*self.sites, window));
+          },
+          Released())
+      .def(
+          "pooling",
+          [](Own self, const Window& window) {
+            return self.Follow("sparse pooling", self.family->Pooling(*self.sites, window));
+          },
+          Released())
+      .def(
+          "transposed",
+          [](Own self, const Window& window, bool generative) {
+            return self.Follow(kName, self.family->Transposed(*self.sites, window, generative));
+          },
+          Released())
+      .def(
+          "regular",
+          [](Own self, const Window& window, Triple padding) {
+            return self.Follow(kName, self.family->Regular(*self.sites, window, padding));
+          },
+          Released())
+      .def(
+          "inverse",
+          [](Own self, Triple size) {
+            return self.Follow(kName, self.family->Inverse(*self.sites, size));
+          },
+          Released());
+}
+
+void BindSparse(py::class_<DeviceKernels>& kernels) {
+  using Map = const KernelMap&;
+  kernels
+      .def(
+          "make_sites",
+          [](Self self, In sites, Triple stride, std::optional<Triple> shape) {
+            const auto make = [&](const Lattice& lattice) {
+              return self->MakeSiteSet(sites, lattice);
+            };
+            const auto family = Require("sparse tensor", SiteFamily::Create(stride, shape, make));
+            return HeldSites{&self, family, &family->root()};
+          },
+          Released())
+      .def(
+          "feeders",
+          [](Self self, Map map) {
+            const auto [sources, offsets] = self->Feeders(*map.forward);
+            return std::pair(self.On(sources), self.On(offsets));
+          },
+          Released())
+      .def(
+          "pairs",
+          [](Self self, Map map) {
+            const auto [from, to, starts] = self->PairsOf(*map.forward);
+            return std::tuple(self.On(from), self.On(to), starts);
+          },
+          Released())
+      .def("fuses",
+           [](Self self, int64_t inputs, int64_t outputs) { return self->Fuses(inputs, outputs); })
+      .def(
+          "convolve",
+          [](Self self, Map map, In input, In weight, In output) {
+            self->Convolve(map, input, weight, output);
+          },
+          Released())
+      .def(
+          "input_gradient",
+          [](Self self, Map map, In gradient, In weight, In result) {
+            self->InputGradient(map, gradient, weight, result);
+          },
+          Released())
+      .def(
+          "weight_gradient",
+          [](Self self, Map map, In input, In gradient, In result) {
+            self->WeightGradient(map, input, gradient, result);
+          },
+          Released());
+}
+
+void BindPointsAndGraphs(py::module_& module, py::class_<DeviceKernels>& kernels) {
+  using Size = std::array<double, 3>;
+  kernels
+      .def(
+          "voxelize",
+          [](Self self, In points, Size size, std::array<double, 6> range,
+             std::optional<int32_t> max_points, std::optional<int64_t> max_voxels) {
+            const VoxelCaps caps{max_points.value_or(1), max_voxels.value_or(kMaxRows)};
+            return AllOn(self, Require("voxelize", self->Voxelize(points, size, range,
+                                                                  max_points ? &caps : nullptr)));
+          },
+          Released())
+      .def(
+          "quantize",
+          [](Self self, In points, Size size) {
+            return AllOn(self, Require("quantize", self->Quantize(points, size)));
+          },
+          Released())
+      .def("sampler",
+           [](Self self, In offsets, In neighbors) {
+             return HeldSampler{
+                 &self, {offsets, neighbors}, self->PrepareSampler(offsets, neighbors)};
+           })
+      .def(
+          "reduce",
+          [](Self self, const char* name, In sources, In offsets, In input, In output, In winners) {
+            Require(name, self->Validate({sources, offsets}, input.shape[0]));
+            self->Reduce({sources, offsets}, input, output, winners);
+          },
+          Released())
+      .def(
+          "reduce_backward",
+          [](Self self, In sources, In offsets, In gradient, In winners, In result) {
+            self->ReduceBackward({sources, offsets}, gradient, winners, result);
+          },
+          Released());
+  py::class_<HeldSampler>(module, "Sampler")
+      .def(
+          "sample",
+          [](const HeldSampler& self, In seeds, const std::vector<int>& fanouts, uint64_t key) {
+            const std::lock_guard turn(*self.turn);
+            const auto [nodes, sources, offsets, within_hops] =
+                Require("neighbour sampling", self.sample(seeds, fanouts, key));
+            return std::tuple(self.device->On(nodes), self.device->On(sources),
+                              self.device->On(offsets), within_hops);
+          },
+          Released());
+}
+
+void BindLossesAndMatching(py::module_& module, py::class_<DeviceKernels>& kernels) {
+  static constexpr const char* kName = "boundary_match";
+  using Counts = std::array<int, 4>;
+  static constexpr auto kShape = [](Counts counts, double margin) {
+    return MatchingShape{counts[0], counts[1], counts[2], counts[3], margin};
+  };
+  module.def("valid_proposals", [](Counts counts, double margin) {
+    Require(kName, kShape(counts, margin).Validate());
+    return kShape(counts, margin).ValidProposals();
+  });
+  kernels
+      .def(
+          "match",
+          [](Self self, Counts counts, double margin, bool transposed, In input, In output) {
+            Require(kName, MultiplyByMatching(*self.kernels, self.where.device_id,
+                                              kShape(counts, margin), transposed, input, output));
+          },
+          Released())
+      .def(
+          "select_hard_examples",
+          [](Self self, In logits, In text, In mask, In selected) {
+            self->SelectHardExamples(logits, text, mask, selected);
+          },
+          Released())
+      .def(
+          "sum_dice",
+          [](Self self, In logits, In targets, In selected, In sums) {
+            self->SumDice({logits, targets, selected, sums});
+          },
+          Released())
+      .def(
+          "dice_backward",
+          [](Self self, In logits, In targets, In selected, In sums, In scales, In gradient) {
+            self->DiceBackward({logits, targets, selected, sums}, scales, gradient);
+          },
+          Released());
+}
+
+}  // namespace
+
+void BindKernels(py::module_& module) {
+  py::class_<DeviceKernels> kernels(module, "Kernels");
+  kernels.def_static("of_cpu", DeviceKernels::OfCpu, py::return_value_policy::reference)
+      .def_static("of_gpu", DeviceKernels::OfGpu, py::return_value_policy::reference)
+      .def("enter", &DeviceKernels::Enter);
+  BindSites(module);
+  BindSparse(kernels);
+  BindPointsAndGraphs(module, kernels);
+  BindLossesAndMatching(module, kernels);
+}
+
+}  // namespace shardline::python

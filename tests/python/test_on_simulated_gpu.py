@@ -1,0 +1,103 @@
+"""The Python package on a simulated GPU, whose memory the host cannot touch, against the CPU."""
+
+import copy
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import shardline
+from shardline import ops, optim, sparse
+from tests.python import simulated_gpu
+from tests.python.jobs import run_job
+from tests.python.simulated_gpu import GPU
+
+
+def on_host(tensors):
+    return [each.detach().cpu() for each in tensors]
+
+
+def run_operators(device):
+    torch.manual_seed(0)
+    points = (4 * torch.rand(60, 4)).to(device)
+    found = [*ops.voxelize(points, 1, [0, 0, 0, 3, 3, 3], 2), *ops.quantize(points, 1)]
+    graph = torch.arange(0, 21, 2).to(device), torch.randint(10, (20,)).to(device)
+    found += ops.NeighborSampler(*graph)([1, 2], [1, 2], key=3)[:3]
+
+    # The wide layer takes PyTorch's matrix product.
+    layers = sparse.Conv(4, 3, 3), sparse.MaxPool(2, 2), sparse.Conv(3, 65, 2), sparse.AvgPool(2)
+    network = nn.Sequential(*layers).to(device)
+    cells, first, _ = ops.quantize(points, 1)
+    features = points.cpu()[first.cpu()].to(device).requires_grad_()
+    output = network(sparse.SparseTensor(features, sparse.collate([cells])))
+    (output.global_mean(1).sum() + output.dense(1, 2).square().sum()).backward()
+    return on_host(
+        [*found, output.features, features.grad, *(p.grad for p in network.parameters())]
+    )
+
+
+def on_both(function, *arguments):
+    simulated_gpu.install()
+    return function("cpu", *arguments), function(GPU, *arguments)
+
+
+def test_operators_give_the_cpus_results(lab):
+    ((expected, found),) = run_job(lab, 0, 1, on_both, run_operators)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+
+
+def train(device, mode, own):
+    if device != "cpu":
+        simulated_gpu.install()
+    with shardline.init() as worker:
+        torch.manual_seed(0)
+        rows = shardline.nn.Embedding("e", 4, init_range=1, padding_idx=3)
+        layers = nn.Linear(4, 300, bias=False), shardline.nn.SyncBatchNorm(300), nn.Linear(300, 1)
+        model = nn.Sequential(rows, *layers).to(device)
+        rule = torch.optim.SGD(model.parameters(), 0.1, 0.5) if own else optim.SGD(0.1, 0.5)
+        optimizer = worker.distribute(model, rule, mode=mode)
+        for step in range(3):
+            optimizer.zero_grad()
+            model((torch.arange(5) + step + worker.rank).to(device)).square().mean().backward()
+            nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+            optimizer.step()
+        optimizer.join()
+        worker.load(worker.save(device[:3]) or device[:3])
+        with torch.no_grad():
+            return on_host(
+                [copy.deepcopy(model).eval()(torch.arange(9).to(device)), *model.buffers()]
+            )
+
+
+@pytest.mark.parametrize(
+    ("mode", "servers", "own"),
+    [("allreduce", 0, False), ("hybrid", 1, True), ("sync", 1, False), ("geo", 1, False)],
+)
+def test_training_gives_the_cpus_results(lab, mode, servers, own):
+    job = lab, servers, 1 if mode == "geo" else 2, train
+    expected, found = (run_job(*job, device, mode, own) for device in ("cpu", GPU))
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def count_a_step():
+    os.environ["SIMULATED_GPU_COUNTS"] = "counts"
+    simulated_gpu.install()
+    with shardline.init() as worker:
+        model = nn.Sequential(*(nn.Linear(64, 64) for _ in range(10))).to(GPU)
+        optimizer = worker.distribute(model, optim.Adam())
+        for _ in range(3):
+            model(torch.ones(2, 64).to(GPU)).sum().backward()
+            optimizer.step()
+    lines = Path(f"counts.{os.getpid()}").read_text().splitlines()
+    counts = [int(each) for each in [line for line in lines if ".step" in line][-1].split()[1:]]
+    return [after - before for before, after in zip(counts[:4], counts[4:], strict=True)]
+
+
+def test_a_step_leaves_the_weights_on_the_device(lab):
+    ((launches, waits, to_device, to_host),) = run_job(lab, 0, 1, count_a_step)
+    assert 1 <= launches <= 4
+    assert waits <= 2
+    # One layer's weight has 16 KiB.
+    assert to_device + to_host < 8 << 10
