@@ -8,6 +8,7 @@
 #include <exception>
 #include <ios>
 #include <mutex>
+#include <new>
 
 namespace shardline::runtime {
 
@@ -23,6 +24,9 @@ void CallTerminate(void* exception) {
   if (exception != nullptr) abi::__cxa_begin_catch(exception);
   std::terminate();
 }
+
+[[noreturn]] void ThrowBadLength() __asm__("_ZSt28__throw_bad_array_new_lengthv");
+void ThrowBadLength() { throw std::bad_array_new_length(); }
 
 // std::condition_variable::wait, which GCC 12 gave a new version.
 void Wait(std::condition_variable* self, std::unique_lock<std::mutex>& lock) __asm__(

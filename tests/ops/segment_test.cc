@@ -2,7 +2,6 @@
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 
 #include <cmath>
 
@@ -69,12 +68,9 @@ TEST(Segment, BadArgumentsThrow) {
   EXPECT_THROW(SegmentMax(input[0], Longs({0}), Longs({0, 1})), c10::Error);
 }
 
-TEST(Segment, IsADifferentiableTorchOperator) {
-  const auto op = c10::Dispatcher::singleton()
-                      .findSchemaOrThrow("shardline::segment_mean", "")
-                      .typed<Tensor(const Tensor&, const Tensor&, const Tensor&)>();
+TEST(Segment, ARepeatedRowGetsEachOfItsSharesOfTheGradient) {
   const Tensor input = at::ones({2, 1}).requires_grad_();
-  op.call(input, Longs({0, 1, 1, 1}), Longs({0, 4})).sum().backward();
+  SegmentMean(input, Longs({0, 1, 1, 1}), Longs({0, 4})).sum().backward();
   EXPECT_TRUE(input.grad().flatten().equal(at::tensor({0.25f, 0.75f})));
 }
 

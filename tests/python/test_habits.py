@@ -193,7 +193,7 @@ def test_pytorchs_averaged_model_averages_the_rows(worker):
 def test_an_exported_program_follows_the_rows_and_says_so_in_another_process(worker, tmp_path):
     optimizer = worker.distribute(model := network(), optim.SGD(0.1))
     model(IDS).sum().backward()
-    program = torch.export.export(model, (IDS,))
+    program = torch.export.export(model, (IDS,), strict=False)
     torch.testing.assert_close(program.module()(IDS), model(IDS))
     optimizer.step()
     torch.testing.assert_close(program.module()(IDS), model(IDS))
@@ -255,8 +255,8 @@ def test_sparse_layers_run_compiled_and_are_not_exported():
     outputs = [each(*inputs) for each in (model, torch.compile(model, backend="aot_eager"))]
     gradients = [torch.autograd.grad(each.sum(), [*model.parameters()]) for each in outputs]
     torch.testing.assert_close((outputs[0], gradients[0]), (outputs[1], gradients[1]))
-    with pytest.raises(RuntimeError, match=r"cannot be traced|disable"):
-        torch.export.export(model, inputs)
+    with pytest.raises(RuntimeError, match="cannot be traced"):
+        torch.export.export(model, inputs, strict=False)
 
 
 def replace_head(model, optimizer, own):
