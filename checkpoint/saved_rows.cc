@@ -20,7 +20,7 @@ absl::StatusOr<SavedRows> FindRows(const Safetensors& file, const std::string& p
     ASSIGN_OR_RETURN(rows.stamps, file.Get<uint32_t>(StampsTensor(spec.name())));
   }
   if (rows.weights.size() != rows.ids.size() * spec.dim() ||
-      rows.state.size() != rows.weights.size() * StateSlots(spec.optimizer()) ||
+      rows.state.size() != rows.ids.size() * StateShapeOf(spec).floats() ||
       (!rows.stamps.empty() && rows.stamps.size() != rows.ids.size())) {
     return BadInput(path, ": table ", spec.name(), " does not match the manifest");
   }

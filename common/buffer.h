@@ -26,6 +26,8 @@ class Buffer {
   char* data() const { return bytes_.get(); }
   size_t size() const { return size_; }
 
+  // Shares the first `size` bytes.
+  Buffer First(size_t size) const { return {bytes_, size}; }
   // Shares all but the first `offset` bytes.
   Buffer After(size_t offset) const { return {{bytes_, data() + offset}, size_ - offset}; }
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <random>
 #include <string>
+#include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -25,6 +26,11 @@ inline constexpr int kProtocolVersion = 2;
 // The rows in one message of a pull or a push. Small enough for sender and receiver to work at the
 // same time and within their caches, large enough to hide the cost of a message.
 inline constexpr int64_t kChunkBytes = 512 << 10;
+
+// Of a stream's SharedBytes: how many slots it has, and the most that one holds. The slots are for
+// a pull, the pushes that are queued and the one that is being packed.
+inline constexpr int kSharedSlots = 4;
+inline constexpr int64_t kMaxSharedBytes = 64 << 20;
 
 // The phase whose first all-gather ends a job's set-up. See Client::BeginPhase.
 inline constexpr int64_t kStartPhase = 1;
@@ -65,18 +71,21 @@ class Coordination {
 
 class TableService {
  public:
-  // After a broken connection it may be given the same chunks again.
-  using ChunkSink = absl::FunctionRef<absl::Status(const proto::PullChunk&)>;
+  // Takes the bytes of an answer from `offset` on. After a broken connection it starts again at 0.
+  using Sink = absl::FunctionRef<absl::Status(size_t offset, std::string_view bytes)>;
 
   virtual ~TableService() = default;
 
   virtual absl::StatusOr<proto::OpenTableResponse> OpenTable(
       const proto::OpenTableRequest& request) = 0;
-  virtual absl::Status Pull(const proto::PullRequest& request, ChunkSink sink) = 0;
+  // The answer has `bytes`.
+  virtual absl::Status Pull(proto::PullRequest request, size_t bytes, Sink sink) = 0;
+  // Memory for a payload, from where it can be pushed without a copy.
+  virtual Buffer Lend(size_t bytes) = 0;
   virtual absl::Status Push(const proto::PushHeader& header, const Buffer& payload) = 0;
   virtual absl::StatusOr<proto::AwaitOthersResponse> AwaitOthers(
       const proto::AwaitOthersRequest& request) = 0;
-  // As in the last PushResponse.
+  // As in the last RowsReply.
   virtual int64_t stop_step() const = 0;
   // Sets Caller.acknowledged_step for the heartbeats.
   virtual void NoteAcknowledged(int64_t /*step*/) {}

@@ -59,6 +59,14 @@ absl::Status ValidateSchedule(const Schedule& schedule) {
   return absl::OkStatus();
 }
 
+absl::Status ValidateFtrl(const Optimizer::Ftrl& ftrl) {
+  RETURN_IF_ERROR(NotNegative("the initial accumulator", ftrl.initial_accumulator()));
+  RETURN_IF_ERROR(NotNegative("l1", ftrl.l1()));
+  RETURN_IF_ERROR(NotNegative("l2", ftrl.l2()));
+  RETURN_IF_ERROR(NotNegative("l2_shrinkage", ftrl.l2_shrinkage()));
+  return NotNegative("beta", ftrl.beta());
+}
+
 absl::Status ValidateOptimizer(const Optimizer& optimizer) {
   RETURN_IF_ERROR(NotNegative("lr", optimizer.lr()));
   RETURN_IF_ERROR(NotNegative("weight_decay", optimizer.weight_decay()));
@@ -74,6 +82,11 @@ absl::Status ValidateOptimizer(const Optimizer& optimizer) {
       RETURN_IF_ERROR(Fraction("beta1", optimizer.lazy_adam().beta1()));
       RETURN_IF_ERROR(Fraction("beta2", optimizer.lazy_adam().beta2()));
       return Epsilon(optimizer.lazy_adam().epsilon());
+    case Optimizer::kRowwiseAdagrad:
+      return Epsilon(optimizer.rowwise_adagrad().epsilon());
+    case Optimizer::kFtrl:
+      if (optimizer.decoupled_weight_decay()) return BadInput("ftrl has no decoupled weight decay");
+      return ValidateFtrl(optimizer.ftrl());
     case Optimizer::RULE_NOT_SET:
       break;
   }
@@ -84,6 +97,9 @@ absl::Status ValidateShape(const proto::TableSpec& spec) {
   const int64_t elements = TensorElements(spec);
   if (IsDense(spec) && elements == 0) {
     return BadInput("a tensor cannot have the shape ", ShapeText(spec));
+  }
+  if (IsDense(spec) && spec.optimizer().has_rowwise_adagrad()) {
+    return BadInput("rowwise_adagrad is for embeddings, and cannot update a dense tensor");
   }
   if (spec.dim() < 1 || spec.dim() > kMaxRowFloats) {
     return BadInput("dim must be between 1 and ", kMaxRowFloats, ", but is ", spec.dim());
@@ -145,9 +161,11 @@ std::optional<proto::TableSpec> AdmissionSpec(const proto::TableSpec& spec) {
   return counts;
 }
 
-int StateSlots(const Optimizer& optimizer) {
-  if (optimizer.has_lazy_adam()) return 2;
-  return optimizer.has_sgd() ? 0 : 1;
+StateShape StateShapeOf(const proto::TableSpec& spec) {
+  const Optimizer& optimizer = spec.optimizer();
+  if (optimizer.has_rowwise_adagrad()) return {1, 1};
+  if (optimizer.has_lazy_adam() || optimizer.has_ftrl()) return {2, spec.dim()};
+  return {optimizer.has_sgd() ? 0 : 1, spec.dim()};
 }
 
 std::string OptimizerName(const Optimizer& optimizer) {

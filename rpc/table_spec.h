@@ -27,8 +27,14 @@ inline uint64_t InitializerKey(const proto::TableSpec& spec) {
   return Key(spec.initializer().seed(), Fingerprint(spec.name()));
 }
 
-// How many floats of state the optimizer keeps for each weight.
-int StateSlots(const proto::Optimizer& optimizer);
+// Of the state that the optimizer keeps for a row.
+struct StateShape {
+  int floats() const { return slots * width; }
+
+  int slots = 0;
+  int width = 0;
+};
+StateShape StateShapeOf(const proto::TableSpec& spec);
 
 // Such as "lazy_adam".
 std::string OptimizerName(const proto::Optimizer& optimizer);

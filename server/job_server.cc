@@ -11,20 +11,24 @@ namespace shardline {
 constexpr std::chrono::seconds kShutdownGrace(2);
 
 absl::Status JobServer::Listen(const Cluster& cluster, const std::string& called_at,
-                               std::unique_ptr<grpc::Service> service) {
+                               std::unique_ptr<grpc::Service> service,
+                               std::unique_ptr<RowServer> rows) {
   const std::string host =
       cluster.listen_host.empty() ? ListeningHostFor(HostOf(called_at)) : cluster.listen_host;
   const std::string endpoint = EndpointOf(host, PortOf(called_at));
   service_ = std::move(service);
+  rows_ = std::move(rows);
   grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder builder;
   int port = 0;
   ListenOn(endpoint, cluster.credentials, cluster.timeouts.heartbeat, builder, &port);
   builder.RegisterService(service_.get());
+  if (rows_ != nullptr) rows_->AddTo(builder);
   // Keep idle threads rather than start one for nearly every call.
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 4 + cluster.trainers);
   server_ = builder.BuildAndStart();
   endpoint_ = EndpointOf(host, port);
+  if (server_ != nullptr && rows_ != nullptr) rows_->Start();
   if (server_ != nullptr) return absl::OkStatus();
   return Failure(
       "cannot listen on ", endpoint, ": the port is in use, or the address is not this machine's",

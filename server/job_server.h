@@ -8,6 +8,7 @@
 #include "grpcpp/impl/service_type.h"
 #include "grpcpp/server.h"
 #include "server/coordination/coordinator.h"
+#include "server/row_server.h"
 
 namespace shardline {
 
@@ -16,9 +17,9 @@ namespace shardline {
 class JobServer {
  public:
   // Listens at `called_at`, or on that port of the cluster's `listen_host`. Port 0 takes any free
-  // one. `cluster` must have the credentials for serving.
+  // one. `cluster` must have the credentials for serving. A coordinator has no `rows`.
   absl::Status Listen(const Cluster& cluster, const std::string& called_at,
-                      std::unique_ptr<grpc::Service> service);
+                      std::unique_ptr<grpc::Service> service, std::unique_ptr<RowServer> rows);
   // Watches over the trainers of `coordinator`, which must outlive this object. `on_end` hears how
   // the job has ended, before they do.
   void Start(Coordinator& coordinator, std::function<void(const absl::Status&)> on_end = {});
@@ -32,6 +33,7 @@ class JobServer {
 
  private:
   std::unique_ptr<grpc::Service> service_;
+  std::unique_ptr<RowServer> rows_;
   std::unique_ptr<grpc::Server> server_;
   std::string endpoint_;
   std::shared_future<absl::Status> outcome_;

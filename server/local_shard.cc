@@ -4,18 +4,16 @@
 #include <string>
 #include <utility>
 
-#include "common/limits.h"
 #include "common/log.h"
 #include "common/status.h"
-#include "server/table/pull_answer.h"
 
 namespace shardline {
 
 LocalShard::LocalShard(Cluster cluster, int threads, MemoryLimit limit)
     : Coordinator(std::move(cluster)),
       place_{index(), count()},
-      ledger_(cluster_.trainers, cluster_.timeouts.progress),
-      joint_step_(cluster_.trainers, cluster_.timeouts.progress),
+      ledger_(cluster_.trainers, cluster_.timeouts.progress, changes_),
+      joint_step_(cluster_.trainers, cluster_.timeouts.progress, changes_),
       graph_(place_),
       tables_(cluster_.trainers, threads, limit, journal_, cluster_.timeouts.progress),
       checkpoints_(cluster_, place_, tables_, ledger_, journal_),
@@ -113,6 +111,7 @@ absl::StatusOr<proto::ShardStatus> LocalShard::Report() {
   traffic.set_pulled_rows(pulled_rows_);
   traffic.set_updates(updates_);
   traffic.set_updated_rows(updated_rows_);
+  traffic.set_shared_calls(shared_calls_);
   return status;
 }
 
@@ -143,16 +142,23 @@ absl::StatusOr<proto::OpenTableResponse> LocalShard::OpenTable(
   return response;
 }
 
-absl::Status LocalShard::Pull(const proto::PullRequest& request, ChunkSink sink) {
+absl::StatusOr<PullAnswer> LocalShard::BeginPull(const proto::PullRequest& request) {
   RETURN_IF_ERROR(Admit(request.caller()));
-  int64_t total = 0;
-  for (const proto::PullRequest::Part& part : request.parts()) total += part.ids_size();
-  if (total > kMaxIdsPerPull) {
-    return BadInput("one call pulls at most ", kMaxIdsPerPull, " rows, not ", total);
-  }
+  ASSIGN_OR_RETURN(PullAnswer answer, PullAnswer::Create(request, tables(), place_));
   ++pulls_;
-  pulled_rows_ += total;
-  return AnswerPull(request, tables(), place_, sink);
+  for (const proto::PullRequest::Part& part : request.parts()) pulled_rows_ += part.ids_size();
+  return answer;
+}
+
+absl::Status LocalShard::Pull(proto::PullRequest request, size_t /*bytes*/, Sink sink) {
+  ASSIGN_OR_RETURN(PullAnswer answer, BeginPull(request));
+  const Buffer piece(answer.room());
+  while (!answer.done()) {
+    const size_t offset = answer.written();
+    ASSIGN_OR_RETURN(const size_t size, answer.Write(piece.data()));
+    RETURN_IF_ERROR(sink(offset, {piece.data(), size}));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<IncomingPush> LocalShard::CheckPush(const proto::PushHeader& header) {
@@ -163,12 +169,13 @@ absl::StatusOr<IncomingPush> LocalShard::CheckPush(const proto::PushHeader& head
   return push;
 }
 
-absl::StatusOr<IncomingPush> LocalShard::AdmitPush(const proto::PushHeader& header) {
+absl::StatusOr<PendingPush> LocalShard::BeginPush(const proto::PushHeader& header) {
   RETURN_IF_ERROR(Admit(header.caller()));
   ASSIGN_OR_RETURN(IncomingPush push, CheckPush(header));
   if (push.step() > 0) SkipTo(push.rank(), push.previous_step(), /*next_follows=*/true);
-  RETURN_IF_ERROR(ledger_.Admit(push.rank(), push.previous_step(), push.step(), push.joint()));
-  return push;
+  const PushLedger::Entry entry{push.rank(), push.previous_step(), push.step(), push.joint(),
+                                After(cluster_.timeouts.progress)};
+  return PendingPush{std::move(push), entry};
 }
 
 absl::Status LocalShard::NoteRefusal(const IncomingPush& push, absl::Status verdict) {
@@ -176,8 +183,12 @@ absl::Status LocalShard::NoteRefusal(const IncomingPush& push, absl::Status verd
   return verdict;
 }
 
-absl::Status LocalShard::ReceivePush(IncomingPush& push, std::string_view bytes) {
-  return NoteRefusal(push, push.Receive(bytes));
+absl::Status LocalShard::ReceivePush(PendingPush& push, std::string_view bytes) {
+  return NoteRefusal(push.rows, push.rows.Receive(bytes));
+}
+
+absl::Status LocalShard::AdoptPush(PendingPush& push, const Buffer& payload) {
+  return NoteRefusal(push.rows, push.rows.Adopt(payload));
 }
 
 absl::Status LocalShard::Apply(const IncomingPush& push) {
@@ -196,21 +207,25 @@ absl::Status LocalShard::Apply(const IncomingPush& push) {
   return absl::OkStatus();
 }
 
-absl::Status LocalShard::ApplyPush(const IncomingPush& push) {
-  const auto apply = [&] {
-    if (!push.joint()) return Apply(push);
-    return joint_step_.Join(push, [&](const IncomingPush& sum) { return Apply(sum); });
-  };
+Poll LocalShard::ApplyPush(PendingPush& push) {
   // Values are not a step, and storing them again changes nothing.
-  if (push.step() == 0) return apply();
-  return NoteRefusal(
-      push, ledger_.ApplyOnce(push.rank(), push.previous_step(), push.step(), apply, push.joint()));
+  if (push.rows.step() == 0) return Apply(push.rows);
+  const Poll outcome = ledger_.ApplyOnce(push.entry, [&]() -> Poll {
+    if (!push.rows.joint()) return Apply(push.rows);
+    if (!std::exchange(push.joined, true)) {
+      push.entry.deadline = After(cluster_.timeouts.progress);
+      joint_step_.Add(push.rows, [&](const IncomingPush& sum) { return Apply(sum); });
+    }
+    return joint_step_.Outcome(push.rows, push.entry.deadline);
+  });
+  return outcome ? NoteRefusal(push.rows, *outcome) : outcome;
 }
 
 absl::Status LocalShard::Push(const proto::PushHeader& header, const Buffer& payload) {
-  ASSIGN_OR_RETURN(IncomingPush push, AdmitPush(header));
-  RETURN_IF_ERROR(NoteRefusal(push, push.Adopt(payload)));
-  return ApplyPush(push);
+  ASSIGN_OR_RETURN(PendingPush push, BeginPush(header));
+  RETURN_IF_ERROR(changes_.Await(push.entry.deadline, [&] { return AdmitPush(push); }));
+  RETURN_IF_ERROR(AdoptPush(push, payload));
+  return changes_.Await(push.entry.deadline, [&] { return ApplyPush(push); });
 }
 
 absl::StatusOr<proto::AwaitOthersResponse> LocalShard::AwaitOthers(

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "common/buffer_pool.h"
 #include "server/coordination/coordinator.h"
 #include "server/coordination/joint_step.h"
 #include "server/coordination/push_ledger.h"
@@ -12,8 +13,17 @@
 #include "server/durability/shard_tables.h"
 #include "server/graph_shard.h"
 #include "server/table/incoming_push.h"
+#include "server/table/pull_answer.h"
 
 namespace shardline {
+
+// A push on its way through a shard.
+struct PendingPush {
+  IncomingPush rows;
+  PushLedger::Entry entry;
+  // It is part of the joint step.
+  bool joined = false;
+};
 
 // A shard whose rows are in this process: all that a pserver does, without the network.
 class LocalShard final : public Shard,
@@ -38,17 +48,25 @@ class LocalShard final : public Shard,
   absl::StatusOr<proto::ShardStatus> Report() override;
   absl::StatusOr<proto::OpenTableResponse> OpenTable(
       const proto::OpenTableRequest& request) override;
-  absl::Status Pull(const proto::PullRequest& request, ChunkSink sink) override;
+  absl::Status Pull(proto::PullRequest request, size_t bytes, Sink sink) override;
+  Buffer Lend(size_t bytes) override { return payloads_.Lend(bytes); }
   absl::Status Push(const proto::PushHeader& header, const Buffer& payload) override;
   absl::StatusOr<proto::AwaitOthersResponse> AwaitOthers(
       const proto::AwaitOthersRequest& request) override;
   absl::StatusOr<proto::GraphSummary> OpenGraph(const proto::OpenGraphRequest& request) override;
   absl::StatusOr<proto::GraphAnswer> QueryGraph(const proto::QueryGraphRequest& request) override;
 
-  // Push in parts, for a payload that has yet to arrive. The first waits out a checkpoint.
-  absl::StatusOr<IncomingPush> AdmitPush(const proto::PushHeader& header);
-  absl::Status ReceivePush(IncomingPush& push, std::string_view bytes);
-  absl::Status ApplyPush(const IncomingPush& push);
+  // Pull and Push in parts, for a caller that sends and receives in between. None waits for another
+  // trainer or for a checkpoint.
+  absl::StatusOr<PullAnswer> BeginPull(const proto::PullRequest& request);
+  absl::StatusOr<PendingPush> BeginPush(const proto::PushHeader& header);
+  Poll AdmitPush(const PendingPush& push) { return ledger_.Admit(push.entry); }
+  absl::Status ReceivePush(PendingPush& push, std::string_view bytes);
+  absl::Status AdoptPush(PendingPush& push, const Buffer& payload);
+  // Once it has been called, it must be until it answers.
+  Poll ApplyPush(PendingPush& push);
+  ChangeSignal& changes() { return changes_; }
+  void CountSharedCall() { ++shared_calls_; }
 
   // Takes the place of the process that wrote the journal in `folder`, and writes on in it. No call
   // but Report may be made meanwhile.
@@ -87,6 +105,8 @@ class LocalShard final : public Shard,
   absl::StatusOr<int64_t> Replay(const std::filesystem::path& folder, const proto::Note::Cut& base);
 
   const ShardPlace place_;
+  ChangeSignal changes_;
+  BufferPool payloads_;
   Journal journal_;
   PushLedger ledger_;
   JointStep joint_step_;
@@ -109,6 +129,7 @@ class LocalShard final : public Shard,
   std::atomic<int64_t> pulled_rows_ = 0;
   std::atomic<int64_t> updates_ = 0;
   std::atomic<int64_t> updated_rows_ = 0;
+  std::atomic<int64_t> shared_calls_ = 0;
 };
 
 }  // namespace shardline

@@ -41,7 +41,8 @@ absl::Status RunPserver(Cluster cluster, const PserverOptions& options) {
                     options.durability == "log");
   JobServer server;
   RETURN_IF_ERROR(server.Listen(cluster, cluster.pservers[cluster.index],
-                                MakePserverService(shard, recovery, cluster, options)));
+                                MakePserverService(shard, recovery, cluster, options),
+                                std::make_unique<RowServer>(shard, recovery, cluster, options)));
   std::unique_ptr<MetricsEndpoint> metrics;
   if (options.metrics_port > 0) {
     const auto describe = [&] {

@@ -3,11 +3,9 @@
 #include <new>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "proto/pserver.grpc.pb.h"
 #include "rpc/channel.h"
 #include "server/confinement.h"
-#include "server/durability/byte_budget.h"
 
 namespace shardline {
 namespace {
@@ -21,8 +19,6 @@ absl::Status Reply(absl::StatusOr<Response> result, Response* response) {
   ASSIGN_OR_RETURN(*response, std::move(result));
   return absl::OkStatus();
 }
-
-absl::Status BrokenStream() { return absl::UnavailableError("the stream broke off"); }
 
 class CoordinatorService : public ParameterServer::Service {
  public:
@@ -99,9 +95,7 @@ class PserverService final : public CoordinatorService {
         shard_(shard),
         checkpoints_(shard.checkpoints()),
         recovery_(recovery),
-        confinement_(options.folder, options.inputs),
-        push_budget_(options.push_buffer_mb << 20),
-        timeout_(cluster.timeouts.progress) {}
+        confinement_(options.folder, options.inputs) {}
 
  private:
   absl::Status CheckReady(bool joining) override { return recovery_.Admit(joining); }
@@ -115,48 +109,9 @@ class PserverService final : public CoordinatorService {
     });
   }
 
-  absl::Status ReceivePush(grpc::ServerReader<PushChunk>& reader) {
-    PushChunk chunk;
-    if (!reader.Read(&chunk)) return BrokenStream();
-    // Admission comes first. Were pushes that a checkpoint holds back to take up the budget, they
-    // could keep out the ones that it is waiting for.
-    ASSIGN_OR_RETURN(IncomingPush push, shard_.AdmitPush(chunk.header()));
-    const int64_t bytes = push.bytes();
-    if (!push_budget_.Acquire(bytes, After(timeout_))) {
-      return Failure("waited ", timeout_,
-                     " for room to receive a push (SHARDLINE_PROGRESS_TIMEOUT)");
-    }
-    absl::Cleanup release = [&] { push_budget_.Release(bytes); };
-
-    while (true) {
-      for (std::string_view slice : chunk.payload().Chunks()) {
-        RETURN_IF_ERROR(shard_.ReceivePush(push, slice));
-      }
-      if (push.complete()) break;
-      if (!reader.Read(&chunk)) return BrokenStream();
-    }
-    // A joint push is about to wait for the others, which need the room.
-    if (push.joint()) std::move(release).Invoke();
-    return shard_.ApplyPush(push);
-  }
-
   grpc::Status OpenTable(Context* context, const OpenTableRequest* request,
                          OpenTableResponse* response) override {
     return Guarded(context, [&] { return Reply(shard_.OpenTable(*request), response); });
-  }
-  grpc::Status Pull(Context* context, const PullRequest* request,
-                    grpc::ServerWriter<PullChunk>* writer) override {
-    // Write returns when the chunk is on its way, so a slow reader holds up the next one.
-    const auto send = [&](const PullChunk& chunk) {
-      return writer->Write(chunk) ? absl::OkStatus() : BrokenStream();
-    };
-    return Guarded(context, [&] { return shard_.Pull(*request, send); });
-  }
-  grpc::Status Push(Context* context, grpc::ServerReader<PushChunk>* reader,
-                    PushResponse* response) override {
-    grpc::Status status = Guarded(context, [&] { return ReceivePush(*reader); });
-    response->set_stop_step(shard_.stop_step());
-    return status;
   }
   grpc::Status AwaitOthers(Context* context, const AwaitOthersRequest* request,
                            AwaitOthersResponse* response) override {
@@ -222,8 +177,6 @@ class PserverService final : public CoordinatorService {
   CheckpointService& checkpoints_;
   Recovery& recovery_;
   const Confinement confinement_;
-  ByteBudget push_budget_;
-  const absl::Duration timeout_;
 };
 
 }  // namespace

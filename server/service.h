@@ -14,8 +14,7 @@ namespace shardline {
 std::unique_ptr<grpc::Service> MakeCoordinatorService(Coordinator& coordinator,
                                                       const Cluster& cluster);
 
-// It also turns away paths outside the pserver's own. A push is collected whole before it is
-// applied. Those that find the push buffer in use are not read, so their trainers wait.
+// It also turns away paths outside the pserver's own. Pulls and pushes go to a RowServer.
 std::unique_ptr<grpc::Service> MakePserverService(LocalShard& shard, Recovery& recovery,
                                                   const Cluster& cluster,
                                                   const PserverOptions& options);

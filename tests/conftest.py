@@ -18,6 +18,13 @@ def lab(tmp_path):
         yield lab
 
 
+@pytest.fixture(params=[True, False], ids=["shared memory", "tcp"])
+def shared(request, lab):
+    """Runs a test with each way for rows to travel."""
+    lab.variables["SHARDLINE_SHARED_MEMORY"] = int(request.param)
+    return request.param
+
+
 @pytest.fixture
 def record_property(record_property):
     """As text, because NumPy's numbers cannot pass between pytest's processes."""

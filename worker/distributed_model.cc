@@ -62,14 +62,21 @@ std::vector<std::string> SharedFacts(const DistributeOptions& options, Mode mode
       absl::StrCat("admit_after ", options.retention.admit_after),
       absl::StrCat("evict_after ", options.retention.evict_after),
       absl::StrCat("wire ", WireName(options.wire))};
-  for (const Model::Embedding& each : layout.embeddings) {
-    facts.push_back(absl::StrCat(each.name, " with an init_range of ", each.init_range));
-  }
+  for (const Model::Embedding& each : layout.embeddings) facts.push_back(SettingsOf(each));
   if (IsReplicated(mode)) facts.push_back(absl::StrCat("bucket_mb ", options.bucket_mb));
   return facts;
 }
 
 }  // namespace
+
+std::string SettingsOf(const Model::Embedding& embedding) {
+  std::string text = absl::StrCat(embedding.name, " with an init_range of ", embedding.init_range);
+  const auto& [rule, admit_after, evict_after] = embedding.rules;
+  if (rule) absl::StrAppend(&text, ", the optimizer ", ToText(*rule));
+  if (admit_after) absl::StrAppend(&text, ", admit_after ", *admit_after);
+  if (evict_after) absl::StrAppend(&text, ", evict_after ", *evict_after);
+  return text;
+}
 
 absl::StatusOr<std::weak_ptr<DistributedModel>> DistributedModel::Create(
     Worker& worker, std::unique_ptr<ModelView> view, DistributeOptions options,

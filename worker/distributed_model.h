@@ -8,6 +8,9 @@
 
 namespace shardline::internal {
 
+// In words, all that those who share its table must agree on, but for the width.
+std::string SettingsOf(const Model::Embedding& embedding);
+
 class WorkerState;
 
 // A model that a program trains in a loop of its own, behind C++'s and Python's optimizers alike.

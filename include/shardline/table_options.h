@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -33,7 +34,24 @@ struct LazyAdam {
   bool scale_epsilon = false;
 };
 
-using Optimizer = std::variant<Sgd, Momentum, Adagrad, LazyAdam>;
+// As FBGEMM's EXACT_ROWWISE_ADAGRAD: a row has one sum, of the mean of its squared gradients. That
+// takes about half the memory of Adagrad. It cannot update a dense tensor.
+struct RowwiseAdagrad {
+  double lr = 0.01;
+  double epsilon = 1e-8;
+};
+
+// FTRL-Proximal, as TensorFlow's Ftrl. With an `l1`, weights that have learnt little are exactly 0.
+struct Ftrl {
+  double lr = 0.001;
+  double initial_accumulator = 0.1;
+  double l1 = 0;
+  double l2 = 0;
+  double l2_shrinkage = 0;
+  double beta = 0;
+};
+
+using Optimizer = std::variant<Sgd, Momentum, Adagrad, LazyAdam, RowwiseAdagrad, Ftrl>;
 
 // Only the rows of a push decay.
 struct WeightDecay {
@@ -81,6 +99,13 @@ struct Retention {
   // A row that this many updates of the table have passed over goes back to its first value, by the
   // time that a quarter as many more have. The counts toward admission expire likewise.
   int64_t evict_after = 0;
+};
+
+// How one embedding of a model differs from the others. What is not set is as for the whole model.
+struct EmbeddingRules {
+  std::optional<UpdateRule> rule;
+  std::optional<int> admit_after;
+  std::optional<int64_t> evict_after;
 };
 
 // The type in which a table's rows are pulled and their gradients pushed. The narrow ones halve the

@@ -1,30 +1,17 @@
-// An embedding lookup on a device, around a pull and a push of each distinct id. On the CPU the
-// client does all this by itself, in worker/client/id_groups.h.
+// As embedding.h, with the same bits. None waits, and each has as many launches for any number of
+// tables. Bad offsets stop the device.
 #pragma once
 
-#include <cstdint>
-#include <span>
-
-#include "ops/cuda/groups.h"
 #include "ops/cuda/stream.h"
+#include "ops/embedding/embedding.h"
 
 namespace shardline::cuda {
 
-struct DistinctIds {
-  // Waits.
-  static DistinctIds Of(const Stream& stream, std::span<const uint64_t> list);
-
-  // From a row for each of `ids` to one for each of the list.
-  void Gather(const Stream& stream, const float* rows, int64_t dim, float* out) const;
-  // The other way, summing the rows of equal ids in the order of the list.
-  void Merge(const Stream& stream, const float* gradients, int64_t dim, float* out) const;
-
-  // In HashId order, as the client sends them.
-  Array<uint64_t> ids;
-  // Where each occurs in the list.
-  Groups positions;
-  // For each of the list, its place in `ids`.
-  Array<int64_t> places;
-};
+void FindDistinct(const Stream& stream, const Lookup& lookup, const LookupArrays& arrays,
+                  const uint64_t* ids, int64_t* distinct);
+void Pool(const Stream& stream, const Lookup& lookup, const LookupArrays& arrays, const float* rows,
+          float* output);
+void SumGradients(const Stream& stream, const Lookup& lookup, const LookupArrays& arrays,
+                  const float* output_gradient, float* row_gradients);
 
 }  // namespace shardline::cuda

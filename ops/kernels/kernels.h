@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "ops/boundary_matching/boundary_matching.h"
+#include "ops/embedding/embedding.h"
 #include "ops/kernels/view.h"
 #include "ops/optimizer/tasks.h"
 #include "ops/segment/segment.h"
@@ -70,6 +71,13 @@ class Kernels {
   virtual void Reduce(const SegmentViews& segments, In input, In output, In winners) const = 0;
   virtual void ReduceBackward(const SegmentViews& segments, In output_gradient, In winners,
                               In input_gradient) const = 0;
+
+  // As in ops/embedding/embedding.h. A GPU stops on bad offsets.
+  virtual absl::Status FindDistinct(const Lookup& lookup, const LookupArrays& arrays, In ids,
+                                    In distinct) const = 0;
+  virtual void Pool(const Lookup& lookup, const LookupArrays& arrays, In rows, In output) const = 0;
+  virtual void SumGradients(const Lookup& lookup, const LookupArrays& arrays, In output_gradient,
+                            In row_gradients) const = 0;
 
   virtual void SelectHardExamples(In logits, In text, In mask, In selected) const = 0;
   virtual void SumDice(const DiceViews& dice) const = 0;

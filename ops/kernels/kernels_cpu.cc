@@ -97,6 +97,22 @@ class Cpu : public Kernels {
     });
   }
 
+  absl::Status FindDistinct(const Lookup& lookup, const LookupArrays& arrays, In ids,
+                            In distinct) const override {
+    return shardline::FindDistinct(lookup, arrays, ids.As<uint64_t>(), distinct.As<int64_t>(),
+                                   threads_());
+  }
+
+  void Pool(const Lookup& lookup, const LookupArrays& arrays, In rows, In output) const override {
+    shardline::Pool(lookup, arrays, rows.As<float>(), output.As<float>(), threads_());
+  }
+
+  void SumGradients(const Lookup& lookup, const LookupArrays& arrays, In output_gradient,
+                    In row_gradients) const override {
+    shardline::SumGradients(lookup, arrays, output_gradient.As<float>(), row_gradients.As<float>(),
+                            threads_());
+  }
+
   void SelectHardExamples(In logits, In text, In mask, In selected) const override {
     WithFloat(logits.element, [&]<typename T>() {
       threads_().run(logits.shape[0], [&](int64_t i) {

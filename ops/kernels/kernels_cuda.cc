@@ -5,6 +5,7 @@
 #include "common/status.h"
 #include "ops/boundary_matching/boundary_matching_cuda.h"
 #include "ops/dice/dice_cuda.h"
+#include "ops/embedding/embedding_cuda.h"
 #include "ops/neighbor_sampler/neighbor_sampler_cuda.h"
 #include "ops/optimizer/optimizer_cuda.h"
 #include "ops/segment/segment_cuda.h"
@@ -73,6 +74,22 @@ class Cuda : public Kernels {
         return cuda::SegmentMeanBackward(stream_, segments, in, rows, out);
       cuda::SegmentMaxBackward(stream_, segments, in, winners.As<Winner<T>>(), rows, out);
     });
+  }
+
+  absl::Status FindDistinct(const Lookup& lookup, const LookupArrays& arrays, In ids,
+                            In distinct) const override {
+    cuda::FindDistinct(stream_, lookup, arrays, ids.As<uint64_t>(), distinct.As<int64_t>());
+    return absl::OkStatus();
+  }
+
+  void Pool(const Lookup& lookup, const LookupArrays& arrays, In rows, In output) const override {
+    cuda::Pool(stream_, lookup, arrays, rows.As<float>(), output.As<float>());
+  }
+
+  void SumGradients(const Lookup& lookup, const LookupArrays& arrays, In output_gradient,
+                    In row_gradients) const override {
+    cuda::SumGradients(stream_, lookup, arrays, output_gradient.As<float>(),
+                       row_gradients.As<float>());
   }
 
   void SelectHardExamples(In logits, In text, In mask, In selected) const override {

@@ -53,6 +53,16 @@ Coefficients CoefficientsOf(const proto::Optimizer& optimizer, int64_t update,
     c.mean_gain = 1 - adam.beta1();
     c.square_gain = 1 - adam.beta2();
     c.epsilon = adam.epsilon() * (adam.scale_epsilon() ? square_correction : 1);
+  } else if (optimizer.has_rowwise_adagrad()) {
+    c.epsilon = optimizer.rowwise_adagrad().epsilon();
+  } else if (optimizer.has_ftrl() && c.rate > 0) {
+    // It divides by the rate. At a rate of 0 the rule stays SGD, which then changes nothing.
+    const auto& ftrl = optimizer.ftrl();
+    c.rule = Rule::kFtrl;
+    c.first_square = ftrl.initial_accumulator();
+    c.l1 = ftrl.l1();
+    c.shrinkage = 2 * ftrl.l2_shrinkage();
+    c.curvature = 2 * ftrl.l2() + ftrl.beta() / lr;
   }
   return c;
 }

@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <numeric>
 
 #include "common/prefetch.h"
 #include "ops/optimizer/optimizer.h"
@@ -77,10 +79,31 @@ void UpdateRun(const Coefficients& coefficients, size_t size, size_t width, floa
 }
 
 template <bool kDense>
-constexpr std::array<Kernel, 5> kKernels = {
-    UpdateRun<Rule::kSgd, kDense>, UpdateRun<Rule::kMomentum, kDense>,
+constexpr std::array<Kernel, 6> kKernels = {
+    UpdateRun<Rule::kSgd, kDense>,      UpdateRun<Rule::kMomentum, kDense>,
     UpdateRun<Rule::kNesterov, kDense>, UpdateRun<Rule::kAdagrad, kDense>,
-    UpdateRun<Rule::kAdam, kDense>};
+    UpdateRun<Rule::kAdam, kDense>,     UpdateRun<Rule::kFtrl, kDense>};
+
+// The squares are summed in eight lanes, however wide the CPU's vectors are.
+void UpdateRowwise(const Coefficients& coefficients, size_t size, size_t width, float* weights,
+                   float* state, const float* gradient) {
+  Coefficients c = coefficients;
+  std::array<float, 8> sums{};
+  const auto add = [&](size_t lane, size_t i) HWY_ATTR {
+    const float g = c.gradient_scale * gradient[i] + c.l2 * weights[i];
+    sums[lane] += g * g;
+  };
+  size_t i = 0;
+  for (; i + sums.size() <= size; i += sums.size()) {
+    for (size_t lane = 0; lane < sums.size(); ++lane) add(lane, i + lane);
+  }
+  for (size_t lane = 0; i + lane < size; ++lane) add(lane, i + lane);
+  *state += std::accumulate(sums.begin(), sums.end(), 0.0f) / static_cast<float>(size);
+  c.rate /= std::sqrt(*state) + c.epsilon;
+  UpdateRun<Rule::kSgd, false>(c, size, width, weights, state, gradient);
+}
+
+Kernel RowwiseKernel() { return UpdateRowwise; }
 
 Kernel KernelOf(Rule rule, bool dense) {
   return (dense ? kKernels<true> : kKernels<false>)[static_cast<int>(rule)];
@@ -126,12 +149,15 @@ HWY_AFTER_NAMESPACE();
 namespace shardline {
 
 HWY_EXPORT(KernelOf);
+HWY_EXPORT(RowwiseKernel);
 HWY_EXPORT(CopyRun);
 
 RowUpdate::RowUpdate(const proto::Optimizer& optimizer, int dim, int64_t update,
                      int64_t trainer_step)
     : coefficients_(CoefficientsOf(optimizer, update, trainer_step)), dim_(dim) {
-  kernel_ = HWY_DYNAMIC_DISPATCH(KernelOf)(coefficients_.rule, /*dense=*/false);
+  kernel_ = optimizer.has_rowwise_adagrad()
+                ? HWY_DYNAMIC_DISPATCH(RowwiseKernel)()
+                : HWY_DYNAMIC_DISPATCH(KernelOf)(coefficients_.rule, /*dense=*/false);
 }
 
 void Update(const UpdateTask& task) {

@@ -15,6 +15,8 @@ __device__ T All(T value) {
   return value;
 }
 __device__ float Sqrt(float value) { return sqrtf(value); }
+__device__ float Max(float a, float b) { return a < b ? b : a; }
+__device__ float Min(float a, float b) { return a < b ? a : b; }
 __device__ Words ShiftDown(Words words) { return words >> 15; }
 
 #define SHARDLINE_LANEWISE __device__ inline

@@ -5,10 +5,12 @@
 
 namespace shardline {
 
-enum class Rule { kSgd, kMomentum, kNesterov, kAdagrad, kAdam };
+enum class Rule { kSgd, kMomentum, kNesterov, kAdagrad, kAdam, kFtrl };
 
 // The floats of state that a rule keeps for each weight.
-constexpr int SlotsOf(Rule rule) { return (rule != Rule::kSgd) + (rule == Rule::kAdam); }
+constexpr int SlotsOf(Rule rule) {
+  return (rule != Rule::kSgd) + (rule == Rule::kAdam || rule == Rule::kFtrl);
+}
 
 // An optimizer's rule, with its numbers worked out for one update.
 struct Coefficients {
@@ -23,6 +25,12 @@ struct Coefficients {
   float mean_gain = 0;
   float square_gain = 0;
   float epsilon = 0;
+  // FTRL's: where the sum of squares starts, the L1 strength, twice the L2 shrinkage, and twice the
+  // L2 strength plus beta / rate.
+  float first_square = 0;
+  float l1 = 0;
+  float shrinkage = 0;
+  float curvature = 0;
 };
 
 // One update of `size` weights. Their state is laid out as in a table and a checkpoint: for each

@@ -76,6 +76,8 @@ void BindOptions(py::module_& module) {
   BindStruct<Momentum, double, double, bool>(module, "Momentum");
   BindStruct<Adagrad, double, double>(module, "Adagrad");
   BindStruct<LazyAdam, double, double, double, double, bool>(module, "LazyAdam");
+  BindStruct<RowwiseAdagrad, double, double>(module, "RowwiseAdagrad");
+  BindStruct<Ftrl, double, double, double, double, double, double>(module, "Ftrl");
   BindStruct<WeightDecay, double, bool>(module, "WeightDecay");
   BindStruct<Schedule::Piecewise, std::vector<int64_t>, std::vector<double>>(module, "Piecewise");
   BindStruct<Schedule::Cosine, int64_t, double>(module, "Cosine");
@@ -83,6 +85,8 @@ void BindOptions(py::module_& module) {
   BindStruct<Schedule, int64_t, double, decltype(Schedule::decay)>(module, "Schedule");
   BindStruct<UpdateRule, Optimizer, WeightDecay, Schedule>(module, "UpdateRule");
   BindStruct<Retention, int, int64_t>(module, "Retention");
+  BindStruct<EmbeddingRules, std::optional<UpdateRule>, std::optional<int>, std::optional<int64_t>>(
+      module, "EmbeddingRules");
   BindStruct<DistributeOptions, std::optional<Mode>, UpdateRule, std::optional<UpdateRule>,
              uint64_t, Retention, double, int64_t, int64_t, Wire, int64_t, double>(
       module, "DistributeOptions");

@@ -242,6 +242,50 @@ void BindLossesAndMatching(py::module_& module, py::class_<DeviceKernels>& kerne
           Released());
 }
 
+// `features` are as the first members of Feature.
+Lookup MakeLookup(const std::vector<std::tuple<int64_t, int64_t, int64_t, int64_t, int, int,
+                                               std::optional<uint64_t>>>& features,
+                  const std::vector<int64_t>& dims, bool joint, bool side_by_side) {
+  std::vector<Feature> all;
+  all.reserve(features.size());
+  for (const auto& [table, ids, bags, offsets, pooling, weighted, padding] : features) {
+    all.push_back({table, ids, bags, offsets, static_cast<Pooling>(pooling), weighted != 0,
+                   padding.has_value(), padding.value_or(0)});
+  }
+  return {std::move(all), dims, {joint, side_by_side}};
+}
+
+void BindEmbeddings(py::module_& module, py::class_<DeviceKernels>& kernels) {
+  using Own = const Lookup&;
+  // The offsets, the weights and the plan.
+  using Arrays = const std::array<View, 3>&;
+  static constexpr auto kArrays = [](Arrays views) {
+    return LookupArrays{views[0].As<int64_t>(), views[1].As<float>(), views[2].As<int64_t>()};
+  };
+  py::class_<Lookup>(module, "Lookup")
+      .def(py::init(&MakeLookup))
+      .def("note_rows", [](Lookup& self, In distinct) { self.NoteRows(distinct.As<int64_t>()); });
+  kernels
+      .def(
+          "find_distinct",
+          [](Self self, Own lookup, Arrays arrays, In ids, In distinct) {
+            Require("embedding", self->FindDistinct(lookup, kArrays(arrays), ids, distinct));
+          },
+          Released())
+      .def(
+          "pool",
+          [](Self self, Own lookup, Arrays arrays, In rows, In output) {
+            self->Pool(lookup, kArrays(arrays), rows, output);
+          },
+          Released())
+      .def(
+          "sum_gradients",
+          [](Self self, Own lookup, Arrays arrays, In gradient, In result) {
+            self->SumGradients(lookup, kArrays(arrays), gradient, result);
+          },
+          Released());
+}
+
 }  // namespace
 
 void BindKernels(py::module_& module) {
@@ -250,6 +294,7 @@ void BindKernels(py::module_& module) {
       .def_static("of_gpu", DeviceKernels::OfGpu, py::return_value_policy::reference)
       .def("enter", &DeviceKernels::Enter);
   BindSites(module);
+  BindEmbeddings(module, kernels);
   BindSparse(kernels);
   BindPointsAndGraphs(module, kernels);
   BindLossesAndMatching(module, kernels);

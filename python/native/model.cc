@@ -17,7 +17,7 @@ using internal::DistributedModel;
 // As the members of WeightLayout::Dense and of Model::Embedding.
 using DenseList = std::vector<
     std::tuple<std::string, std::vector<int64_t>, int64_t, bool, std::vector<std::string>>>;
-using EmbeddingList = std::vector<std::tuple<std::string, int, float>>;
+using EmbeddingList = std::vector<std::tuple<std::string, int, float, EmbeddingRules>>;
 
 class HeldModel {
  public:
@@ -29,8 +29,8 @@ class HeldModel {
     WeightLayout layout{.synchronized = synchronized};
     for (const auto& each : dense)
       layout.dense.push_back(std::make_from_tuple<WeightLayout::Dense>(each));
-    for (const auto& [name, dim, range] : embeddings)
-      layout.embeddings.push_back({name, dim, range});
+    for (const auto& each : embeddings)
+      layout.embeddings.push_back(std::make_from_tuple<Model::Embedding>(each));
     model_ = worker_.Run([&, held = Held(view)](Worker& own) {
       return Catching([&] {
         Job& job = internal::WorkerState::Of(own).job;
@@ -62,8 +62,8 @@ class HeldModel {
   std::weak_ptr<DistributedModel> model_;
 };
 
-RowLookups& LookupsOf(DistributedModel& model, size_t embedding) {
-  return static_cast<PythonModel&>(model.bridge()->view()).lookups(embedding);
+RowLookups& LookupsOf(DistributedModel& model) {
+  return static_cast<PythonModel&>(model.bridge()->view()).lookups();
 }
 
 std::span<double> Doubles(const View& view) {
@@ -83,17 +83,22 @@ void BindModel(py::module_& module) {
       .def("overlaps", &HeldModel::Ask<&Bridge::overlaps>)
       .def("sums_on_device", &HeldModel::Ask<&Bridge::sums_on_device>)
       .def("synchronizes", &HeldModel::Ask<&Bridge::synchronizes>)
-      .def("lookup",
-           [](HeldModel& self, size_t embedding, const View& ids, bool training, const View& rows) {
+      .def("pull",
+           [](HeldModel& self, size_t embedding, const View& ids, const View& rows) {
+             const RowsView wanted{embedding, ids.Values<uint64_t>(), rows.Values<float>()};
              self.Run([&](Shared model) {
-               return LookupsOf(model, embedding)
-                   .Lookup(ids.Values<uint64_t>(), training, rows.Values<float>());
+               return LookupsOf(model).Fetch({&wanted, 1}, /*training=*/false);
              });
            })
-      .def("prefetch",
-           [](HeldModel& self, size_t embedding, const View& ids, bool training) {
+      // With no `rows`, it is a prefetch.
+      .def("fetch",
+           [](HeldModel& self, const Lookup& lookup, const std::vector<int64_t>& embeddings,
+              const View& distinct, bool training, const std::optional<View>& rows) {
+             const std::vector<RowsView> wanted = RowsOf(lookup, embeddings, distinct.As<int64_t>(),
+                                                         rows ? rows->As<float>() : nullptr);
              self.Run([&](Shared model) {
-               LookupsOf(model, embedding).Prefetch(ids.Values<uint64_t>(), training);
+               if (rows) return LookupsOf(model).Fetch(wanted, training);
+               LookupsOf(model).Prefetch(wanted, training);
                return absl::OkStatus();
              });
            })

@@ -32,7 +32,7 @@ absl::StatusOr<std::unique_ptr<Collectives>> PythonModel::Connect(size_t bytes) 
 }
 
 void PythonModel::Attach(const std::shared_ptr<Bridge>& bridge) {
-  for (size_t i = 0; i < layout_.embeddings.size(); ++i) lookups_.emplace_back(*bridge, i);
+  lookups_ = std::make_unique<RowLookups>(*bridge);
 }
 
 // Python has checked the tensors before it called.
@@ -73,6 +73,10 @@ float* PythonModel::NewGradient(size_t index) {
   return Fetch("new_gradient", index, gradients_[index]);
 }
 
+void PythonModel::StartRowDownloads() {
+  if (!layout_.embeddings.empty()) view_.Call("start_row_downloads");
+}
+
 std::vector<OwnedRows> PythonModel::TakeRowGradients() {
   std::vector<OwnedRows> gradients;
   if (layout_.embeddings.empty()) return gradients;
@@ -99,10 +103,6 @@ void PythonModel::ZeroGrad() {
   const py::gil_scoped_acquire acquire;
   std::ranges::fill(gradients_, View());
   view_.Call("zero_grad");
-}
-
-void PythonModel::RenewRows(bool stale_will_do) {
-  for (RowLookups& each : lookups_) each.Renew(stale_will_do);
 }
 
 std::vector<PlainTensor> PythonModel::PlainTensors() {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <memory>
 #include <vector>
 
@@ -16,7 +15,7 @@ class PythonModel final : public ModelView, OwnOptimizer {
   PythonModel(Job& job, Held view, WeightLayout layout, const DeviceKernels& kernels,
               bool own_optimizer);
 
-  RowLookups& lookups(size_t embedding) { return lookups_.at(embedding); }
+  RowLookups& lookups() { return *lookups_; }
 
   const WeightLayout& layout() const override { return layout_; }
   Device& device() override { return *device_; }
@@ -28,9 +27,10 @@ class PythonModel final : public ModelView, OwnOptimizer {
   const float* gradient(size_t index) override;
   bool trainable(size_t index) const override { return view_.Call<bool>("trainable", index); }
   void NoteWritten(size_t index) override { view_.Call("note_written", index); }
+  void StartRowDownloads() override;
   std::vector<OwnedRows> TakeRowGradients() override;
   void ZeroGrad() override;
-  void RenewRows(bool stale_will_do) override;
+  void RenewRows(bool stale_will_do) override { lookups_->Renew(stale_will_do); }
   std::vector<PlainTensor> PlainTensors() override;
   absl::Status LoadPlainTensors(const Safetensors& saved, bool assign) override;
 
@@ -54,7 +54,7 @@ class PythonModel final : public ModelView, OwnOptimizer {
   // Since the last Read.
   std::vector<View> values_;
   std::vector<View> gradients_;
-  std::deque<RowLookups> lookups_;
+  std::unique_ptr<RowLookups> lookups_;
 };
 
 }  // namespace shardline::python

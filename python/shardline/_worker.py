@@ -165,7 +165,8 @@ class Worker:
         `optimizer` is a rule of `shardline.optim`, which works in every mode, or any optimizer of
         PyTorch's. That works in a process that is alone and in the modes allreduce and hybrid, and
         gradients are then averaged as each backward pass ends, as in DistributedDataParallel.
-        Without an `embedding_optimizer`, embeddings follow the same rule, or their parameter group.
+        Embeddings without an `optimizer` of their own follow `embedding_optimizer`, or else the same
+        rule or their parameter group.
 
         A step starts from any change that the program has made to the weights, which trainers in
         lockstep must all make alike. Only where pservers apply the optimizer, in async, stale and

@@ -1,4 +1,4 @@
-"""Rules by which the job updates weights. Each has the arguments of its namesake in torch.optim.
+"""Rules by which the job updates weights. Most have the arguments of a namesake in torch.optim.
 
 Only the rows of a push move or decay. A rule holds no state: that lies with the weights.
 """
@@ -15,9 +15,11 @@ __all__ = [
     "Adam",
     "AdamW",
     "Cosine",
+    "Ftrl",
     "Optimizer",
     "Piecewise",
     "Polynomial",
+    "RowwiseAdagrad",
     "Schedule",
 ]
 
@@ -98,7 +100,27 @@ class AdamW(Adam):
     weight_decay: float = 0.01
 
 
-Optimizer: TypeAlias = SGD | Adagrad | Adam
+@dataclass(frozen=True)
+class RowwiseAdagrad(_Shared):
+    """`Adagrad` with one sum for a whole row, as FBGEMM's. It is for tables and embeddings only."""
+
+    lr: float = 0.01
+    eps: float = 1e-8
+
+
+@dataclass(frozen=True)
+class Ftrl(_Shared):
+    """FTRL-Proximal, as TensorFlow's. With an `l1`, weights that have learnt little are exactly 0."""
+
+    lr: float = 0.001
+    initial_accumulator_value: float = 0.1
+    l1: float = 0
+    l2: float = 0
+    l2_shrinkage: float = 0
+    beta: float = 0
+
+
+Optimizer: TypeAlias = SGD | Adagrad | Adam | RowwiseAdagrad | Ftrl
 
 
 def _schedule_of(schedule: Schedule) -> _core.Schedule:
@@ -116,7 +138,7 @@ def _schedule_of(schedule: Schedule) -> _core.Schedule:
 
 
 def _rule_of(optimizer: Optimizer, *, dense: bool) -> _core.UpdateRule:
-    rule: _core.Sgd | _core.Momentum | _core.Adagrad | _core.LazyAdam
+    rule: object
     match optimizer:
         case SGD(lr, momentum=0, nesterov=False):
             rule = _core.Sgd(lr)
@@ -126,6 +148,10 @@ def _rule_of(optimizer: Optimizer, *, dense: bool) -> _core.UpdateRule:
             rule = _core.Adagrad(lr, eps)
         case Adam(lr, (beta1, beta2), eps):
             rule = _core.LazyAdam(lr, beta1, beta2, eps, dense)
+        case RowwiseAdagrad(lr, eps):
+            rule = _core.RowwiseAdagrad(lr, eps)
+        case Ftrl(lr, initial, l1, l2, l2_shrinkage, beta):
+            rule = _core.Ftrl(lr, initial, l1, l2, l2_shrinkage, beta)
         case _:
             raise TypeError(
                 "the job itself updates rows, so give an optimizer of shardline.optim, "

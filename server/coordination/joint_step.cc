@@ -7,11 +7,11 @@
 
 namespace shardline {
 
-JointStep::JointStep(int trainers, absl::Duration timeout) : timeout_(timeout), pushes_(trainers) {}
+JointStep::JointStep(int trainers, absl::Duration timeout, ChangeSignal& changes)
+    : timeout_(timeout), changes_(changes), pushes_(trainers) {}
 
-absl::Status JointStep::Join(const IncomingPush& push,
-                             absl::FunctionRef<absl::Status(const IncomingPush&)> apply) {
-  const Deadline deadline = After(timeout_);
+void JointStep::Add(const IncomingPush& push,
+                    absl::FunctionRef<absl::Status(const IncomingPush&)> apply) {
   MutexLock lock(mutex_);
   for (const std::optional<IncomingPush>& other : pushes_) {
     if (!other || other->step() == push.step()) continue;
@@ -26,16 +26,20 @@ absl::Status JointStep::Join(const IncomingPush& push,
     const absl::StatusOr<IncomingPush> sum = IncomingPush::Sum(all);
     failure_ = sum.ok() ? apply(*sum) : sum.status();
   }
-  if (!failure_.ok() || !pushes_[push.rank()]) mutex_.NotifyAll();
-  while (failure_.ok() && pushes_[push.rank()]) {
-    if (!absent_.empty())
-      return Failure("trainer ", *absent_.begin(),
-                     " has left the job without its joint push of step ", push.step());
-    if (mutex_.WaitUntil(deadline) || !pushes_[push.rank()]) continue;
-    failure_.Update(Failure("waited ", timeout_, " for ", NameTrainers(Awaited()), " to push step ",
-                            push.step(), " (SHARDLINE_PROGRESS_TIMEOUT)"));
-    mutex_.NotifyAll();
+  if (!failure_.ok() || !pushes_[push.rank()]) changes_.Notify();
+}
+
+Poll JointStep::Outcome(const IncomingPush& push, Deadline deadline) {
+  MutexLock lock(mutex_);
+  if (!failure_.ok() || !pushes_[push.rank()]) return failure_;
+  if (!absent_.empty()) {
+    return Failure("trainer ", *absent_.begin(),
+                   " has left the job without its joint push of step ", push.step());
   }
+  if (Now() < deadline) return std::nullopt;
+  failure_ = Failure("waited ", timeout_, " for ", NameTrainers(Awaited()), " to push step ",
+                     push.step(), " (SHARDLINE_PROGRESS_TIMEOUT)");
+  changes_.Notify();
   return failure_;
 }
 
@@ -43,7 +47,7 @@ void JointStep::SetPresent(int rank, bool present) {
   MutexLock lock(mutex_);
   absent_.erase(rank);
   if (!present) absent_.insert(rank);
-  mutex_.NotifyAll();
+  changes_.Notify();
 }
 
 void JointStep::DescribeWaits(proto::ShardStatus& status) {
@@ -59,7 +63,7 @@ void JointStep::DescribeWaits(proto::ShardStatus& status) {
 void JointStep::Abort(const absl::Status& cause) {
   MutexLock lock(mutex_);
   failure_.Update(cause);
-  mutex_.NotifyAll();
+  changes_.Notify();
 }
 
 std::vector<int> JointStep::Awaited() const {

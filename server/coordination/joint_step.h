@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/mutex.h"
+#include "server/coordination/change_signal.h"
 #include "server/table/incoming_push.h"
 
 namespace shardline {
@@ -13,12 +14,14 @@ namespace shardline {
 // Collects one push from every trainer and applies them as one update. Thread-safe.
 class JointStep {
  public:
-  JointStep(int trainers, absl::Duration timeout);
+  // `changes` must outlive it.
+  JointStep(int trainers, absl::Duration timeout, ChangeSignal& changes);
 
-  // Returns when the update has been applied. A trainer may have only one call in progress.
-  // `apply` is given the sum, on the thread of the last to come.
-  absl::Status Join(const IncomingPush& push,
-                    absl::FunctionRef<absl::Status(const IncomingPush&)> apply);
+  // The last trainer to come gives the sum to `apply`. A trainer may add another push only when the
+  // one before has its Outcome.
+  void Add(const IncomingPush& push, absl::FunctionRef<absl::Status(const IncomingPush&)> apply);
+  // Answers when the update has been applied.
+  Poll Outcome(const IncomingPush& push, Deadline deadline);
 
   // A step that waits for a trainer who has left fails.
   void SetPresent(int rank, bool present);
@@ -32,7 +35,8 @@ class JointStep {
   std::vector<int> Awaited() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const absl::Duration timeout_;
-  Monitor mutex_;
+  ChangeSignal& changes_;
+  Mutex mutex_;
   // By rank.
   std::vector<std::optional<IncomingPush>> pushes_ ABSL_GUARDED_BY(mutex_);
   std::set<int> absent_ ABSL_GUARDED_BY(mutex_);

@@ -8,45 +8,49 @@
 
 namespace shardline {
 
-PushLedger::PushLedger(int trainers, absl::Duration timeout)
-    : timeout_(timeout), accounts_(trainers) {}
+PushLedger::PushLedger(int trainers, absl::Duration timeout, ChangeSignal& changes)
+    : timeout_(timeout), changes_(changes), accounts_(trainers) {}
 
-absl::Status PushLedger::Admit(int rank, int64_t previous_step, int64_t step, bool joint) {
-  const Deadline deadline = After(timeout_);
+void PushLedger::NoteChange() {
+  mutex_.NotifyAll();
+  changes_.Notify();
+}
+
+Poll PushLedger::Admit(const Entry& push) {
   MutexLock lock(mutex_);
-  Account& account = accounts_[rank];
-  if (step > account.applied && previous_step != account.applied) {
-    return BadInput("push ", step, " of trainer ", rank, " does not follow its push ",
+  Account& account = accounts_[push.rank];
+  if (push.step > account.applied && push.previous_step != account.applied) {
+    return BadInput("push ", push.step, " of trainer ", push.rank, " does not follow its push ",
                     account.applied);
   }
-  while (failure_.ok() && held_ && step > account.admitted) {
-    if (!mutex_.WaitUntil(deadline)) {
-      return Failure("waited ", timeout_, " for a checkpoint (SHARDLINE_PROGRESS_TIMEOUT)");
-    }
+  if (failure_.ok() && held_ && push.step > account.admitted) {
+    if (Now() < push.deadline) return std::nullopt;
+    return Failure("waited ", timeout_, " for a checkpoint (SHARDLINE_PROGRESS_TIMEOUT)");
   }
-  if (step >= account.admitted) account.joint = joint;
-  account.admitted = std::max(account.admitted, step);
+  if (push.step >= account.admitted) account.joint = push.joint;
+  account.admitted = std::max(account.admitted, push.step);
   return failure_;
 }
 
-absl::Status PushLedger::ApplyOnce(int rank, int64_t previous_step, int64_t step,
-                                   absl::FunctionRef<absl::Status()> apply, bool joint) {
-  RETURN_IF_ERROR(Admit(rank, previous_step, step, joint));
-  {
+Poll PushLedger::ApplyOnce(Entry& push, absl::FunctionRef<Poll()> apply) {
+  if (!push.applying) {
+    if (Poll admitted = Admit(push); !admitted || !admitted->ok()) return admitted;
     MutexLock lock(mutex_);
-    while (accounts_[rank].applying) mutex_.Wait();
-    if (step <= accounts_[rank].applied) return absl::OkStatus();
-    accounts_[rank].applying = true;
+    if (accounts_[push.rank].applying) return std::nullopt;
+    if (push.step <= accounts_[push.rank].applied) return absl::OkStatus();
+    accounts_[push.rank].applying = push.applying = true;
   }
-  absl::Status status = apply();
+  Poll outcome = apply();
+  if (!outcome) return outcome;
   MutexLock lock(mutex_);
-  accounts_[rank].applying = false;
-  if (status.ok()) {
-    accounts_[rank].applied = step;
-    accounts_[rank].refusal = absl::OkStatus();
+  Account& account = accounts_[push.rank];
+  account.applying = push.applying = false;
+  if (outcome->ok()) {
+    account.applied = push.step;
+    account.refusal = absl::OkStatus();
   }
-  mutex_.NotifyAll();
-  return status;
+  NoteChange();
+  return outcome;
 }
 
 void PushLedger::Refuse(int rank, const absl::Status& cause) {
@@ -55,14 +59,14 @@ void PushLedger::Refuse(int rank, const absl::Status& cause) {
   if (account.applying || account.admitted == account.applied) return;
   account.admitted = account.applied;
   account.refusal = cause;
-  mutex_.NotifyAll();
+  NoteChange();
 }
 
 bool PushLedger::NoteDataEnds(int rank, int64_t data_ends) {
   MutexLock lock(mutex_);
   if (data_ends <= accounts_[rank].data_ends) return false;
   accounts_[rank].data_ends = data_ends;
-  mutex_.NotifyAll();
+  NoteChange();
   return true;
 }
 
@@ -100,13 +104,13 @@ std::vector<int> PushLedger::Behind(int rank, int64_t step) const {
 void PushLedger::SetPresent(int rank, bool present) {
   MutexLock lock(mutex_);
   accounts_[rank].present = present;
-  mutex_.NotifyAll();
+  NoteChange();
 }
 
 void PushLedger::StopWaiting() {
   MutexLock lock(mutex_);
   waiting_stopped_ = true;
-  mutex_.NotifyAll();
+  NoteChange();
 }
 
 int64_t PushLedger::Due(const Account& account) const {
@@ -135,7 +139,7 @@ absl::Status PushLedger::DrainTo(std::span<const int64_t> steps) {
   for (size_t rank = 0; rank < steps.size(); ++rank) {
     accounts_[rank].admitted = std::max(accounts_[rank].admitted, steps[rank]);
   }
-  mutex_.NotifyAll();
+  NoteChange();
   for (size_t rank = 0; rank < steps.size(); ++rank) {
     while (failure_.ok() && held_ && accounts_[rank].applied < steps[rank]) {
       RETURN_IF_ERROR(
@@ -153,13 +157,13 @@ absl::Status PushLedger::DrainTo(std::span<const int64_t> steps) {
 void PushLedger::Release() {
   MutexLock lock(mutex_);
   held_ = false;
-  mutex_.NotifyAll();
+  NoteChange();
 }
 
 void PushLedger::ReleaseIfHeldBy(int rank) {
   MutexLock lock(mutex_);
   held_ &= holder_ != rank;
-  mutex_.NotifyAll();
+  NoteChange();
 }
 
 bool PushLedger::held() {
@@ -203,7 +207,7 @@ int64_t PushLedger::SkipTo(int rank, int64_t step, bool next_follows) {
   account.admitted = std::max(account.admitted, step);
   account.gap_expected = !next_follows;
   lost_ += gap;
-  mutex_.NotifyAll();
+  NoteChange();
   return gap;
 }
 
@@ -230,7 +234,7 @@ void PushLedger::Describe(proto::ShardStatus& status) {
 void PushLedger::Abort(const absl::Status& cause) {
   MutexLock lock(mutex_);
   failure_.Update(cause);
-  mutex_.NotifyAll();
+  NoteChange();
 }
 
 }  // namespace shardline

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "common/mutex.h"
 #include "proto/status.pb.h"
+#include "server/coordination/change_signal.h"
 
 namespace shardline {
 
@@ -15,16 +16,27 @@ namespace shardline {
 // a chosen push of every trainer, so that all shards save the same set of them. Thread-safe.
 class PushLedger {
  public:
-  PushLedger(int trainers, absl::Duration timeout);
+  // One try to bring a push to the shard.
+  struct Entry {
+    int rank = 0;
+    int64_t previous_step = 0;
+    int64_t step = 0;
+    bool joint = false;
+    Deadline deadline;
+    // Set by ApplyOnce, which must then be asked until it answers.
+    bool applying = false;
+  };
 
-  // Waits while the push is held back. Once let in, it stays so. It must not leave out a step, so
-  // the trainer's `previous_step` must have been applied.
-  absl::Status Admit(int rank, int64_t previous_step, int64_t step, bool joint = false);
+  // `changes` must outlive it.
+  PushLedger(int trainers, absl::Duration timeout, ChangeSignal& changes);
 
-  // Admits the push and calls `apply`, unless it was applied before. A repeat that overtakes the
-  // original waits for it.
-  absl::Status ApplyOnce(int rank, int64_t previous_step, int64_t step,
-                         absl::FunctionRef<absl::Status()> apply, bool joint = false);
+  // Has no answer while the push is held back. Once let in, it stays so. It must not leave out a
+  // step, so the trainer's `previous_step` must have been applied.
+  Poll Admit(const Entry& push);
+
+  // Admits the push and asks `apply` until that answers, unless the push was applied before. A
+  // repeat that overtakes the original has no answer until that has.
+  Poll ApplyOnce(Entry& push, absl::FunctionRef<Poll()> apply);
 
   // Takes back the admission of a push that will not be applied, so that no checkpoint waits for
   // it. One that needs it, because another shard has applied it, fails with `cause`.
@@ -82,6 +94,7 @@ class PushLedger {
     int64_t data_ends = 0;
   };
 
+  void NoteChange() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // The last push of a trainer that a checkpoint must have.
   int64_t Due(const Account& account) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool WaitsFor(int rank, int other) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -89,6 +102,7 @@ class PushLedger {
   std::vector<int> Behind(int rank, int64_t step) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const absl::Duration timeout_;
+  ChangeSignal& changes_;
   Monitor mutex_;
   std::vector<Account> accounts_ ABSL_GUARDED_BY(mutex_);
   bool held_ ABSL_GUARDED_BY(mutex_) = false;

@@ -11,33 +11,58 @@ namespace shardline {
 // requests cannot starve a large one. Thread-safe.
 class ByteBudget {
  public:
+  // A place in the queue, and then the bytes, for as long as it lives. More than the whole limit is
+  // granted when nothing else is out.
+  class Claim {
+   public:
+    Claim(ByteBudget& budget, int64_t bytes) : budget_(budget), bytes_(bytes) {
+      MutexLock lock(budget_.mutex_);
+      budget_.queue_.push_back(this);
+      budget_.Grant();
+    }
+    ~Claim() {
+      MutexLock lock(budget_.mutex_);
+      if (granted_) {
+        budget_.used_ -= bytes_;
+      } else {
+        budget_.queue_.remove(this);
+      }
+      budget_.Grant();
+    }
+    Claim(const Claim&) = delete;
+    Claim& operator=(const Claim&) = delete;
+
+    // Waits no longer than that.
+    bool GrantedBy(Deadline deadline) const {
+      MutexLock lock(budget_.mutex_);
+      while (!granted_ && Now() < deadline) budget_.mutex_.WaitUntil(deadline);
+      return granted_;
+    }
+
+   private:
+    friend class ByteBudget;
+
+    ByteBudget& budget_;
+    const int64_t bytes_;
+    bool granted_ = false;
+  };
+
   explicit ByteBudget(int64_t limit) : limit_(limit) {}
 
-  // Returns false at the deadline. More than the whole limit is granted when nothing else is out.
-  bool Acquire(int64_t bytes, Deadline deadline) {
-    MutexLock lock(mutex_);
-    const auto place = queue_.insert(queue_.end(), bytes);
-    bool granted = false;
-    do {
-      granted = place == queue_.begin() && (used_ == 0 || bytes <= limit_ - used_);
-    } while (!granted && mutex_.WaitUntil(deadline));
-    queue_.erase(place);
-    if (granted) used_ += bytes;
-    mutex_.NotifyAll();
-    return granted;
-  }
-
-  void Release(int64_t bytes) {
-    MutexLock lock(mutex_);
-    used_ -= bytes;
-    mutex_.NotifyAll();
-  }
-
  private:
+  void Grant() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    while (!queue_.empty() && (used_ == 0 || queue_.front()->bytes_ <= limit_ - used_)) {
+      used_ += queue_.front()->bytes_;
+      queue_.front()->granted_ = true;
+      queue_.pop_front();
+      mutex_.NotifyAll();
+    }
+  }
+
   const int64_t limit_;
   Monitor mutex_;
   int64_t used_ ABSL_GUARDED_BY(mutex_) = 0;
-  std::list<int64_t> queue_ ABSL_GUARDED_BY(mutex_);
+  std::list<Claim*> queue_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace shardline

@@ -49,21 +49,15 @@ bool ChangesNothing(const IncomingPush& push) {
 // The right to change the tables, alone or beside others.
 class ShardTables::Turn {
  public:
-  Turn(ShardTables& tables, bool alone) : gate_(tables.gate_), share_(alone ? kWholeGate : 1) {
-    if (gate_.Acquire(share_, After(tables.timeout_))) return;
+  Turn(ShardTables& tables, bool alone) : claim_(tables.gate_, alone ? kWholeGate : 1) {
+    if (claim_.GrantedBy(After(tables.timeout_))) return;
     status = Failure("waited ", tables.timeout_, " for other pushes (SHARDLINE_PROGRESS_TIMEOUT)");
   }
-  ~Turn() {
-    if (status.ok()) gate_.Release(share_);
-  }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
 
   absl::Status status;
 
  private:
-  ByteBudget& gate_;
-  const int64_t share_;
+  ByteBudget::Claim claim_;
 };
 
 ShardTables::ShardTables(int trainers, int threads, MemoryLimit limit, Journal& journal,

@@ -18,7 +18,7 @@ constexpr size_t kBatchBytes = 1 << 20;
 struct Columns {
   void Add(const SparseTable& table, uint64_t id, const float* row) {
     const size_t dim = table.spec().dim();
-    const size_t state_floats = dim * StateSlots(table.spec().optimizer());
+    const size_t state_floats = table.state_floats();
     ids += AsBytes(std::span(&id, 1));
     weights += AsBytes(std::span(row, dim));
     state += AsBytes(std::span(row + dim, state_floats));
@@ -55,8 +55,8 @@ Snapshot::Snapshot(TableList tables, bool incremental) {
     Tensors places{.ids = tensors_.size()};
     layout_[places.ids] = {IdsTensor(spec.name()), "U64", {count}};
     places.weights = add({WeightsTensor(spec.name()), "F32", {count, spec.dim()}});
-    places.state =
-        add({StateTensor(spec.name()), "F32", {count, StateSlots(spec.optimizer()), spec.dim()}});
+    const auto [slots, width] = StateShapeOf(spec);
+    places.state = add({StateTensor(spec.name()), "F32", {count, slots, width}});
     if (table->stamped()) places.stamps = add({StampsTensor(spec.name()), "U32", {count}});
     tensors_.push_back(places);
   }

@@ -1,54 +1,58 @@
 #include "server/table/pull_answer.h"
 
 #include <algorithm>
-#include <span>
-#include <utility>
+
+#include "common/limits.h"
 
 namespace shardline {
 namespace {
 
-absl::StatusOr<absl::Cord> GatherRows(const SparseTable& table, std::span<const uint64_t> ids,
-                                      Wire wire) {
-  const size_t count = ids.size() * table.spec().dim();
-  const Buffer floats(count * sizeof(float));
-  float* rows = floats.As<float>(0, count).data();
-  table.Gather(ids, rows);
-  if (wire == Wire::kFloat32) return floats.Share(0, floats.size());
-  const WireCodec& codec = WireCodec::Of(wire);
-  const Buffer narrow(count * codec.value_bytes);
-  if (codec.encode(rows, count, narrow.data())) return narrow.Share(0, narrow.size());
+absl::Status GatherRows(const SparseTable& table, std::span<const uint64_t> ids, Wire wire,
+                        char* to) {
+  if (wire == Wire::kFloat32 && reinterpret_cast<uintptr_t>(to) % alignof(float) == 0) {
+    table.Gather(ids, reinterpret_cast<float*>(to));
+    return absl::OkStatus();
+  }
+  const Buffer memory(ids.size() * table.spec().dim() * sizeof(float));
+  const std::span<float> rows = memory.As<float>();
+  table.Gather(ids, rows.data());
+  if (WireCodec::Of(wire).encode(rows.data(), rows.size(), to)) return absl::OkStatus();
   return Failure("table ", table.spec().name(), ": a weight is not finite as a ", WireName(wire));
 }
 
 }  // namespace
 
-absl::Status AnswerPull(const proto::PullRequest& request, const TableList& tables,
-                        ShardPlace place, TableService::ChunkSink sink) {
-  proto::PullChunk chunk;
-  absl::Cord rows;
-  const auto flush = [&] {
-    const int64_t end = chunk.offset() + rows.size();
-    chunk.set_rows(std::exchange(rows, {}));
-    absl::Status status = sink(chunk);
-    chunk.Clear();
-    chunk.set_offset(end);
-    return status;
-  };
+absl::StatusOr<PullAnswer> PullAnswer::Create(const proto::PullRequest& request,
+                                              const TableList& tables, ShardPlace place) {
+  PullAnswer answer;
+  int64_t rows = 0;
   for (const proto::PullRequest::Part& part : request.parts()) {
     ASSIGN_OR_RETURN(const auto table, FindTable(tables, part.table()));
     ASSIGN_OR_RETURN(const Wire wire, FromProto(part.wire()));
-    std::span<const uint64_t> ids(part.ids().data(), part.ids().size());
+    const std::span<const uint64_t> ids(part.ids().data(), part.ids().size());
+    if (place.count > 1) RETURN_IF_ERROR(place.CheckOwns(ids));
     const size_t row_bytes = table->spec().dim() * WireCodec::Of(wire).value_bytes;
-    while (!ids.empty()) {
-      const size_t count = std::min(ids.size(), (kChunkBytes - rows.size() - 1) / row_bytes + 1);
-      RETURN_IF_ERROR(place.CheckOwns(ids.first(count)));
-      ASSIGN_OR_RETURN(absl::Cord gathered, GatherRows(*table, ids.first(count), wire));
-      rows.Append(std::move(gathered));
-      ids = ids.subspan(count);
-      if (rows.size() >= kChunkBytes) RETURN_IF_ERROR(flush());
-    }
+    answer.parts_.push_back({table, ids, wire, row_bytes});
+    answer.widest_row_ = std::max(answer.widest_row_, row_bytes);
+    answer.bytes_ += ids.size() * row_bytes;
+    rows += std::ssize(ids);
   }
-  return rows.empty() ? absl::OkStatus() : flush();
+  if (rows <= kMaxIdsPerPull) return answer;
+  return BadInput("one call pulls at most ", kMaxIdsPerPull, " rows, not ", rows);
+}
+
+absl::StatusOr<size_t> PullAnswer::Write(char* to) {
+  size_t size = 0;
+  while (size < kChunkBytes && next_part_ < parts_.size()) {
+    auto& [table, ids, wire, row_bytes] = parts_[next_part_];
+    const size_t count = std::min(ids.size(), (kChunkBytes - size - 1) / row_bytes + 1);
+    RETURN_IF_ERROR(GatherRows(*table, ids.first(count), wire, to + size));
+    size += count * row_bytes;
+    ids = ids.subspan(count);
+    if (ids.empty()) ++next_part_;
+  }
+  written_ += size;
+  return size;
 }
 
 }  // namespace shardline

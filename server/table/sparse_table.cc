@@ -14,9 +14,9 @@
 namespace shardline {
 namespace {
 
-constexpr int64_t kBlockIds = 512;
+constexpr int64_t kBlockIds = 256;
 // How many ids ahead to prefetch: enough to keep the core's queue of cache misses full.
-constexpr int64_t kSlotsAhead = 32;
+constexpr int64_t kSlotsAhead = 4;
 constexpr int64_t kRowsAhead = 16;
 // Beyond this much of a row the hardware's own prefetcher takes over.
 constexpr size_t kPrefetchFloats = 256;
@@ -44,14 +44,16 @@ class SparseTable::Block {
   // Finds the rows with `find(bucket, i, hash)`, which returns null where there is none.
   template <typename Find>
   void Locate(Find find) {
-    const auto prefetch = [&](int64_t i) {
-      Prefetch<Access::kWrite>(&bucket(i));
-      bucket(i).PrefetchSlot(hashes_[i]);
-    };
-    Sweep(kSlotsAhead, prefetch, [&](int64_t i) {
-      rows_[i] = find(bucket(i), i, hashes_[i]);
-      generations_[i] = bucket(i).generation();
-    });
+    // A lock stalls the core, so misses overlap only in loops that take none. A slot's address is
+    // in its bucket, which with many tables is not in the cache either.
+    for (int64_t i = 0; i < size_; ++i) Prefetch<Access::kWrite>(&bucket(i), sizeof(Bucket));
+    for (int64_t i = 0; i < size_; ++i) bucket(i).PrefetchSlot(hashes_[i]);
+    Sweep(
+        kSlotsAhead, [&](int64_t i) { bucket(i).PrefetchSlot(hashes_[i]); },
+        [&](int64_t i) {
+          rows_[i] = find(bucket(i), i, hashes_[i]);
+          generations_[i] = bucket(i).generation();
+        });
   }
 
   // Locates the rows and calls `visit(i, row)`, which will touch the first `floats` of each.
@@ -103,7 +105,7 @@ class SparseTable::Block {
 SparseTable::SparseTable(proto::TableSpec spec, int64_t updates, bool evictable)
     : spec_(std::move(spec)),
       dim_(spec_.dim()),
-      state_floats_(dim_ * StateSlots(spec_.optimizer())),
+      state_floats_(StateShapeOf(spec_).floats()),
       stamped_(!IsDense(spec_) && (evictable || spec_.retention().evict_after() > 0)),
       initializer_key_(InitializerKey(spec_)),
       storage_(dim_ + state_floats_ + (stamped_ ? 1 : 0)),

@@ -65,6 +65,7 @@ class SparseTable {
   // The table of AdmissionSpec, or null.
   const std::shared_ptr<SparseTable>& admission_counts() const { return admission_counts_; }
   bool stamped() const { return stamped_; }
+  int64_t state_floats() const { return state_floats_; }
   int64_t rows() const { return storage_.rows.size(); }
   int64_t updates() const { return updates_; }
   void set_updates(int64_t updates) { updates_ = updates; }

@@ -113,9 +113,9 @@ class ClientError(Exception):
 class Trainer(Process):
     """The other end of scripted_trainer.cc. Its tables use SGD with a rate of 1 unless told."""
 
-    def __init__(self, lab, variables):
-        super().__init__(lab, [PROGRAMS / "scripted_trainer"], variables, piped=True)
-        self.again = lambda: Trainer(lab, variables)
+    def __init__(self, lab, variables, through=()):
+        super().__init__(lab, [*through, PROGRAMS / "scripted_trainer"], variables, piped=True)
+        self.again = lambda: Trainer(lab, variables, through)
         self.row_shapes = {}
 
     @contextmanager
@@ -163,9 +163,9 @@ class Trainer(Process):
         part = (name, [] if ids is None else ids, [])
         return self.send("pull", [part], floats=int(np.prod(shape))).reply().reshape(shape)
 
-    def start_push(self, *parts, times=1, wait=True):
+    def start_push(self, *parts, times=1, wait=True, joint=False):
         """Each part is (table, ids, gradients). Call reply() for the outcome."""
-        return self.send("push", parts, times=times, wait=wait)
+        return self.send("push", parts, times=times, wait=wait, joint=joint)
 
     def push(self, *parts, **how):
         self.start_push(*parts, **how).reply()
@@ -206,9 +206,9 @@ class Job:
         variables = self.role("PSERVER", POD_IP="127.0.0.1", PADDLE_PORT=self.ports[index], **own)
         return Process(self.lab, [PROGRAMS / "shardline-pserver", *flags], variables)
 
-    def start_trainer(self, rank, **variables):
+    def start_trainer(self, rank, through=(), **variables):
         """Its first reply() is the outcome of connecting."""
-        return Trainer(self.lab, self.role("TRAINER", PADDLE_TRAINER_ID=rank, **variables))
+        return Trainer(self.lab, self.role("TRAINER", PADDLE_TRAINER_ID=rank, **variables), through)
 
     def start(self, *pserver_flags, **trainer_variables):
         self.pservers = [self.start_pserver(i, *pserver_flags) for i in range(len(self.ports))]
@@ -238,6 +238,8 @@ class Lab(ExitStack):
         self.folder = folder
         self.token_file = folder / ".config/shardline/token"
         self.processes = []
+        # For all of them.
+        self.variables = {}
         self.callback(self.end_processes)
 
     def environment(self, variables):
@@ -246,7 +248,9 @@ class Lab(ExitStack):
         inherited["CUDA_VISIBLE_DEVICES"] = ""
         inherited["XDG_STATE_HOME"] = str(self.folder / ".state")
         inherited["XDG_CONFIG_HOME"] = str(self.token_file.parents[1])
-        return inherited | {name: str(value) for name, value in variables.items()}
+        return inherited | {
+            name: str(value) for name, value in (self.variables | variables).items()
+        }
 
     def reserve_port(self):
         holder = self.enter_context(socket.socket())

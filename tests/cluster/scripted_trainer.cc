@@ -66,7 +66,7 @@ class Script {
     const std::string op = request["op"];
     if (op == "open_table" || op == "open_tensor") return Open(request, op == "open_tensor");
     if (op == "pull") return Pull(request["floats"]);
-    if (op == "push") return Push(request["times"], request["wait"]);
+    if (op == "push") return Push(request["times"], request["wait"], {.joint = request["joint"]});
     if (op == "close") return client_.Close();
     if (op == "all_gather") {
       ASSIGN_OR_RETURN(result, client_.AllGather(request["purpose"].get<std::string>(),
@@ -119,13 +119,14 @@ class Script {
     return client_.Pull({{tables_[parts_[0].table], parts_[0].ids, output}});
   }
 
-  absl::Status Push(int times, bool wait) {
+  absl::Status Push(int times, bool wait, PushOptions options) {
     std::vector<Rows<const float>> gradients;
     gradients.reserve(parts_.size());
     for (const Part& part : parts_)
       gradients.push_back({tables_[part.table], part.ids, part.floats});
     for (int i = 0; i < times; ++i) {
-      RETURN_IF_ERROR(wait ? client_.Push(gradients) : client_.PushAsync(gradients));
+      RETURN_IF_ERROR(wait ? client_.Push(gradients, options)
+                           : client_.PushAsync(gradients, options));
     }
     return absl::OkStatus();
   }

@@ -80,7 +80,7 @@ class Rank:
                 shutil.rmtree(old)
 
 
-def cause(fault, job, ranks, choices):
+def cause(fault, job, ranks, choices, shared):
     server, rank = choices.randrange(SERVERS), choices.choice(ranks)
     valve = rank.valves[server]
     if fault == "stop":
@@ -89,9 +89,9 @@ def cause(fault, job, ranks, choices):
         time.sleep(choices.uniform(0.05, 0.4))
         process.signal(signal.SIGCONT)
         return
-    # The kill then falls within a push: before this pserver's part, or between its chunks.
+    # The kill then falls within a push: before this pserver's part, or within its messages.
     if not fault.startswith("kill"):
-        valve.stop_after(choices.randrange(700_000))
+        valve.stop_after(choices.randrange(300 if shared else 700_000))
         valve.await_stop()
     if fault.endswith("pserver"):
         job.restart_pserver(server)
@@ -105,7 +105,7 @@ def cause(fault, job, ranks, choices):
     [(0, 12), *(pytest.param(seed, 50, marks=pytest.mark.slow) for seed in (1, 2, 3))],
 )
 def test_nothing_acknowledged_is_lost_or_doubled_and_nothing_hangs(
-    lab, seed, kills, record_property
+    lab, shared, seed, kills, record_property
 ):
     job = lab.job(SERVERS, TRAINERS)
     job.pservers = [job.start_pserver(i, "--durability", "log") for i in range(SERVERS)]
@@ -120,7 +120,7 @@ def test_nothing_acknowledged_is_lost_or_doubled_and_nothing_hangs(
                 # Often too short for the last victim to be back, so that faults overlap.
                 time.sleep(choices.uniform(0, 0.4))
                 assert not any(run.done() for run in runs)
-                cause(fault, job, ranks, choices)
+                cause(fault, job, ranks, choices, shared)
         finally:
             for rank in ranks:
                 rank.done.set()

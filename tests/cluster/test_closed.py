@@ -10,7 +10,7 @@ import grpc
 import pytest
 
 from tests.cluster.harness import DEADLINE, ClientError, Process
-from tests.cluster.wire import Wire, methods
+from tests.cluster.wire import Wire, methods, path_of
 
 
 def test_processes_that_start_together_agree_on_one_private_token(lab):
@@ -77,7 +77,7 @@ os.setgroups([]); os.setgid(65534); os.setuid(65534)
 print(os.path.exists(token_file), os.access(token_file, os.R_OK))
 for call in calls:
     try:
-        list(channel.unary_stream("/shardline.proto.ParameterServer/" + call)(b"", 60))
+        list(channel.unary_stream(call)(b"", 60))
     except grpc.RpcError as error:
         print(error.code().name)
 """
@@ -93,7 +93,9 @@ def test_another_user_of_the_host_can_neither_read_nor_change_nor_save(lab):
     trainer.open_table("t", 1)
     trainer.push(("t", [1], [[-1]]))
     token = home / "shardline/token"
-    other = Process(lab, [sys.executable, "-c", OTHER_USER, job.ports[0], token, *methods()], {})
+    other = Process(
+        lab, [sys.executable, "-c", OTHER_USER, job.ports[0], token, *map(path_of, methods())], {}
+    )
     assert other.wait(DEADLINE) == 0, other.log
     assert other.output.split() == ["True", "False", *["UNAUTHENTICATED"] * len(methods())]
     assert trainer.pull("t", [1]) == [[1]]

@@ -93,7 +93,7 @@ def test_a_dead_or_stopped_trainer_ends_the_job_by_name(lab, fate):
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_dead_or_stopped_pserver_ends_a_push_by_name(lab, fate):
+def test_a_dead_or_stopped_pserver_ends_a_push_by_name(lab, shared, fate):
     job = lab.job(servers=2, **BRISK).start()
     (trainer,) = job.trainers
     trainer.open_table("t", 256)

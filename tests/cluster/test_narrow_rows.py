@@ -6,7 +6,7 @@ import torch
 
 from tests.cluster.harness import ClientError
 
-pytestmark = pytest.mark.sanitizable
+pytestmark = [pytest.mark.sanitizable, pytest.mark.usefixtures("shared")]
 
 IDS = np.arange(9000)
 # An odd width, so that chunks end within rows.

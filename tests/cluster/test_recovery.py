@@ -136,9 +136,13 @@ def test_a_pserver_restarted_after_a_restore_begins_from_that_checkpoint(lab, we
 
 
 @pytest.mark.parametrize("victim", ["trainer", "pserver 0", "pserver 1"])
-@pytest.mark.parametrize("sent", [0, 700_000], ids=["between parts", "between chunks"])
-def test_a_kill_in_the_middle_of_a_push_leaves_it_applied_once(lab, victim, sent):
-    job = lab.job(servers=2)
+@pytest.mark.parametrize(
+    ("sent", "shares"),
+    [(0, 1), (0, 0), (700_000, 0)],
+    ids=["shared", "between parts", "between chunks"],
+)
+def test_a_kill_in_the_middle_of_a_push_leaves_it_applied_once(lab, victim, sent, shares):
+    job = lab.job(servers=2, SHARDLINE_SHARED_MEMORY=shares)
     valve = Valve(lab, job.ports[1])
     (trainer,) = job.start(*LOG, ports=[job.ports[0], valve.port]).trainers
     ids = np.arange(12_000)

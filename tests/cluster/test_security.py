@@ -1,5 +1,7 @@
 """A pserver turns away callers and requests that it should, and keeps serving."""
 
+import fcntl
+import os
 import random
 import socket
 import subprocess
@@ -10,7 +12,7 @@ import grpc
 import pytest
 
 from tests.cluster.harness import DEADLINE, ClientError
-from tests.cluster.wire import SERVICE, Wire, methods
+from tests.cluster.wire import Wire, methods, path_of
 
 pytestmark = pytest.mark.sanitizable
 
@@ -113,7 +115,7 @@ def test_mutual_tls_refuses_a_missing_or_foreign_certificate(lab):
     def call_with(*names):
         pems = [(lab.folder / name).read_bytes() for name in ("authority.pem", *names)]
         wire = Wire(lab, job.ports[0], credentials=grpc.ssl_channel_credentials(*pems))
-        return wire.send(f"/{SERVICE}/Report", b"", wait=False)
+        return wire.send(path_of("Report"), b"", wait=False)
 
     assert call_with("client.key", "client.pem")
     assert refusal(call_with).code() == CODE.UNAVAILABLE
@@ -202,13 +204,41 @@ def test_requests_beyond_the_stated_limits_are_refused(lab):
     for name, fields, message in [
         ("OpenTable", table("t", (1 << 20) + 1), "between 1 and 1048576"),
         ("OpenTable", table("t" * 513), "at most 512 characters"),
-        ("Pull", {"parts": [{"ids": range(131_073)}]}, "at most 131072 rows"),
         ("AllGather", {"round": 1, "value": bytes(16 << 20)}, "larger than max"),
     ]:
         assert message in refusal(wire.call, name, caller=CALLER, **fields).details()
     header = {"caller": CALLER, "step": 1, "parts": [{"table": 1, "rows": 4097}]}
-    assert "at most 16 GiB" in refusal(wire.call, "Push", header=header).details()
+    assert "at most 16 GiB" in refusal(wire.call, "Exchange", push=header).details()
+    pull = {"caller": CALLER, "parts": [{"ids": range(131_073)}]}
+    assert "at most 131072 rows" in refusal(wire.call, "Exchange", pull=pull).details()
     assert job.trainers[0].pull("check", [1]) == [[1]]
+
+
+def test_a_pserver_maps_no_memory_but_a_trainers_own_segment(lab):
+    job, wire = join_by_wire(lab)
+    spec = {"name": "t", "dim": 1, "optimizer": {"sgd": {}}, "initializer": {"range": 1}}
+    table = wire.call("OpenTable", caller=CALLER, spec=spec).table
+    pull = {"caller": CALLER, "parts": [{"table": table, "ids": [1]}]}
+
+    def offer(file, name, sealed=True):
+        os.ftruncate(file, 8)
+        if sealed:
+            fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+        shared = {"address": f"/proc/{os.getpid()}/fd/{file} {name}", "capacity": 8, "size": 4}
+        used = not wire.call("Exchange", pull=pull, shared=shared).cannot_share
+        assert used == any(os.pread(file, 8, 0))
+        os.close(file)
+        return used
+
+    def memory(name):
+        return os.memfd_create(name, os.MFD_ALLOW_SEALING)
+
+    assert offer(memory("shardline-1"), "shardline-1")
+    assert not offer(memory("shardline-1"), "shardline-2")
+    assert not offer(memory("shardline-1"), "shardline-1", sealed=False)
+    assert not offer(memory("another"), "another")
+    assert not offer(os.open(lab.folder / "file", os.O_CREAT | os.O_RDWR), "shardline-1", False)
+    still_serves(job)
 
 
 def draw(message, choices, texts):
@@ -245,7 +275,7 @@ def test_malformed_requests_are_refused_and_the_pserver_keeps_serving(lab):
     choices = random.Random(0)
     for name in methods():
         for garbage in (b"\xff" * 9, b"\x0a\x7f", choices.randbytes(100)):
-            refusal(wire.send, f"/{SERVICE}/{name}", garbage)
+            refusal(wire.send, path_of(name), garbage)
     with socket.create_connection(("127.0.0.1", job.ports[0]), DEADLINE) as raw:
         raw.sendall(choices.randbytes(1000))
 
@@ -254,9 +284,9 @@ def test_malformed_requests_are_refused_and_the_pserver_keeps_serving(lab):
     texts = ["", "t", "12345678", "x" * 16, str(lab.folder)]
     refused = 0
     for _ in range(1500):
-        name = choices.choice(names)
+        name = choices.choice([*names, "Exchange", "Exchange"])
         fields = draw(methods()[name].input_type, choices, texts)
-        if fields.get("header", {}).get("kind") == 1:
+        if fields.get("push", {}).get("kind") == 1:
             continue
         try:
             wire.call(name, **fields)

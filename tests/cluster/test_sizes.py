@@ -21,7 +21,7 @@ def pattern(*shape):
     [(32_768, 64), (700_000, 3), (3, 1 << 20)],
     ids=["8 MB", "more ids than one call takes", "rows wider than a chunk"],
 )
-def test_large_pushes_and_replies_arrive_whole(lab, rows, dim):
+def test_large_pushes_and_replies_arrive_whole(lab, shared, rows, dim):
     (trainer,) = lab.job().start().trainers
     trainer.open_table("t", dim)
     ids = np.arange(rows)
@@ -64,7 +64,7 @@ def test_consecutive_ids_load_pservers_evenly_and_every_id_is_valid(lab):
 
 
 @pytest.mark.exclusive
-def test_64_trainers_wait_for_one_slow_pserver_whose_memory_stays_bounded(lab):
+def test_64_trainers_wait_for_one_slow_pserver_whose_memory_stays_bounded(lab, shared):
     job = lab.job(trainers=64, SHARDLINE_HEARTBEAT_TIMEOUT=120).start("--push_buffer_mb", 48)
     (pserver,) = job.pservers
     ids, gradient = np.arange(6000), np.ones((6000, 1024), np.float32)

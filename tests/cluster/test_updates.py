@@ -1,6 +1,7 @@
 """No update is lost, doubled or applied in part."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from tests.cluster.harness import ClientError
 from tests.cluster.links import Link
 
-pytestmark = pytest.mark.sanitizable
+pytestmark = [pytest.mark.sanitizable, pytest.mark.usefixtures("shared")]
 
 
 def test_a_repeated_id_is_the_same_as_one_push_of_the_sum(lab):
@@ -101,20 +102,22 @@ class FlakyLink(Link):
     back, so that the client must repeat a push that was applied.
     """
 
-    def __init__(self, lab, port):
+    def __init__(self, lab, port, shared):
+        self.shared = shared
         self.cuts = {"request": 0, "answer": 0}
         self.choices = random.Random(1)
         super().__init__(lab, port)
 
     def new_filter(self):
         kind = self.choices.choice(list(self.cuts))
-        budget = self.choices.randrange(1 << 20, 12 << 20)
+        # In packets if the rows pass it by, and otherwise in bytes.
+        budget = self.choices.randrange(*(10, 30) if self.shared else (1 << 20, 12 << 20))
 
         def passes(data, is_reply):
             nonlocal budget
-            budget -= len(data)
-            # HTTP/2's HEADERS frame, which here means that a call has its result.
-            is_answer = is_reply and data[3:4] == b"\x01"
+            budget -= 1 if self.shared else len(data)
+            # A short one of HTTP/2's DATA frames, which mostly means that a push is acknowledged.
+            is_answer = is_reply and re.search(rb"\0\0[\5-\17]\0\0\0\0\0", data[-24:]) is not None
             cut = budget < 0 and (kind == "request" or is_answer)
             self.cuts[kind] += cut
             return not cut
@@ -122,9 +125,9 @@ class FlakyLink(Link):
         return passes
 
 
-def test_pushes_and_pulls_are_repeated_over_broken_connections_and_applied_once(lab):
+def test_pushes_and_pulls_are_repeated_over_broken_connections_and_applied_once(lab, shared):
     job = lab.job(servers=2)
-    links = [FlakyLink(lab, port) for port in job.ports]
+    links = [FlakyLink(lab, port, shared) for port in job.ports]
     (trainer,) = job.start(ports=[link.port for link in links]).trainers
     trainer.open_table("t", 64)
     ids = np.arange(12_000)

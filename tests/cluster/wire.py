@@ -11,8 +11,6 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from tests.cluster.harness import DEADLINE, ROOT, wait_until
 
-SERVICE = "shardline.proto.ParameterServer"
-
 
 @functools.cache
 def methods():
@@ -23,7 +21,12 @@ def methods():
     pool = descriptor_pool.DescriptorPool()
     for each in files:
         pool.Add(each)
-    return pool.FindServiceByName(SERVICE).methods_by_name
+    services = pool.FindFileByName("proto/pserver.proto").services_by_name.values()
+    return {method.name: method for service in services for method in service.methods}
+
+
+def path_of(name):
+    return f"/{methods()[name].containing_service.full_name}/{name}"
 
 
 class Wire:
@@ -54,7 +57,7 @@ class Wire:
     def call(self, name, **fields):
         method = methods()[name]
         request = message_factory.GetMessageClass(method.input_type)(**fields)
-        call = self.channel.unary_stream(f"/{SERVICE}/{name}")
+        call = self.channel.unary_stream(path_of(name))
         replies = call(request.SerializeToString(), DEADLINE, self.metadata, wait_for_ready=True)
         return message_factory.GetMessageClass(method.output_type).FromString(b"".join(replies))
 

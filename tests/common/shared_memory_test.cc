@@ -1,4 +1,4 @@
-#include "worker/collectives/shared_memory.h"
+#include "common/shared_memory.h"
 
 #include <optional>
 

@@ -68,7 +68,7 @@ def test_text_arrives_byte_for_byte(lab, launch):
 @on_every_backend
 @pytest.mark.parametrize("servers", [0, 1])
 def test_trainers_get_torchruns_variables_and_a_port_of_their_own(lab, launch, servers):
-    script = 'env -0 >"$TRAINING_ROLE.$PADDLE_TRAINER_ID"'
+    script = 'env -0 >"${TRAINING_ROLE:-TRAINER}.$PADDLE_TRAINER_ID"'
     job = launch.start(servers, 3, "sh", "-c", script)
     assert job.wait() == 0, shown(job)
     trainers = [

@@ -52,6 +52,31 @@ def test_the_click_model_learns_with_pytorchs_own_tools(lab, name):
     assert float(job.output.rpartition("test_log_loss: ")[2]) < 0.55
 
 
+def test_the_dcn_learns_criteos_sample(lab, ctr, record_property):
+    command = sys.executable, ROOT / "examples/dcn.py", ctr / "criteo/sample.train", "--mode=hybrid"
+    report = report_of(lab.launch(2, 2, *command, **PYTHON))
+    record_property("figures", report)
+    assert float(report["test_auc"]) > 0.72
+    # Always predicting the share of clicks gives 0.52.
+    assert float(report["test_log_loss"]) < 0.48
+
+
+def test_the_dcn_learns_a_generated_log(lab):
+    report = report_of(lab.launch(1, 2, sys.executable, ROOT / "examples/dcn.py", **PYTHON))
+    assert float(report["test_auc"]) > 0.8
+
+
+def test_the_dcns_auc_is_the_share_of_pairs_in_the_right_order(worker, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    from examples import dcn
+
+    logits = torch.randn(500).round(decimals=1)
+    clicks = logits.sigmoid().bernoulli()
+    order = (logits[clicks == 1][:, None] - logits[clicks == 0]).sign()
+    loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, clicks)
+    assert dcn.score(logits, clicks, worker) == pytest.approx(((order.mean() + 1) / 2, loss))
+
+
 def test_the_point_cloud_network_learns_generated_rooms_under_torchrun(lab):
     command = [Path(sys.executable).with_name("torchrun"), "--nproc-per-node=2"]
     command += ["--master-addr=127.0.0.1", f"--master-port={lab.reserve_port()}"]

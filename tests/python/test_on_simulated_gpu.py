@@ -81,6 +81,13 @@ def test_training_gives_the_cpus_results(lab, mode, servers, own):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
+def last_counts(name):
+    """Launches, waits, and bytes to the device and to the host, within a range of the profiler's."""
+    lines = Path(f"counts.{os.getpid()}").read_text().splitlines()
+    counts = [int(each) for each in [line for line in lines if name in line][-1].split()[1:]]
+    return [after - before for before, after in zip(counts[:4], counts[4:], strict=True)]
+
+
 def count_a_step():
     os.environ["SIMULATED_GPU_COUNTS"] = "counts"
     simulated_gpu.install()
@@ -90,9 +97,7 @@ def count_a_step():
         for _ in range(3):
             model(torch.ones(2, 64).to(GPU)).sum().backward()
             optimizer.step()
-    lines = Path(f"counts.{os.getpid()}").read_text().splitlines()
-    counts = [int(each) for each in [line for line in lines if ".step" in line][-1].split()[1:]]
-    return [after - before for before, after in zip(counts[:4], counts[4:], strict=True)]
+    return last_counts(".step")
 
 
 def test_a_step_leaves_the_weights_on_the_device(lab):
@@ -101,3 +106,41 @@ def test_a_step_leaves_the_weights_on_the_device(lab):
     assert waits <= 2
     # One layer's weight has 16 KiB.
     assert to_device + to_host < 8 << 10
+
+
+def train_collection(device, tables):
+    """Returns the last outputs, and what the last step's lookup, backward pass and update cost."""
+    if device != "cpu":
+        os.environ["SIMULATED_GPU_COUNTS"] = "counts"
+        simulated_gpu.install()
+    with shardline.init() as worker:
+        torch.manual_seed(0)
+        members = {
+            f"t{t}": shardline.nn.EmbeddingBag(f"t{t}", 8, init_range=1) for t in range(tables)
+        }
+        model = nn.Sequential(shardline.nn.EmbeddingCollection(members), nn.Linear(8 * tables, 1))
+        optimizer = worker.distribute_embeddings(model.to(device), optim.Adagrad(0.1))
+        bags = torch.arange(0, 64, 4).to(device)
+        inputs = {key: ((torch.randperm(64) % 5).to(device), bags) for key in members}
+        for _ in range(3):
+            with torch.profiler.record_function("whole"):
+                rows = torch.cat(list(model[0](inputs).values()), 1)
+                model[1](rows).square().sum().backward()
+                optimizer.step()
+        return rows.detach().cpu(), None if device == "cpu" else last_counts("whole")
+
+
+def test_a_step_costs_the_same_for_one_table_and_for_26(lab):
+    launches = {}
+    for tables in (1, 2, 26):
+        ((expected, _),) = run_job(lab, 1, 1, train_collection, "cpu", tables)
+        ((found, counts),) = run_job(lab, 1, 1, train_collection, GPU, tables)
+        torch.testing.assert_close(found, expected)
+        launches[tables], waits, to_device, to_host = counts
+        print(tables, counts)
+        assert waits <= 2
+        # A table has 5 distinct rows of 32 bytes among its 64 ids. The rest describes the lookup.
+        assert to_device <= tables * (5 * 32 + 512) + 64
+        assert to_host <= tables * (5 * 32 + 64 * 8 + 32) + 64
+    # A single table needs no joining and splitting.
+    assert launches[1] <= launches[2] == launches[26] <= 40

@@ -92,7 +92,8 @@ TEST_F(LocalShardTest, APushMayBringItsOwnRateButNotAnotherRule) {
 }
 
 TEST_F(LocalShardTest, ABadPushChangesNothing) {
-  IncomingPush push = shard.AdmitPush(Header(1, 3)).value();
+  PendingPush push = shard.BeginPush(Header(1, 3)).value();
+  ASSERT_OK(shard.AdmitPush(push).value_or(Failure("it is held")));
   const Buffer payload = Payload(own, {1, 2, NAN});
   EXPECT_BAD_INPUT(shard.ReceivePush(push, {payload.data(), payload.size()}),
                    "a value is not finite");
@@ -117,7 +118,7 @@ TEST_F(LocalShardTest, APayloadIsCheckedWhollyHoweverItIsCut) {
     for (const Buffer& payload :
          {Payload(own, rows), Payload({own[1], own[0], own[2]}, {1, 2, 3})}) {
       for (size_t cut = 0; cut <= payload.size(); ++cut) {
-        IncomingPush push = shard.AdmitPush(Header(1, 3)).value();
+        IncomingPush push = shard.BeginPush(Header(1, 3)).value().rows;
         const std::string_view bytes(payload.data(), payload.size());
         EXPECT_FALSE(push.Receive(bytes.substr(0, cut)).ok() &&
                      push.Receive(bytes.substr(cut)).ok());
@@ -150,17 +151,16 @@ TEST_F(LocalShardTest, PartsOfDifferentTypesAreKeptAsFloatsHoweverTheyAreCut) {
     EXPECT_BAD_INPUT(push.Receive("x"), "more than the 42 bytes");
   }
   header.mutable_parts(0)->set_wire(static_cast<proto::Wire>(proto::Wire_MAX + 1));
-  EXPECT_BAD_INPUT(shard.AdmitPush(header), "wire");
+  EXPECT_BAD_INPUT(shard.BeginPush(header), "wire");
 }
 
 TEST_F(LocalShardTest, StrangersAreTurnedAway) {
   proto::PullRequest pull;
-  const auto sink = [](const proto::PullChunk&) { return absl::OkStatus(); };
   pull.mutable_caller()->set_rank(-1);
-  EXPECT_BAD_INPUT(shard.Pull(pull, sink), "there is no trainer -1");
+  EXPECT_BAD_INPUT(shard.BeginPull(pull), "there is no trainer -1");
   pull.mutable_caller()->set_rank(0);
   pull.add_parts()->add_ids(foreign[0]);
-  EXPECT_BAD_INPUT(shard.Pull(pull, sink), "belongs to pserver 1");
+  EXPECT_BAD_INPUT(shard.BeginPull(pull), "belongs to pserver 1");
   join.set_protocol_version(kProtocolVersion + 1);
   EXPECT_BAD_INPUT(shard.Join(join), "it speaks protocol 2");
 }
@@ -199,25 +199,29 @@ TEST_F(LocalShardTest, JointPushesAreOneUpdateSummedInRankOrderHoweverTheyArrive
     sum.Apply(no_threads);
     return absl::OkStatus();
   };
-  JointStep step(3, absl::Minutes(1));
+  ChangeSignal changes;
+  JointStep step(3, absl::Minutes(1), changes);
   // In float32, 1e8 + 1 is 1e8.
   const std::vector<std::pair<std::vector<uint64_t>, std::vector<float>>> pushes = {
       {{own[1], own[2]}, {1e8, 5}}, {{own[0], own[1]}, {2, 1}}, {{own[1]}, {-1e8}}};
-  std::vector<std::future<absl::Status>> calls;
+  std::vector<IncomingPush> added;
   for (int rank : {2, 0, 1}) {
+    for (const IncomingPush& push : added)
+      EXPECT_EQ(step.Outcome(push, Deadline::max()), std::nullopt);
     const auto& [ids, rows] = pushes[rank];
     proto::PushHeader header = Header(1, std::ssize(ids));
     header.mutable_caller()->set_rank(rank);
     IncomingPush push = IncomingPush::Create(header, shard.tables(), {0, 2}).value();
     ASSERT_OK(push.Adopt(Payload(ids, rows)));
-    calls.push_back(std::async(std::launch::async, [&, push] { return step.Join(push, apply); }));
+    step.Add(added.emplace_back(push), apply);
   }
-  for (auto& call : calls) EXPECT_OK(call.get());
+  EXPECT_EQ(changes.changes(), 1);
+  for (const IncomingPush& push : added) EXPECT_EQ(step.Outcome(push, Now()), absl::OkStatus());
   EXPECT_THAT(Weights(), testing::ElementsAre(-2, 0, -5));
   EXPECT_EQ(shard.tables()[0]->updates(), 1);
 
-  const IncomingPush lone = shard.AdmitPush(Header(1, 0)).value();
-  EXPECT_FAILURE(JointStep(3, absl::Milliseconds(20)).Join(lone, apply),
+  step.Add(added[1], apply);
+  EXPECT_FAILURE(step.Outcome(added[1], Now()).value_or(absl::OkStatus()),
                  "for trainers 1, 2 to push step 1");
 }
 
@@ -248,14 +252,29 @@ TEST_F(LocalShardTest, AFailedSaveIsReportedOnlyWhenItsWriterHasEnded) {
   EXPECT_EQ(answer.get().status(), started);
 }
 
+struct Ledger {
+  Ledger(int trainers, absl::Duration timeout)
+      : timeout(timeout), ledger(trainers, timeout, changes) {}
+
+  absl::Status Push(int rank, int64_t step) {
+    PushLedger::Entry entry{rank, step - 1, step, false, After(timeout)};
+    return changes.Await(entry.deadline, [&] {
+      return ledger.ApplyOnce(entry, [] { return Poll(absl::OkStatus()); });
+    });
+  }
+
+  absl::Duration timeout;
+  ChangeSignal changes;
+  PushLedger ledger;
+};
+
 TEST(PushLedger, ACheckpointLetsInThePushesOfItsCutAndNoOthers) {
-  PushLedger ledger(2, absl::Minutes(1));
-  ASSERT_OK(ledger.ApplyOnce(0, 0, 1, absl::OkStatus));
+  Ledger own(2, absl::Minutes(1));
+  PushLedger& ledger = own.ledger;
+  ASSERT_OK(own.Push(0, 1));
   EXPECT_THAT(ledger.Hold(), testing::ElementsAre(1, 0));
-  auto later =
-      std::async(std::launch::async, [&] { return ledger.ApplyOnce(0, 1, 2, absl::OkStatus); });
-  auto within =
-      std::async(std::launch::async, [&] { return ledger.ApplyOnce(1, 0, 1, absl::OkStatus); });
+  auto later = std::async(std::launch::async, [&] { return own.Push(0, 2); });
+  auto within = std::async(std::launch::async, [&] { return own.Push(1, 1); });
   ASSERT_OK(ledger.DrainTo({{1, 1}}));
   EXPECT_OK(within.get());
   EXPECT_EQ(ledger.applied(0), 1);
@@ -263,18 +282,36 @@ TEST(PushLedger, ACheckpointLetsInThePushesOfItsCutAndNoOthers) {
   EXPECT_OK(later.get());
 }
 
+TEST(PushLedger, ARepeatThatOvertakesTheOriginalWaitsForItAndIsDropped) {
+  Ledger own(1, absl::Minutes(1));
+  PushLedger::Entry original{.step = 1};
+  PushLedger::Entry repeat = original;
+  const auto twice = [] { return Poll(Failure("it was applied twice")); };
+  ASSERT_EQ(own.ledger.ApplyOnce(original, [] { return Poll(); }), std::nullopt);
+  EXPECT_EQ(own.ledger.ApplyOnce(repeat, twice), std::nullopt);
+  bool woken = false;
+  own.changes.CallAfter(own.changes.changes(), [&] { woken = true; });
+  EXPECT_FALSE(woken);
+  EXPECT_EQ(own.ledger.ApplyOnce(original, [] { return Poll(absl::OkStatus()); }),
+            absl::OkStatus());
+  EXPECT_TRUE(woken);
+  EXPECT_EQ(own.ledger.ApplyOnce(repeat, twice), absl::OkStatus());
+}
+
 TEST(PushLedger, NoCheckpointWaitsForAPushThatWasRefused) {
-  PushLedger ledger(1, absl::Minutes(1));
-  ASSERT_OK(ledger.Admit(0, 0, 1));
+  Ledger own(1, absl::Minutes(1));
+  PushLedger& ledger = own.ledger;
+  ASSERT_EQ(ledger.Admit({.step = 1}), absl::OkStatus());
   ledger.Refuse(0, Failure("no room"));
   EXPECT_THAT(ledger.Hold(), testing::ElementsAre(0));
   EXPECT_FAILURE(ledger.DrainTo({{1}}), "needs a refused push of trainer 0: no room");
 }
 
 TEST(PushLedger, ItsWaitsEndAndSayWhatWasAwaited) {
-  PushLedger ledger(2, absl::Milliseconds(20));
+  Ledger own(2, absl::Milliseconds(20));
+  PushLedger& ledger = own.ledger;
   ledger.Hold();
-  EXPECT_FAILURE(ledger.Admit(0, 0, 1), "for a checkpoint");
+  EXPECT_FAILURE(own.Push(0, 1), "for a checkpoint");
   EXPECT_FAILURE(ledger.DrainTo({{0, 1}}), "for push 1 of trainer 1");
   EXPECT_FAILURE(ledger.AwaitOthers(0, 1), "for trainer 1 to push step 1");
   ledger.SetPresent(1, false);
@@ -282,7 +319,8 @@ TEST(PushLedger, ItsWaitsEndAndSayWhatWasAwaited) {
 }
 
 TEST(PushLedger, AfterALossItCountsTheGapUntilTheNextPushAndThenAllowsNone) {
-  PushLedger ledger(1, absl::Minutes(1));
+  Ledger own(1, absl::Minutes(1));
+  PushLedger& ledger = own.ledger;
   ledger.Reset({{10}});
   EXPECT_EQ(ledger.SkipTo(0, 14, false), 0);
   ledger.ExpectGaps(100);
@@ -316,15 +354,18 @@ TEST(Rendezvous, ATrainerThatComesAgainGetsTheAnswersOfTheSetUpAndOfRecentPhases
   EXPECT_FAILURE(meet(9, 10, ""), "a point that the job has passed");
 }
 
-TEST(ByteBudget, GrantsUpToItsLimitAndAnythingWhenIdle) {
+TEST(ByteBudget, GrantsInOrderUpToItsLimitAndAnythingWhenIdle) {
   ByteBudget budget(100);
-  EXPECT_TRUE(budget.Acquire(60, Now()));
-  EXPECT_TRUE(budget.Acquire(40, Now()));
-  EXPECT_FALSE(budget.Acquire(1, Now()));
-  auto large =
-      std::async(std::launch::async, [&] { return budget.Acquire(500, After(absl::Minutes(1))); });
-  budget.Release(100);
-  EXPECT_TRUE(large.get());
+  std::optional<ByteBudget::Claim> first(std::in_place, budget, 60);
+  EXPECT_TRUE(first->GrantedBy(Now()));
+  EXPECT_TRUE(ByteBudget::Claim(budget, 40).GrantedBy(Now()));
+  EXPECT_FALSE(ByteBudget::Claim(budget, 41).GrantedBy(Now()));
+  const ByteBudget::Claim large(budget, 500);
+  EXPECT_FALSE(ByteBudget::Claim(budget, 1).GrantedBy(Now()));
+  auto granted =
+      std::async(std::launch::async, [&] { return large.GrantedBy(After(absl::Minutes(1))); });
+  first.reset();
+  EXPECT_TRUE(granted.get());
 }
 
 }  // namespace

@@ -122,7 +122,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("view", at::native::view);
   library.impl("_reshape_alias", at::native::_reshape_alias);
   library.impl("unfold", at::native::unfold);
-  for (const char* name : {"convolution", "convolution_backward"}) {
+  // CUDA has one kernel for each of these.
+  for (const char* name : {"convolution", "convolution_backward", "_foreach_add_.List"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<RunOnCpu>());
   }
 }

@@ -89,6 +89,8 @@ def test_a_resume_from_mid_epoch_ends_with_the_same_bits(lab, data, mode):
     flags = [*RICH, "--steps", 14, "--lr_decay", "cosine"]
     whole = ToyJob(lab, mode, toy.sized(3, 4), *flags, "--steps_per_save", 7).result()
     resume = ["--resume", "checkpoints/step-7", "--output", "again"]
+    # Nor does it matter how rows travel.
+    lab.variables["SHARDLINE_SHARED_MEMORY"] = 0
     again = ToyJob(lab, mode, toy.sized(3, 4), *flags, *resume, servers=3)
     assert again.result()["weights_sha256"] == whole["weights_sha256"]
     assert "at step 7" in again.trainers[1].log

@@ -75,6 +75,54 @@ struct Product : torch::nn::Module {
 
 class OnDevice : public testing::TestWithParam<at::Device> {};
 
+TEST_P(OnDevice, ACollectionIsItsMembersAsLibTorchHasThem) {
+  const auto worker = Alone();
+  const auto item = std::make_shared<Embedding>("item", 3, 1);
+  const EmbeddingRules faster{.rule = UpdateRule{Sgd{2}}};
+  const auto words = std::make_shared<EmbeddingBag>("word", 5, EmbeddingBag::Mode::kSum, 1, faster);
+  EmbeddingCollection network(
+      {{"item", item},
+       {"seen", std::make_shared<EmbeddingBag>("item", 3, EmbeddingBag::Mode::kMean, 1)},
+       {"words", words}});
+  DistributedOptimizer optimizer =
+      DistributedOptimizer::Create(*worker, network, {.rule = {Sgd{1}}}).value();
+  const auto on = [](const Tensor& tensor) { return tensor.to(GetParam()); };
+  const auto rows = [&](Embedding& table) {
+    return table.forward(on(at::arange(6))).detach().cpu();
+  };
+  const Tensor ids = at::tensor({4, 0, 4, 5, 1, 4}, at::kLong);
+  const Tensor offsets = at::tensor({0, 2, 2}, at::kLong);
+  const Tensor weights = at::linspace(-1, 2, 6);
+  // With three items, all have as many rows.
+  for (const Tensor& items : {ids.slice(0, 0, 3), ids.view({2, 3})}) {
+    const Tensor item_rows = rows(*item).requires_grad_(),
+                 word_rows = rows(*words).requires_grad_();
+    const std::map<std::string, Tensor> expected = {
+        {"item", at::embedding(item_rows, items)},
+        {"seen", std::get<0>(at::embedding_bag(item_rows, ids, at::arange(0, 6, 2), false, 1))},
+        {"words",
+         std::get<0>(at::embedding_bag(word_rows, ids, offsets, false, 0, false, weights))}};
+    const EmbeddingCollection::Inputs inputs = {{"item", {on(items)}},
+                                                {"seen", {on(ids.view({3, 2}))}},
+                                                {"words", {on(ids), on(offsets), on(weights)}}};
+    network.Prefetch(inputs);
+    Tensor loss = on(at::zeros({}));
+    for (const auto& [key, found] : network.forward(inputs)) {
+      EXPECT_TRUE(found.cpu().allclose(expected.at(key), 1e-5, 1e-6)) << key;
+      loss = loss + found.square().sum();
+      expected.at(key).square().sum().backward();
+    }
+    loss.backward();
+    ASSERT_OK(optimizer.Step());
+    EXPECT_TRUE(rows(*item).allclose(item_rows - item_rows.grad(), 1e-5, 1e-5));
+    EXPECT_TRUE(rows(*words).allclose(word_rows - 2 * word_rows.grad(), 1e-5, 1e-5));
+  }
+  EXPECT_THROW(network.forward({{"other", {ids}}}), c10::Error);
+  EXPECT_THROW(words->forward(ids), c10::Error);
+  EXPECT_THROW(words->forward(ids, offsets.flip(0)), c10::Error);
+  EXPECT_OK(worker->Close());
+}
+
 TEST_P(OnDevice, AStepFollowsTheGradient) {
   for (const Mode mode : {Mode::kAsync, Mode::kSync, Mode::kGeo, Mode::kAllReduce}) {
     const auto worker = Alone();

@@ -3,10 +3,10 @@
 #include <map>
 #include <numeric>
 
+#include "ops/embedding/id_groups.h"
 #include "rpc/routing.h"
 #include "tests/local_shards.h"
 #include "tests/matchers.h"
-#include "worker/client/id_groups.h"
 
 namespace shardline {
 namespace {
@@ -22,7 +22,7 @@ TEST(IdGroups, AgreeWithAnOrderedMap) {
       ids[i] = trial + random.Below(distinct);
       expected[HashId(ids[i])].push_back(i);
     }
-    const internal::IdGroups groups(ids);
+    const IdGroups groups(ids);
     ASSERT_EQ(groups.ids().size(), expected.size());
     int64_t group = 0;
     for (const auto& [hash, positions] : expected) {

@@ -9,9 +9,11 @@ an empty answer. It then takes these requests:
 
     FIRST END   take those steps, and answer with the seconds of each pull and each push
     dump        write the rows of the first batch of ids to rows.f32
+    empty       (ours only) make pushes with no rows, and answer with their number
 """
 
 import json
+import os
 import signal
 import socket
 import sys
@@ -78,17 +80,18 @@ class Contest:
         self.servers: dict[str, Process] = {}
         self.workers: dict[str, Process] = {}
 
-    def add(self, name: str, server: Command, worker: Command) -> None:
+    def add(self, name: str, server: Command, worker: Command, shared: bool = False) -> None:
         of_server, of_worker = pserver_job(1, 1)
+        of_worker["SHARDLINE_SHARED_MEMORY"] = str(int(shared))
         self.servers[name] = Process(self.stack, server, of_server)
         command = [*worker, self.inputs.folder]
         self.workers[name] = Process(self.stack, command, of_worker)
         self.workers[name].answer()
 
-    def add_ours(self, name: str, wire: str = "float32") -> None:
+    def add_ours(self, name: str, wire: str = "float32", shared: bool = False) -> None:
         native: Command = [self.programs / "ps_shardline", wire]
         worker = script("ps_python") if name == "python" else native
-        self.add(name, [self.programs / "shardline-pserver"], worker)
+        self.add(name, [self.programs / "shardline-pserver"], worker, shared)
 
     def add_peers(self, tensorflow: str, paddle: str) -> None:
         program, ports = script("ps_tensorflow", tensorflow), free_ports(2)
@@ -113,6 +116,21 @@ class Contest:
         for name, process in [*self.servers.items(), *self.workers.items()]:
             process.popen.send_signal(signal.SIGCONT if name == side else signal.SIGSTOP)
 
+    def cost_of_empty_call(self) -> float:
+        """The microseconds of CPU that our worker and pserver spend on one together."""
+
+        def spent() -> float:
+            pids = self.servers["ours"].popen.pid, self.workers["ours"].popen.pid
+            fields = (
+                Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids
+            )
+            return sum(int(own[11]) + int(own[12]) for own in fields) / os.sysconf("SC_CLK_TCK")
+
+        self.give_turn("ours")
+        before = spent()
+        (calls,) = self.workers["ours"].ask("empty")
+        return round(1e6 * (spent() - before) / calls)
+
     def run(self) -> dict[str, dict[str, float]]:
         """Medians in milliseconds, without the first round, which warms up."""
         seconds: dict[str, list[float]] = {name: [] for name in self.workers}
@@ -135,19 +153,25 @@ class Contest:
 def compare(kind: str, programs: Path, distribution: str, peers: list[str]) -> dict[str, Any]:
     with ExitStack() as stack:
         contest = Contest(stack, programs, distribution)
-        contest.add_ours("ours")
+        contest.add_ours("ours", shared=kind == "python")
         if kind == "peers":
+            contest.add_ours("one_host", shared=True)
             contest.add_peers(*peers)
         elif kind == "python":
-            contest.add_ours("python")
+            contest.add_ours("python", shared=True)
         else:
             contest.add_ours("bfloat16", "bfloat16")
             contest.add_ours("float16", "float16")
         sides = contest.run()
+        if kind == "peers":
+            sides["ours"]["empty_call_us"] = contest.cost_of_empty_call()
     ms = {name: side["total_ms"] for name, side in sides.items() if name != "bare_socket"}
     ours = ms.pop("ours")
     if kind == "peers":
-        return {"ids": distribution, **sides, "ratio": round(min(ms.values()) / ours, 2)}
+        own = {"ratio": ours, "one_host_ratio": ms.pop("one_host")}
+        return {"ids": distribution, **sides} | {
+            key: round(min(ms.values()) / each, 2) for key, each in own.items()
+        }
     return {**sides, "ratios": {name: round(ours / each, 2) for name, each in ms.items()}}
 
 
@@ -159,7 +183,8 @@ def main() -> None:
     )
     if kind == "peers":
         cases = [compare(kind, Path(programs), ids, peers) for ids in ("uniform", "zipf")]
-        print(json.dumps({"name": "ps", "cases": cases, "ratio": min(c["ratio"] for c in cases)}))
+        least = {key: min(case[key] for case in cases) for key in ("ratio", "one_host_ratio")}
+        print(json.dumps({"name": "ps", "cases": cases} | least))
     else:
         print(json.dumps({"name": kind} | compare(kind, Path(programs), "uniform", [])))
 

@@ -16,6 +16,8 @@
 namespace shardline {
 namespace {
 
+constexpr int kEmptyCalls = 20'000;
+
 // The arrays along the first axis of an npy file.
 template <typename T>
 struct Stack {
@@ -62,6 +64,11 @@ absl::Status Run(std::string_view wire, const std::filesystem::path& folder) {
       RETURN_IF_ERROR(client->Pull({{table, ids(0), rows}}));
       RETURN_IF_ERROR(file.Append(AsBytes(std::span(rows))));
       RETURN_IF_ERROR(file.Finish().status());
+      continue;
+    }
+    if (line == "empty") {
+      for (int i = 0; i < kEmptyCalls; ++i) RETURN_IF_ERROR(client->Push({}));
+      std::cout << kEmptyCalls;
       continue;
     }
     int64_t step = 0;

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "common/random.h"
+#include "ops/embedding/id_groups.h"
 #include "proto/table.pb.h"
-#include "worker/client/id_groups.h"
 
 namespace shardline {
 
@@ -28,7 +28,7 @@ inline proto::TableSpec AdamSpec(int dim) {
 
 // Distinct and in hash order, as a pserver is sent them.
 inline std::vector<uint64_t> AsSent(const std::vector<uint64_t>& ids) {
-  const internal::IdGroups groups(ids);
+  const IdGroups groups(ids);
   return {groups.ids().begin(), groups.ids().end()};
 }
 

@@ -69,9 +69,9 @@ class Client::Impl {
       }
     }
     PackedPushes pushes(session.shards());
-    RETURN_IF_ERROR(session.ForEachShard([&](Shard&, int index) -> absl::Status {
+    RETURN_IF_ERROR(session.ForEachShard([&](Shard& shard, int index) -> absl::Status {
       ASSIGN_OR_RETURN(pushes[index],
-                       internal::PackForShard(plan, header, index, session.shards(), payloads_));
+                       internal::PackForShard(plan, header, shard, index, session.shards()));
       return absl::OkStatus();
     }));
     return pushes;
@@ -151,7 +151,7 @@ class Client::Impl {
   }
 
   internal::Session session;
-  // Empty once closed, so that nothing in it outlives the tables and payloads below.
+  // Empty once closed, so that nothing in it outlives the tables below.
   internal::Transfers transfers{session};
   internal::Session::Arrival arrival;
   int64_t step = 0;
@@ -167,7 +167,6 @@ class Client::Impl {
  private:
   std::map<std::pair<std::string, Wire>, internal::OpenTable> tables_;
   std::set<const internal::OpenTable*> known_;
-  BufferPool payloads_;
   bool closed_ = false;
   std::unique_ptr<ThreadPool> saver_;
 };

@@ -39,24 +39,34 @@ std::string_view HintFor(std::string_view cause) {
 
 }  // namespace
 
+Connection::Context::Context(Connection& connection) : connection_(connection) {
+  SendToken(connection_.credentials_.token, *this);
+  MutexLock lock(connection_.mutex_);
+  connection_.calls_.insert(this);
+  if (!connection_.failure_.ok()) TryCancel();
+}
+
+Connection::Context::~Context() {
+  MutexLock lock(connection_.mutex_);
+  connection_.calls_.erase(this);
+}
+
 absl::Status Connection::Call(const Wait& wait,
                               absl::FunctionRef<grpc::Status(grpc::ClientContext&)> attempt) {
+  return Retry(wait, [&](Deadline deadline) {
+    Context context(*this);
+    context.set_deadline(absl::ToChronoTime(absl::Now() + Until(deadline)));
+    return attempt(context);
+  });
+}
+
+absl::Status Connection::Retry(const Wait& wait,
+                               absl::FunctionRef<grpc::Status(Deadline)> attempt) {
   const Deadline deadline = After(wait.limit);
   std::string cause;
   for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
-    grpc::ClientContext context;
-    SendToken(credentials_.token, context);
-    context.set_deadline(absl::ToChronoTime(absl::Now() + Until(deadline)));
-    {
-      MutexLock lock(mutex_);
-      RETURN_IF_ERROR(failure_);
-      calls_.insert(&context);
-    }
-    const grpc::Status status = attempt(context);
-    {
-      MutexLock lock(mutex_);
-      calls_.erase(&context);
-    }
+    RETURN_IF_ERROR(failure());
+    const grpc::Status status = attempt(deadline);
     if (status.error_code() == grpc::UNAUTHENTICATED) {
       return absl::UnauthenticatedError(
           absl::StrCat(peer_, ": ", status.error_message(), "; ", credentials_.TokenAdvice()));

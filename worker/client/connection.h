@@ -15,7 +15,7 @@
 namespace shardline::internal {
 
 // Makes sure that every call to one peer ends: with an answer, or with an error that says who did
-// not answer what. Call is thread-safe.
+// not answer what. Calls are thread-safe.
 class Connection {
  public:
   // A time limit, and the words for when it is passed.
@@ -30,7 +30,20 @@ class Connection {
       : peer_(std::move(peer)), credentials_(std::move(credentials)) {}
   ~Connection() { Close(); }
 
-  // Runs `attempt` with a fresh context until it fails for some reason other than the network.
+  // The context of a call, with the job's token. GiveUp cancels it.
+  class Context : public grpc::ClientContext {
+   public:
+    explicit Context(Connection& connection);
+    ~Context();
+
+   private:
+    Connection& connection_;
+  };
+
+  // Runs `attempt`, which must end by its deadline, until it fails for some reason other than the
+  // network.
+  absl::Status Retry(const Wait& wait, absl::FunctionRef<grpc::Status(Deadline)> attempt);
+  // The same, with a fresh context for each.
   absl::Status Call(const Wait& wait,
                     absl::FunctionRef<grpc::Status(grpc::ClientContext&)> attempt);
 

@@ -44,7 +44,7 @@ absl::Status Job::FindCoordinator() {
     auto served = std::make_unique<Served>(serving);
     RETURN_IF_ERROR(served->server.Listen(
         serving, cluster_.rendezvous_is_store ? EndpointOf(host, 0) : cluster_.rendezvous,
-        MakeCoordinatorService(served->coordinator, serving)));
+        MakeCoordinatorService(served->coordinator, serving), /*rows=*/nullptr));
     served->server.Start(served->coordinator);
     served->on_interrupt.emplace(interrupt_, [&members = served->coordinator.membership()] {
       members.Hurry();

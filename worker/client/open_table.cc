@@ -1,11 +1,16 @@
 #include "worker/client/open_table.h"
 
+#include <algorithm>
+
 #include "common/status.h"
 #include "rpc/routing.h"
 #include "rpc/table_spec.h"
 
 namespace shardline::internal {
 namespace {
+
+// Keeps the cache of a table under 50 MB.
+constexpr size_t kMostCachedIds = 1 << 20;
 
 void Encode(const Sgd&, proto::Optimizer& out) { out.mutable_sgd(); }
 
@@ -23,6 +28,18 @@ void Encode(const LazyAdam& rule, proto::Optimizer& out) {
   out.mutable_lazy_adam()->set_beta2(rule.beta2);
   out.mutable_lazy_adam()->set_epsilon(rule.epsilon);
   out.mutable_lazy_adam()->set_scale_epsilon(rule.scale_epsilon);
+}
+
+void Encode(const RowwiseAdagrad& rule, proto::Optimizer& out) {
+  out.mutable_rowwise_adagrad()->set_epsilon(rule.epsilon);
+}
+
+void Encode(const Ftrl& rule, proto::Optimizer& out) {
+  out.mutable_ftrl()->set_initial_accumulator(rule.initial_accumulator);
+  out.mutable_ftrl()->set_l1(rule.l1);
+  out.mutable_ftrl()->set_l2(rule.l2);
+  out.mutable_ftrl()->set_l2_shrinkage(rule.l2_shrinkage);
+  out.mutable_ftrl()->set_beta(rule.beta);
 }
 
 void Encode(const Schedule::Piecewise& decay, proto::Schedule& out) {
@@ -52,6 +69,17 @@ proto::TableSpec StartSpec(const Options& options) {
 }
 
 }  // namespace
+
+std::shared_ptr<const IdGroups> GroupCache::Get(std::span<const uint64_t> ids) {
+  for (const Entry& entry : entries_) {
+    if (entry.groups != nullptr && std::ranges::equal(entry.ids, ids)) return entry.groups;
+  }
+  auto groups = std::make_shared<const IdGroups>(ids);
+  if (ids.size() > kMostCachedIds) return groups;
+  std::ranges::rotate(entries_, entries_.begin() + 1);
+  entries_.back().ids.assign(ids.begin(), ids.end());
+  return entries_.back().groups = std::move(groups);
+}
 
 proto::Optimizer Encode(const Optimizer& rule, const WeightDecay& weight_decay,
                         const Schedule& schedule) {

@@ -1,16 +1,35 @@
 // The client's own record of a table. Not part of its interface.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "ops/embedding/id_groups.h"
 #include "proto/table.pb.h"
 #include "shardline/table_options.h"
-#include "worker/client/id_groups.h"
 
 namespace shardline::internal {
+
+// Remembers the groups of one table's last few lists of ids, since a step pushes the ids that it
+// pulled.
+class GroupCache {
+ public:
+  std::shared_ptr<const IdGroups> Get(std::span<const uint64_t> ids);
+
+ private:
+  struct Entry {
+    std::vector<uint64_t> ids;
+    std::shared_ptr<const IdGroups> groups;
+  };
+
+  // Oldest first. With overlap, a step's push comes after the next step's pull.
+  std::array<Entry, 2> entries_;
+};
 
 struct OpenTable {
   bool dense() const { return !slice_ids.empty(); }

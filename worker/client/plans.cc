@@ -1,6 +1,7 @@
 #include "worker/client/plans.h"
 
 #include <algorithm>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -33,21 +34,17 @@ Run<Float> RunOfShard(const Selection<Float>& selection, int index, int shards) 
           selection.groups().FirstOfShard(index + 1, shards), selection.table().wire};
 }
 
-// Copies the reply to a pull from gRPC's slices to each place where the caller wants it.
+// Copies the reply to a pull to each place where the caller wants it.
 class ReplyReader {
  public:
   explicit ReplyReader(std::span<const Run<float>> runs) : runs_(runs) {}
 
-  absl::Status Consume(const proto::PullChunk& chunk) {
+  absl::Status Consume(size_t offset, std::string_view bytes) {
     // A call that is repeated starts again from the beginning.
-    if (chunk.offset() == 0) *this = ReplyReader(runs_);
-    if (chunk.offset() != received_) return Failure("a reply came out of order");
-    received_ += chunk.rows().size();
-    for (std::string_view slice : chunk.rows().Chunks()) {
-      while (!slice.empty()) {
-        if (done()) return Failure("a reply has more rows than were asked for");
-        slice.remove_prefix(Take(slice));
-      }
+    if (offset == 0) *this = ReplyReader(runs_);
+    while (!bytes.empty()) {
+      if (done()) return Failure("a reply has more rows than were asked for");
+      bytes.remove_prefix(Take(bytes));
     }
     return absl::OkStatus();
   }
@@ -80,11 +77,15 @@ class ReplyReader {
     const auto decode = WireCodec::Of(run.wire).decode;
     const size_t row_bytes = run.row_bytes();
     const int64_t first = run.begin + row_;
-    for (int64_t group = first; group < first + rows; ++group, bytes += row_bytes) {
-      selection.PrefetchAfter(group);
-      for (uint32_t position : selection.groups().positions(group)) {
-        const std::span<float> row = selection.row(position);
-        decode(bytes, row.size(), row.data());
+    if (selection.in_order()) {
+      decode(bytes, rows * selection.dim(), selection.row(first).data());
+    } else {
+      for (int64_t group = first; group < first + rows; ++group, bytes += row_bytes) {
+        selection.PrefetchAfter(group);
+        for (uint32_t position : selection.groups().positions(group)) {
+          const std::span<float> row = selection.row(position);
+          decode(bytes, row.size(), row.data());
+        }
       }
     }
     row_ += rows;
@@ -94,7 +95,6 @@ class ReplyReader {
   }
 
   std::span<const Run<float>> runs_;
-  int64_t received_ = 0;
   size_t run_ = 0;
   int64_t row_ = 0;
   // The start of a row that the next slice goes on with.
@@ -105,15 +105,17 @@ absl::Status PullRuns(std::span<const Run<float>> runs, const proto::Caller& cal
                       int index) {
   proto::PullRequest request;
   *request.mutable_caller() = caller;
+  size_t bytes = 0;
   for (const Run<float>& run : runs) {
+    bytes += run.bytes();
     proto::PullRequest::Part& part = *request.add_parts();
     part.set_table(run.selection->table().handles[index]);
     part.set_wire(ToProto(run.wire));
     part.mutable_ids()->Assign(run.ids().begin(), run.ids().end());
   }
   ReplyReader reader(runs);
-  RETURN_IF_ERROR(shard.rows().Pull(
-      request, [&](const proto::PullChunk& chunk) { return reader.Consume(chunk); }));
+  RETURN_IF_ERROR(shard.rows().Pull(std::move(request), bytes,
+                                    std::bind_front(&ReplyReader::Consume, &reader)));
   return reader.done() ? absl::OkStatus() : Failure("a reply has fewer rows than were asked for");
 }
 
@@ -122,6 +124,10 @@ absl::Status SumRows(const Run<const float>& run, char* bytes) {
   const size_t dim = selection.dim();
   const auto encode = WireCodec::Of(run.wire).encode;
   const size_t row_bytes = run.row_bytes();
+  // If that fails, the loop finds the id.
+  if (run.begin == run.end || (selection.in_order() && encode(selection.row(run.begin).data(),
+                                                              (run.end - run.begin) * dim, bytes)))
+    return absl::OkStatus();
   std::vector<float> sum;
   for (int64_t group = run.begin; group < run.end; ++group, bytes += row_bytes) {
     selection.PrefetchAfter(group);
@@ -190,7 +196,7 @@ absl::Status PullFromShard(const PullPlan& plan, const proto::Caller& caller, Sh
 }
 
 absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, const proto::PushHeader& header,
-                                        int index, int shards, BufferPool& buffers) {
+                                        Shard& shard, int index, int shards) {
   PackedPush push{header};
   std::vector<Run<const float>> runs;
   size_t bytes = 0;
@@ -206,7 +212,7 @@ absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, const proto::PushH
       *part.mutable_optimizer() = *tuned;
     bytes += run.ids().size_bytes() + run.bytes();
   }
-  push.payload = buffers.Lend(bytes);
+  push.payload = shard.rows().Lend(bytes);
   char* next = push.payload.data();
   for (const Run<const float>& run : runs) {
     std::ranges::copy(run.ids(), reinterpret_cast<uint64_t*>(next));

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/buffer_pool.h"
 #include "common/prefetch.h"
 #include "rpc/shard.h"
 #include "worker/client/open_table.h"
@@ -27,6 +26,8 @@ class Selection {
   const OpenTable& table() const { return *table_; }
   const IdGroups& groups() const { return *groups_; }
   size_t dim() const { return dim_; }
+  // Whether the rows lie as they travel, as those of an embedding's lookup do.
+  bool in_order() const { return groups_->in_order() && !table_->dense(); }
 
   // The last slice of a dense tensor may be shorter than `dim`.
   std::span<Float> row(uint32_t position) const {
@@ -72,6 +73,6 @@ struct PackedPush {
 
 // Sums the rows of equal ids, and fails if a sum is not finite. `header` has no parts yet.
 absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, const proto::PushHeader& header,
-                                        int index, int shards, BufferPool& buffers);
+                                        Shard& shard, int index, int shards);
 
 }  // namespace shardline::internal

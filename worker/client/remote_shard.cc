@@ -9,7 +9,7 @@
 #include "common/status.h"
 #include "proto/pserver.grpc.pb.h"
 #include "rpc/channel.h"
-#include "worker/client/connection.h"
+#include "worker/client/row_client.h"
 
 namespace shardline::internal {
 namespace {
@@ -25,8 +25,12 @@ class Stubs {
         credentials_(cluster.credentials),
         silence_(cluster.timeouts.heartbeat) {}
 
-  // Thread-safe.
-  std::shared_ptr<Stub> Get() {
+  // These are thread-safe.
+  std::shared_ptr<Stub> Get() { return Current().second; }
+  std::shared_ptr<grpc::Channel> channel() { return Current().first; }
+
+ private:
+  std::pair<std::shared_ptr<grpc::Channel>, std::shared_ptr<Stub>> Current() {
     MutexLock lock(mutex_);
     if (channel_ == nullptr ||
         (Since(made_) > kLeastLife &&
@@ -35,10 +39,9 @@ class Stubs {
       stub_ = std::make_shared<Stub>(channel_);
       made_ = Now();
     }
-    return stub_;
+    return {channel_, stub_};
   }
 
- private:
   static constexpr absl::Duration kLeastLife = absl::Seconds(2);
 
   const std::string endpoint_;
@@ -63,6 +66,8 @@ class RemoteShard final : public Shard,
         stubs_(endpoint, cluster),
         farewell_(peer_, cluster.credentials),
         connection_(peer_, cluster.credentials),
+        rows_(
+            connection_, [this] { return stubs_.channel(); }, cluster.shared_memory),
         on_interrupt_(interrupt, [this] { connection_.GiveUp(Interruption()); }) {}
 
   Coordination& coordination() override { return *this; }
@@ -107,7 +112,7 @@ class RemoteShard final : public Shard,
     return stop_requested_.load();
   }
 
-  int64_t stop_step() const override { return stop_step_; }
+  int64_t stop_step() const override { return rows_.stop_step(); }
 
   absl::Status RequestStop(const proto::Caller& caller) override {
     return Unary(&Stub::RequestStop, caller, Progress("a request to stop")).status();
@@ -118,39 +123,14 @@ class RemoteShard final : public Shard,
     return Unary(&Stub::OpenTable, request, Progress("a request to open a table"));
   }
 
-  absl::Status Pull(const proto::PullRequest& request, ChunkSink sink) override {
-    return connection_.Call(Progress("a pull"), [&](grpc::ClientContext& context) {
-      const auto stub = stubs_.Get();
-      const auto reader = stub->Pull(&context, request);
-      absl::Status consumed;
-      for (proto::PullChunk chunk; consumed.ok() && reader->Read(&chunk);) consumed = sink(chunk);
-      if (!consumed.ok()) context.TryCancel();
-      const grpc::Status finished = reader->Finish();
-      return consumed.ok() ? finished : ToGrpc(consumed);
-    });
+  absl::Status Pull(proto::PullRequest request, size_t bytes, Sink sink) override {
+    return rows_.Pull(Progress("a pull"), std::move(request), bytes, sink);
   }
 
+  Buffer Lend(size_t bytes) override { return rows_.Lend(bytes); }
+
   absl::Status Push(const proto::PushHeader& header, const Buffer& payload) override {
-    return connection_.Call(Progress("a push"), [&](grpc::ClientContext& context) {
-      proto::PushResponse response;
-      context.set_initial_metadata_corked(true);
-      const auto stub = stubs_.Get();
-      const auto writer = stub->Push(&context, &response);
-      proto::PushChunk chunk;
-      *chunk.mutable_header() = header;
-      for (size_t sent = 0;; chunk.clear_header()) {
-        const size_t size = std::min<size_t>(kChunkBytes, payload.size() - sent);
-        chunk.set_payload(payload.Share(sent, size));
-        sent += size;
-        const bool last = sent == payload.size();
-        grpc::WriteOptions options;
-        if (last) options.set_last_message();
-        if (!writer->Write(chunk, options) || last) break;
-      }
-      grpc::Status status = writer->Finish();
-      if (response.stop_step() > 0) stop_step_ = response.stop_step();
-      return status;
-    });
+    return rows_.Push(Progress("a push"), header, payload);
   }
 
   absl::StatusOr<proto::AwaitOthersResponse> AwaitOthers(
@@ -242,12 +222,12 @@ class RemoteShard final : public Shard,
   bool joined_ = false;
   std::atomic<int64_t> acknowledged_step_ = 0;
   std::atomic<bool> stop_requested_ = false;
-  std::atomic<int64_t> stop_step_ = 0;
   Stubs stubs_;
   // For the one call that is made after the other has been closed.
   Connection farewell_;
   // After the stubs, which its thread uses.
   Connection connection_;
+  RowClient rows_;
   std::stop_callback<std::function<void()>> on_interrupt_;
 };
 

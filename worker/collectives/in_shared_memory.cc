@@ -6,11 +6,11 @@
 #include <atomic>
 #include <climits>
 
+#include "common/shared_memory.h"
 #include "common/status.h"
 #include "common/vector_math.h"
 #include "worker/collectives/collectives.h"
 #include "worker/collectives/peer_wait.h"
-#include "worker/collectives/shared_memory.h"
 
 namespace shardline {
 namespace {

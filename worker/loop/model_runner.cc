@@ -95,7 +95,7 @@ ModelRunner::PendingInputs ModelRunner::Request(StepBatches step, Bridge::Dense 
       starts.push_back(std::ssize(ids));
     }
     inputs->rows.push_back(EmptyStaging({std::ssize(ids), layout_.embeddings[i].dim}, device_));
-    wanted.push_back({ids, Floats(inputs->rows.back())});
+    wanted.push_back({i, ids, Floats(inputs->rows.back())});
   }
   inputs->fetch = bridge_->StartFetch(dense, wanted, training);
   return inputs;
@@ -122,7 +122,7 @@ absl::StatusOr<StepTotals> ModelRunner::Train(Inputs& inputs, bool stop) {
       std::vector<Tensor> rows = inputs.RowsOf(b);
       for (size_t i = 0; i < rows.size(); ++i) {
         rows[i] =
-            TorchModel::Of(*bridge_).embedding(i).Track(batches[b]->embedding_ids[i], rows[i]);
+            TorchModel::Of(*bridge_).embeddings().Track(i, batches[b]->embedding_ids[i], rows[i]);
       }
       const double weight = batches[b]->weight.value_or(sizes[b]);
       const Tensor loss = Autocast(device_.type(), bf16_, [&] {

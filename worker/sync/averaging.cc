@@ -44,6 +44,7 @@ absl::Status Averaging::Average(const Report& own) {
 absl::Status Averaging::Round(Report report, bool dense, bool rows) {
   const auto weight = static_cast<float>(report.weight());
   if (weight == 0) view_.ZeroGrad();
+  if (rows) view_.StartRowDownloads();
   RETURN_IF_ERROR(dense ? Replica::Contribute(weight, report) : view_.device().Wait());
   // What is not finite is averaged too, so that every trainer's program sees it.
   report.set_finite(true);

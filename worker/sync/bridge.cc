@@ -92,7 +92,7 @@ absl::Status Bridge::Connect() {
     ASSIGN_OR_RETURN(rows_, MakeGeoRows(job, view_->layout(), options_));
   } else {
     rows_ = std::make_unique<RowSync>();
-    RETURN_IF_ERROR(rows_->Open(*client_, view_->layout(), options_));
+    RETURN_IF_ERROR(rows_->Open(*client_, TablesOf(view_->layout(), options_)));
   }
   return job.rank() == 0 ? await_trainer_0() : absl::OkStatus();
 }
@@ -170,9 +170,10 @@ absl::Status Bridge::Average(bool dense, bool rows) {
 
 absl::Status Bridge::Tune(const proto::Tuning& tuning) {
   RETURN_IF_ERROR(ValidateTuning(internal::Encode(options_.rule), tuning.dense()));
-  for (const proto::Optimizer& each : tuning.embeddings()) {
-    RETURN_IF_ERROR(
-        ValidateTuning(internal::Encode(options_.embedding_rule.value_or(options_.rule)), each));
+  for (int i = 0; const TableOptions& table : TablesOf(view_->layout(), options_)) {
+    const proto::Optimizer first =
+        internal::Encode(table.optimizer, table.weight_decay, table.schedule);
+    RETURN_IF_ERROR(ValidateTuning(first, tuning.embeddings().at(i++)));
   }
   const std::lock_guard lock(turn_);
   tuning_ = tuning.SerializeAsString();
@@ -212,6 +213,7 @@ absl::StatusOr<StepTotals> Bridge::TakeStep(const Share& own) {
   report.set_wants_rows(own.wants_rows);
   if (averaging_ != nullptr) RETURN_IF_ERROR(averaging_->Average(report));
   report.set_tuning(tuning_);
+  view_->StartRowDownloads();
   RETURN_IF_ERROR(dense_->Contribute(scale, report));
   if (own.loss_sum != nullptr) report.set_loss_sum(*own.loss_sum);
   std::vector<OwnedRows> rows = view_->TakeRowGradients();

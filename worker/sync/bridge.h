@@ -58,7 +58,7 @@ class Bridge {
 
   // Waits until this trainer may take its next step. Returns false if the job is stopping instead.
   absl::StatusOr<bool> AwaitTurn();
-  // Starts to fetch weights. `rows` are by embedding, and their memory must outlive the result.
+  // Starts to fetch weights. The memory of `rows` must outlive the result.
   std::unique_ptr<Fetch> StartFetch(Dense dense, std::span<const RowsView> rows, bool training);
   // Waits for them, and puts the dense ones into the model.
   absl::Status Finish(Fetch& fetch);

@@ -29,7 +29,7 @@ absl::StatusOr<GeoState> GeoState::Open(Client& client, const proto::TableSpec& 
                             /*trainer_state=*/true);
   };
   GeoState made;
-  const int floats = local.dim() * StateSlots(local.optimizer());
+  const int floats = StateShapeOf(local).floats();
   if (floats == 0) return made;
   made.client_ = &client;
   made.floats_per_row_ = floats;

@@ -10,18 +10,20 @@ namespace {
 
 class GeoRows final : public RowSync {
  public:
-  GeoRows(Client& client, const WeightLayout& layout, DistributeOptions options)
-      : client_(client), layout_(layout), options_(std::move(options)) {}
+  GeoRows(Client& client, std::vector<TableOptions> options)
+      : client_(client), options_(std::move(options)) {}
 
   absl::Status Resume(int64_t steps) override {
     if (local_client_ != nullptr) RETURN_IF_ERROR(local_client_->Close());
     LocalShard* shard = nullptr;
     ASSIGN_OR_RETURN(local_client_, ConnectToOwnShard(&shard));
-    DistributeOptions options = options_;
-    options.retention = {};
-    options.wire = Wire::kFloat32;
+    std::vector<TableOptions> local = options_;
+    for (TableOptions& table : local) {
+      table.retention = {};
+      table.wire = Wire::kFloat32;
+    }
     local_ = {};
-    RETURN_IF_ERROR(local_.Open(*local_client_, layout_, options));
+    RETURN_IF_ERROR(local_.Open(*local_client_, local));
     local_.Tune(tuning_);
     inherits_ = steps > 0;
     // The schedule goes by the local count of steps.
@@ -29,7 +31,7 @@ class GeoRows final : public RowSync {
     copies_.clear();
     for (const auto& table : shard->tables()) {
       ASSIGN_OR_RETURN(const GeoState state,
-                       GeoState::Open(client_, table->spec(), options_.retention));
+                       GeoState::Open(client_, table->spec(), options_[copies_.size()].retention));
       ASSIGN_OR_RETURN(const int64_t updates, inherits_ ? state.DownloadUpdates() : 0);
       table->set_updates(updates);
       copies_.push_back({table, state});
@@ -40,9 +42,9 @@ class GeoRows final : public RowSync {
   absl::Status Read(std::span<const RowsView> wanted, bool training,
                     std::vector<Rows<float>>& reads) override {
     if (!training) return Peek(wanted, reads);
-    for (size_t i = 0; i < wanted.size(); ++i) {
-      RETURN_IF_ERROR(CopyMissing(i, wanted[i].ids));
-      copies_[i].table->Gather(wanted[i].ids, wanted[i].values.data());
+    for (const auto& [i, ids, values] : wanted) {
+      RETURN_IF_ERROR(CopyMissing(i, ids));
+      copies_[i].table->Gather(ids, values.data());
     }
     return absl::OkStatus();
   }
@@ -89,8 +91,7 @@ class GeoRows final : public RowSync {
   absl::Status Peek(std::span<const RowsView> wanted, std::vector<Rows<float>>& reads) {
     if (std::ranges::all_of(copies_, [](const LocalCopy& copy) { return copy.seen.empty(); }))
       return RowSync::Read(wanted, /*training=*/false, reads);
-    for (size_t i = 0; i < wanted.size(); ++i) {
-      const auto& [ids, values] = wanted[i];
+    for (const auto& [i, ids, values] : wanted) {
       if (!ids.empty()) RETURN_IF_ERROR(client_.Pull({{tables_[i], ids, values}}));
       const SparseTable& table = *copies_[i].table;
       for (size_t j = 0; j < ids.size(); ++j) {
@@ -125,8 +126,7 @@ class GeoRows final : public RowSync {
   }
 
   Client& client_;
-  const WeightLayout& layout_;
-  const DistributeOptions options_;
+  const std::vector<TableOptions> options_;
   std::unique_ptr<Client> local_client_;
   RowSync local_;
   proto::Tuning tuning_;
@@ -139,10 +139,15 @@ class GeoRows final : public RowSync {
 
 absl::StatusOr<std::unique_ptr<RowSync>> MakeGeoRows(Client& client, const WeightLayout& layout,
                                                      const DistributeOptions& options) {
-  auto made = std::make_unique<GeoRows>(client, layout, options);
-  DistributeOptions shared = options;
-  shared.embedding_rule = GeoSharedRule();
-  RETURN_IF_ERROR(made->Open(client, layout, shared));
+  std::vector<TableOptions> tables = TablesOf(layout, options);
+  auto made = std::make_unique<GeoRows>(client, tables);
+  const UpdateRule shared = GeoSharedRule();
+  for (TableOptions& table : tables) {
+    table.optimizer = shared.optimizer;
+    table.weight_decay = shared.weight_decay;
+    table.schedule = shared.schedule;
+  }
+  RETURN_IF_ERROR(made->Open(client, tables));
   return made;
 }
 

@@ -33,6 +33,7 @@ struct WeightLayout {
 
 // Rows of one embedding, in the order of their ids, which may repeat.
 struct RowsView {
+  size_t embedding = 0;
   std::span<const uint64_t> ids;
   std::span<float> values;
 };
@@ -82,7 +83,8 @@ class ModelView {
   // Call it once work that changes `values` is queued.
   virtual void NoteWritten(size_t index) = 0;
 
-  // By embedding, since the last call. Call it after a Device::Wait.
+  // By embedding, since the last call. With a Device::Wait between the two, neither waits.
+  virtual void StartRowDownloads() {}
   virtual std::vector<OwnedRows> TakeRowGradients() = 0;
   virtual void ZeroGrad() = 0;
   // The rows have changed. Unless `stale_will_do`, those that were fetched ahead are fetched anew.

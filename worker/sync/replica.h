@@ -36,8 +36,7 @@ class Replica : public DenseSync {
  protected:
   struct Weight {
     size_t state_bytes() const {
-      return table.slice_ids.size() * table.spec.dim() * StateSlots(table.spec.optimizer()) *
-             sizeof(float);
+      return table.slice_ids.size() * StateShapeOf(table.spec).floats() * sizeof(float);
     }
 
     // As a checkpoint has it.

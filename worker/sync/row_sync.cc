@@ -7,21 +7,29 @@
 
 namespace shardline {
 
-absl::Status RowSync::Open(Client& client, const WeightLayout& layout,
-                           const DistributeOptions& options) {
-  const UpdateRule rule = options.embedding_rule.value_or(options.rule);
-  for (const auto& [name, dim, init_range] : layout.embeddings) {
-    ASSIGN_OR_RETURN(tables_.emplace_back(),
-                     client.OpenTable({name, dim, rule.optimizer, rule.weight_decay, rule.schedule,
-                                       init_range, options.seed, options.retention, options.wire}));
+std::vector<TableOptions> TablesOf(const WeightLayout& layout, const DistributeOptions& options) {
+  std::vector<TableOptions> tables;
+  for (const auto& [name, dim, init_range, own] : layout.embeddings) {
+    const UpdateRule rule = own.rule.value_or(options.embedding_rule.value_or(options.rule));
+    const Retention retention{own.admit_after.value_or(options.retention.admit_after),
+                              own.evict_after.value_or(options.retention.evict_after)};
+    tables.push_back({name, dim, rule.optimizer, rule.weight_decay, rule.schedule, init_range,
+                      options.seed, retention, options.wire});
+  }
+  return tables;
+}
+
+absl::Status RowSync::Open(Client& client, const std::vector<TableOptions>& tables) {
+  for (const TableOptions& table : tables) {
+    ASSIGN_OR_RETURN(tables_.emplace_back(), client.OpenTable(table));
   }
   return absl::OkStatus();
 }
 
 absl::Status RowSync::Read(std::span<const RowsView> wanted, bool /*training*/,
                            std::vector<Rows<float>>& reads) {
-  for (size_t i = 0; i < wanted.size(); ++i) {
-    if (!wanted[i].ids.empty()) reads.push_back({tables_[i], wanted[i].ids, wanted[i].values});
+  for (const auto& [embedding, ids, values] : wanted) {
+    if (!ids.empty()) reads.push_back({tables_[embedding], ids, values});
   }
   return absl::OkStatus();
 }

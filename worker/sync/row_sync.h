@@ -8,14 +8,17 @@
 
 namespace shardline {
 
+// The table of each embedding.
+std::vector<TableOptions> TablesOf(const WeightLayout& layout, const DistributeOptions& options);
+
 // How a model's embeddings stay in step with the job's. Here they are tables of a client, which is
-// the job's or that of a shard in this process. Lists have an entry for each embedding, or fewer.
+// the job's or that of a shard in this process. Gradients are by embedding.
 class RowSync {
  public:
   virtual ~RowSync() = default;
 
-  // Comes first. The arguments must outlive the object.
-  absl::Status Open(Client& client, const WeightLayout& layout, const DistributeOptions& options);
+  // Comes first. `client` must outlive the object.
+  absl::Status Open(Client& client, const std::vector<TableOptions>& tables);
 
   // Fills `wanted`, or adds the `reads` from the client that will.
   virtual absl::Status Read(std::span<const RowsView> wanted, bool training,

@@ -11,30 +11,37 @@
 
 namespace shardline {
 
-// The lookups in one of a model's embeddings, and the gradients that they have been given since
-// the last step. Its functions may throw.
+// The lookups in a model's embeddings, and the gradients that they have been given since the last
+// step. Its functions may throw.
 class EmbeddingRows {
  public:
   class Sink;
 
+  // As the arguments of EmbeddingBag::forward.
+  struct Input {
+    size_t embedding = 0;
+    Pooling pooling = Pooling::kNone;
+    at::Tensor ids;
+    at::Tensor offsets;
+    at::Tensor weights;
+  };
+
   // `bridge` must outlive it.
-  EmbeddingRows(Bridge& bridge, size_t index, Model::Embedding table);
+  explicit EmbeddingRows(Bridge& bridge);
 
-  const std::string& name() const { return table_.name; }
-
-  absl::StatusOr<at::Tensor> Lookup(const at::Tensor& ids);
-  absl::Status Prefetch(const at::Tensor& ids);
+  // There must be an input.
+  absl::StatusOr<std::vector<at::Tensor>> LookUp(std::span<const Input> inputs);
+  absl::Status Prefetch(std::span<const Input> inputs);
   // Returns `rows`, those of `ids`, such that a backward pass through them adds to the gradient.
-  at::Tensor Track(std::vector<uint64_t> ids, at::Tensor rows);
+  at::Tensor Track(size_t embedding, std::vector<uint64_t> ids, at::Tensor rows);
 
-  OwnedRows TakeGradient();
+  // By embedding.
+  std::vector<OwnedRows> TakeGradients();
   void Renew(bool stale_will_do) { lookups_.Renew(stale_will_do); }
 
  private:
-  absl::StatusOr<std::vector<uint64_t>> OnHost(const at::Tensor& ids) const;
-
+  const std::vector<Model::Embedding>& tables_;
   RowLookups lookups_;
-  const Model::Embedding table_;
   // Shared with the backward passes, which may outlive this object.
   const std::shared_ptr<Sink> sink_;
 };

@@ -1,4 +1,4 @@
-// Embedding and DistributedOptimizer, the two faces that a distributed model has in C++.
+// The embedding modules and DistributedOptimizer, the faces that a distributed model has in C++.
 #include <ATen/record_function.h>
 
 #include <utility>
@@ -13,33 +13,88 @@ namespace shardline {
 
 using internal::DistributedModel;
 
-namespace {
+// The inputs of one or more modules, for one lookup. It throws on an error.
+class internal::EmbeddingCall {
+ public:
+  EmbeddingCall(const Embedding& module, const EmbeddingCollection::Input& input, bool pools) {
+    Add(module, input, pools);
+  }
 
-// Runs `call(rows)` on an embedding of `model`, and throws if that fails.
-template <typename Call>
-void WithRows(const std::weak_ptr<DistributedModel>& model, const std::string& table, Call call) {
-  TORCH_CHECK(!model.expired(), "embedding ", table,
-              ": its network has no DistributedOptimizer, or the worker is closed");
-  const auto alive = ops::ValueOrThrow("embedding", DistributedModel::Use(model));
-  const absl::Status status =
-      call(*ops::ValueOrThrow("embedding", TorchModel::Of(*alive->bridge()).Find(table)));
-  TORCH_CHECK(status.ok(), status.message());
-}
+  // `inputs` must not be empty.
+  EmbeddingCall(const std::map<std::string, std::shared_ptr<Embedding>>& members,
+                const EmbeddingCollection::Inputs& inputs) {
+    for (const auto& [key, input] : inputs) {
+      TORCH_CHECK(members.contains(key), "the collection has no embedding for the key ", key);
+      Add(*members.at(key), input, /*pools=*/true);
+    }
+  }
 
-}  // namespace
+  std::vector<at::Tensor> LookUp() {
+    absl::StatusOr<std::vector<at::Tensor>> found = view().embeddings().LookUp(inputs_);
+    TORCH_CHECK(found.ok(), found.status().message());
+    return *std::move(found);
+  }
 
-Embedding::Embedding(std::string name, int dim, float init_range)
-    : table_(std::move(name)), dim_(dim), init_range_(init_range) {}
+  void Prefetch() {
+    const absl::Status status = view().embeddings().Prefetch(inputs_);
+    TORCH_CHECK(status.ok(), status.message());
+  }
+
+ private:
+  void Add(const Embedding& module, const EmbeddingCollection::Input& input, bool pools) {
+    TORCH_CHECK(!module.model_.expired(), "embedding ", module.table_,
+                ": its network has no DistributedOptimizer, or the worker is closed");
+    model_ = ops::ValueOrThrow("embedding", DistributedModel::Use(module.model_));
+    Pooling pooling = Pooling::kNone;
+    if (const auto* bag = module.as<EmbeddingBag>(); bag != nullptr && pools)
+      pooling = bag->mode() == EmbeddingBag::Mode::kSum ? Pooling::kSum : Pooling::kMean;
+    inputs_.push_back({ops::ValueOrThrow("embedding", view().FindEmbedding(module.table_)), pooling,
+                       input.ids, input.offsets, input.weights});
+  }
+
+  TorchModel& view() const { return TorchModel::Of(*model_->bridge()); }
+
+  std::shared_ptr<DistributedModel> model_;
+  std::vector<EmbeddingRows::Input> inputs_;
+};
+
+using internal::EmbeddingCall;
+
+Embedding::Embedding(std::string name, int dim, float init_range, EmbeddingRules rules)
+    : table_(std::move(name)), dim_(dim), init_range_(init_range), rules_(std::move(rules)) {}
 
 at::Tensor Embedding::forward(const at::Tensor& ids) {
-  absl::StatusOr<at::Tensor> found;
-  WithRows(model_, table_,
-           [&](EmbeddingRows& rows) { return (found = rows.Lookup(ids)).status(); });
-  return *std::move(found);
+  return EmbeddingCall(*this, {ids}, /*pools=*/false).LookUp()[0];
 }
 
 void Embedding::Prefetch(const at::Tensor& ids) {
-  WithRows(model_, table_, [&](EmbeddingRows& rows) { return rows.Prefetch(ids); });
+  EmbeddingCall(*this, {ids}, /*pools=*/false).Prefetch();
+}
+
+EmbeddingBag::EmbeddingBag(std::string name, int dim, Mode mode, float init_range,
+                           EmbeddingRules rules)
+    : Embedding(std::move(name), dim, init_range, std::move(rules)), mode_(mode) {}
+
+at::Tensor EmbeddingBag::forward(const at::Tensor& ids, const at::Tensor& offsets,
+                                 const at::Tensor& weights) {
+  return EmbeddingCall(*this, {ids, offsets, weights}, /*pools=*/true).LookUp()[0];
+}
+
+EmbeddingCollection::EmbeddingCollection(std::map<std::string, std::shared_ptr<Embedding>> members)
+    : members_(std::move(members)) {
+  for (const auto& [key, member] : members_) register_module(key, member);
+}
+
+std::map<std::string, at::Tensor> EmbeddingCollection::forward(const Inputs& inputs) {
+  std::map<std::string, at::Tensor> rows;
+  if (inputs.empty()) return rows;
+  const std::vector<at::Tensor> found = EmbeddingCall(members_, inputs).LookUp();
+  for (size_t i = 0; const auto& [key, input] : inputs) rows[key] = found[i++];
+  return rows;
+}
+
+void EmbeddingCollection::Prefetch(const Inputs& inputs) {
+  if (!inputs.empty()) EmbeddingCall(members_, inputs).Prefetch();
 }
 
 absl::StatusOr<DistributedOptimizer> DistributedOptimizer::Create(
@@ -47,7 +102,7 @@ absl::StatusOr<DistributedOptimizer> DistributedOptimizer::Create(
   const std::vector<Embedding*> embeddings = ModulesIn<Embedding>(network);
   TorchModel::Parts parts = TorchModel::Parts::Of(network);
   for (const Embedding* each : embeddings)
-    parts.embeddings.push_back({each->table_, each->dim_, each->init_range_});
+    parts.embeddings.push_back({each->table_, each->dim_, each->init_range_, each->rules_});
   parts.network = network.weak_from_this();
   DistributedOptimizer optimizer;
   ASSIGN_OR_RETURN(optimizer.model_, TorchModel::Distribute(worker, std::move(parts), options));

@@ -72,7 +72,8 @@ absl::StatusOr<std::unique_ptr<TorchModel>> TorchModel::Create(Job& job, Parts p
       const auto first = std::ranges::find(distinct, each.name, &Model::Embedding::name);
       if (first == distinct.end()) {
         distinct.push_back(each);
-      } else if (first->dim != each.dim || first->init_range != each.init_range) {
+      } else if (first->dim != each.dim ||
+                 internal::SettingsOf(*first) != internal::SettingsOf(each)) {
         return BadInput("two embeddings are called ", each.name, ", with different settings");
       }
     }
@@ -187,18 +188,17 @@ absl::StatusOr<std::unique_ptr<Collectives>> TorchModel::Connect(size_t bytes) {
 }
 
 void TorchModel::Attach(const std::shared_ptr<Bridge>& bridge) {
-  for (size_t i = 0; i < layout_.embeddings.size(); ++i)
-    embeddings_.emplace_back(*bridge, i, layout_.embeddings[i]);
+  embeddings_ = std::make_unique<EmbeddingRows>(*bridge);
   synchronizes_ = bridge->synchronizes();
   for (BatchNorm* norm : std::exchange(norms_, {}))
     norm->bridge_ = synchronizes_ ? bridge : nullptr;
   if (bridge->overlaps()) overlapping_ = bridge;
 }
 
-absl::StatusOr<EmbeddingRows*> TorchModel::Find(std::string_view embedding) {
-  const auto found = std::ranges::find(embeddings_, embedding, &EmbeddingRows::name);
-  if (found == embeddings_.end()) return BadInput("the model has no embedding ", embedding);
-  return &*found;
+absl::StatusOr<size_t> TorchModel::FindEmbedding(std::string_view name) const {
+  const auto found = std::ranges::find(layout_.embeddings, name, &Model::Embedding::name);
+  if (found == layout_.embeddings.end()) return BadInput("the model has no embedding ", name);
+  return found - layout_.embeddings.begin();
 }
 
 float* TorchModel::values(size_t index) {
@@ -228,22 +228,12 @@ void TorchModel::NoteWritten(size_t index) {
   if (!tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
 }
 
-std::vector<OwnedRows> TorchModel::TakeRowGradients() {
-  std::vector<OwnedRows> gradients(embeddings_.size());
-  std::ranges::transform(embeddings_, gradients.begin(), &EmbeddingRows::TakeGradient);
-  return gradients;
-}
-
 void TorchModel::ZeroGrad() {
   for (Weight& weight : weights_) {
     weight.tensor.mutable_grad().reset();
     weight.gradient.reset();
   }
   TakeRowGradients();
-}
-
-void TorchModel::RenewRows(bool stale_will_do) {
-  for (EmbeddingRows& rows : embeddings_) rows.Renew(stale_will_do);
 }
 
 }  // namespace shardline

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <deque>
-
 #include "absl/container/flat_hash_map.h"
 #include "shardline/torch/batch_norm.h"
 #include "worker/distributed_model.h"
@@ -54,8 +52,9 @@ class TorchModel final : public ModelView {
 
   // Takes up the tensors that the network has now, which may have replaced the earlier ones.
   absl::Status Rebind(const Tensors& tensors);
-  absl::StatusOr<EmbeddingRows*> Find(std::string_view embedding);
-  EmbeddingRows& embedding(size_t index) { return embeddings_[index]; }
+  absl::StatusOr<size_t> FindEmbedding(std::string_view name) const;
+  // After Attach.
+  EmbeddingRows& embeddings() { return *embeddings_; }
 
   const WeightLayout& layout() const override { return layout_; }
   Device& device() override { return *device_; }
@@ -66,9 +65,9 @@ class TorchModel final : public ModelView {
   const float* gradient(size_t index) override;
   bool trainable(size_t index) const override { return weights_[index].tensor.requires_grad(); }
   void NoteWritten(size_t index) override;
-  std::vector<OwnedRows> TakeRowGradients() override;
+  std::vector<OwnedRows> TakeRowGradients() override { return embeddings_->TakeGradients(); }
   void ZeroGrad() override;
-  void RenewRows(bool stale_will_do) override;
+  void RenewRows(bool stale_will_do) override { embeddings_->Renew(stale_will_do); }
   std::vector<PlainTensor> PlainTensors() override { return ToPlainTensors(plain_); }
   absl::Status LoadPlainTensors(const Safetensors& saved, bool assign) override {
     return shardline::LoadPlainTensors(saved, plain_, assign);
@@ -102,7 +101,7 @@ class TorchModel final : public ModelView {
   std::vector<BatchNorm*> norms_;
   bool synchronizes_ = false;
   std::weak_ptr<torch::nn::Module> network_;
-  std::deque<EmbeddingRows> embeddings_;
+  std::unique_ptr<EmbeddingRows> embeddings_;
   // Set if it sums gradients during the backward pass.
   std::weak_ptr<Bridge> overlapping_;
 };

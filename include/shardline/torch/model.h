@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "shardline/split.h"
+#include "shardline/table_options.h"
 
 // Declared here, as LibTorch's headers take many seconds to compile.
 namespace at {
@@ -33,6 +34,7 @@ class Model {
     std::string name;
     int dim = 0;
     float init_range = 0;
+    EmbeddingRules rules;
   };
 
   // A model derives from this to hold its inputs and targets.

@@ -1,12 +1,14 @@
 """The modules whose rows the job holds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
 
-from shardline._torch import devices, library, lookup
+from shardline import optim
+from shardline._torch import features, lookup
+from shardline._torch.features import Feature
 from shardline._torch.links import Link
 from shardline._torch.row_gradient import Anchor
 
@@ -17,12 +19,26 @@ def dense_parameters(model: torch.nn.Module) -> Iterator[torch.nn.Parameter]:
 
 
 class Rows(torch.nn.Module):
-    def __init__(self, name: str, dim: int, init_range: float, padding_idx: int | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        dim: int,
+        init_range: float,
+        padding_idx: int | None,
+        optimizer: optim.Optimizer | None,
+        admit_after: int | None,
+        evict_after: int | None,
+    ) -> None:
         super().__init__()
+        if optimizer is not None:
+            optim._rule_of(optimizer, dense=False)
         self.name = name
         self.dim = dim
         self.init_range = init_range
         self.padding_idx = padding_idx
+        self.optimizer = optimizer
+        self.admit_after = admit_after
+        self.evict_after = evict_after
         self._adopt()
 
     def prefetch(self, ids: Tensor) -> None:
@@ -31,11 +47,7 @@ class Rows(torch.nn.Module):
         In async and stale mode they may then lack the steps that are taken in between. In the
         others it changes no result. Only the last eight prefetches are kept.
         """
-        self._check(ids)
-        if (table := self._link.table) is not None:
-            table.model.prefetch(table.index, lookup.ids_on_host(ids), torch.is_grad_enabled())
-        elif self._link.live() is None:
-            raise ValueError(f"embedding {self.name}: call worker.distribute on its model first")
+        lookup.prefetch(features.gather([features.unpooled(self, ids)]))
 
     def extra_repr(self) -> str:
         return f"{self.name!r}, dim={self.dim}"
@@ -80,21 +92,22 @@ class Rows(torch.nn.Module):
             missing.remove(prefix + "rows")
         self._link.load(marks, None if stamp is None else stamp.tolist())
 
-    def _check(self, ids: Tensor) -> None:
-        if not isinstance(ids, Tensor):
-            raise TypeError(f"embedding {self.name}: expected a tensor, got {type(ids).__name__}")
-        if ids.dtype not in (torch.int64, torch.uint64, torch.int32):
-            raise TypeError(f"embedding {self.name}: expected ids of int64, got {ids.dtype}")
-        if ids.layout != torch.strided:
-            raise ValueError(f"embedding {self.name}: expected ids, got {library.describe(ids)}")
-        devices.require_usable(ids.device, f"embedding {self.name}: its input")
+    def _settings(self) -> tuple[object, ...]:
+        """What modules that share a table must agree on."""
+        return self.dim, self.init_range, self.optimizer, self.admit_after, self.evict_after
 
-    def _lookup(self, ids: Tensor) -> Tensor:
-        self._check(ids)
-        rows: Tensor = lookup.look_up(self.rows, ids, self._key, self.dim, torch.is_grad_enabled())[
-            0
-        ]
-        return rows
+    def _feature(
+        self, ids: Tensor, offsets: Tensor | None = None, weights: Tensor | None = None
+    ) -> Feature:
+        if offsets is not None or weights is not None:
+            raise ValueError(
+                f"embedding {self.name}: only an EmbeddingBag takes offsets or weights"
+            )
+        return features.unpooled(self, ids)
+
+    def _finish(self, rows: Tensor, ids: Tensor, *_: Tensor | None) -> Tensor:
+        """From the rows of a feature that was not pooled to the module's result."""
+        return rows.view(*ids.shape, self.dim)
 
 
 class Embedding(Rows):
@@ -103,6 +116,9 @@ class Embedding(Rows):
     It works once a model that it is part of has been distributed. Modules of one `name` share their
     rows. A row starts out uniform within `init_range` of 0. The id `padding_idx` gives zeros.
 
+    `optimizer`, `admit_after` and `evict_after` are for this table alone, in place of those that
+    `distribute` is given.
+
     The parameter `rows` stands for the rows when PyTorch clips, unscales, clears or freezes. The
     rows themselves are in the job's checkpoints, and `state_dict` has only a `stamp` of them.
     """
@@ -110,16 +126,21 @@ class Embedding(Rows):
     __module__ = "shardline.nn"
 
     def __init__(
-        self, name: str, dim: int, *, init_range: float = 0.05, padding_idx: int | None = None
+        self,
+        name: str,
+        dim: int,
+        *,
+        init_range: float = 0.05,
+        padding_idx: int | None = None,
+        optimizer: optim.Optimizer | None = None,
+        admit_after: int | None = None,
+        evict_after: int | None = None,
     ) -> None:
-        super().__init__(name, dim, init_range, padding_idx)
+        super().__init__(name, dim, init_range, padding_idx, optimizer, admit_after, evict_after)
 
     def forward(self, ids: Tensor) -> Tensor:
         """From ids of any shape to rows [..., dim] on the same device."""
-        rows = self._lookup(ids)
-        if self.padding_idx is None:
-            return rows
-        return rows.masked_fill_((ids == self.padding_idx).unsqueeze(-1), 0)
+        return look_up([self], [(ids,)])[0]
 
 
 class EmbeddingBag(Rows):
@@ -136,8 +157,11 @@ class EmbeddingBag(Rows):
         include_last_offset: bool = False,
         init_range: float = 0.05,
         padding_idx: int | None = None,
+        optimizer: optim.Optimizer | None = None,
+        admit_after: int | None = None,
+        evict_after: int | None = None,
     ) -> None:
-        super().__init__(name, dim, init_range, padding_idx)
+        super().__init__(name, dim, init_range, padding_idx, optimizer, admit_after, evict_after)
         self.mode = mode
         self.include_last_offset = include_last_offset
 
@@ -145,7 +169,42 @@ class EmbeddingBag(Rows):
         self, ids: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         """To [bags, dim], from a matrix of ids, or a vector and where each bag starts in it."""
-        rows = self._lookup(ids).view(-1, self.dim)
+        return look_up([self], [(ids, offsets, per_sample_weights)])[0]
+
+    def _pooling(self, weights: Tensor | None) -> int:
+        """What the operator can do. PyTorch does the rest, from a row for each id."""
+        if weights is None:
+            return {"sum": lookup.SUM, "mean": lookup.MEAN}.get(self.mode, lookup.UNPOOLED)
+        learned = weights.requires_grad and torch.is_grad_enabled()
+        plain = self.mode == "sum" and weights.dtype == torch.float32 and not learned
+        return lookup.SUM if plain else lookup.UNPOOLED
+
+    def _feature(
+        self, ids: Tensor, offsets: Tensor | None = None, weights: Tensor | None = None
+    ) -> Feature:
+        feature, pooling = features.unpooled(self, ids), self._pooling(weights)
+        # PyTorch also names what is wrong with bad arguments.
+        if pooling == lookup.UNPOOLED or (weights is not None and weights.shape != ids.shape):
+            return feature
+        if offsets is None and ids.dim() == 2:
+            return Feature(self, feature.ids, None, weights, ids.shape[0], pooling)
+        if (
+            offsets is None
+            or ids.dim() != 1
+            or offsets.dim() != 1
+            or offsets.dtype not in (torch.int32, torch.int64)
+        ):
+            return feature
+        bags = offsets.shape[0] - self.include_last_offset
+        return feature if bags < 0 else Feature(self, feature.ids, offsets, weights, bags, pooling)
+
+    def _finish(  # type: ignore[override]
+        self,
+        rows: Tensor,
+        ids: Tensor,
+        offsets: Tensor | None = None,
+        weights: Tensor | None = None,
+    ) -> Tensor:
         places = torch.arange(rows.shape[0], device=ids.device).view(ids.shape)
         padding = None
         if self.padding_idx is not None:
@@ -157,7 +216,29 @@ class EmbeddingBag(Rows):
             rows,
             offsets,
             mode=self.mode,
-            per_sample_weights=per_sample_weights,
+            per_sample_weights=weights,
             include_last_offset=self.include_last_offset,
             padding_idx=padding,
         )
+
+
+def look_up(
+    modules: Sequence[Rows], arguments: Sequence[Sequence[Any]], may_join: bool = False
+) -> list[Tensor]:
+    """What each module gives for its arguments, with one lookup for all.
+
+    If `may_join`, there may be one matrix instead, with their results side by side.
+    """
+    wanted = [module._feature(*own) for module, own in zip(modules, arguments, strict=True)]
+    call = features.gather(wanted)
+    final = [
+        feature.pooling != lookup.UNPOOLED or (isinstance(module, Embedding) and own[0].dim() == 1)
+        for module, own, feature in zip(modules, arguments, wanted, strict=True)
+    ]
+    found = features.split(lookup.look_up(*call)[0], call.layout, may_join and all(final))
+    if all(final):
+        return found
+    return [
+        rows if done else module._finish(rows, *own)
+        for module, own, done, rows in zip(modules, arguments, final, found, strict=True)
+    ]

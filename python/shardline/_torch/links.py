@@ -1,5 +1,6 @@
 """What lies behind an embedding module: a table of the job, or for a copy what differs from one."""
 
+import functools
 import random
 import uuid
 import weakref
@@ -29,10 +30,9 @@ class Table:
     def attach(self, model: _core.Model, history: History) -> None:
         self.model, self.history = model, history
 
-    def pull(self, ids: Tensor, training: bool, pinned: bool = False) -> Tensor:
-        shape = (*ids.shape, self.dim)
-        rows = torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=pinned)
-        self.model.lookup(self.index, ids, training, rows)
+    def pull(self, ids: Tensor) -> Tensor:
+        rows = torch.empty((len(ids), self.dim), dtype=torch.float32, device="cpu")
+        self.model.pull(self.index, ids, rows)
         return rows
 
     def copies(self) -> list["Link"]:
@@ -103,11 +103,11 @@ class Link:
         if not self.anchor.is_meta:
             self.anchor.data.copy_(UNIT * torch.tensor([self._marks()], device="cpu"))
 
-    def tick(self) -> None:
-        """After a step. It adds, so that a change that the program has made still shows."""
+    def tick(self) -> float:
+        """Counts a step, and returns what to add to the anchor's last mark."""
         before = self._marks()[2]
         self._ticks += 1
-        self.anchor.data[0, 2].add_(UNIT * (self._marks()[2] - before))
+        return self._marks()[2] - before
 
     def stamp(self) -> Stamp:
         if self.table is not None:
@@ -140,29 +140,38 @@ class Link:
             )
         self.expected = None
 
-    def pull(self, ids: Tensor, training: bool, pinned: bool) -> Tensor:
-        live = self.live()
-        if live is None or live.table is None:
+    def require_live(self) -> "Link":
+        if (live := self.live()) is None:
             raise ValueError(f"embedding {self.name}: call worker.distribute on its model first")
+        return live
+
+    def check_before_lookup(self, values: list[float]) -> None:
+        """`values` are the anchor's."""
+        live = self.require_live()
         live.check_expected()
         if live is self:
-            if self.anchor.dtype != torch.float16 and self._found() != self._marks():
+            found = [each / UNIT for each in values]
+            if found != self._marks() and self.anchor.dtype != torch.float16:
                 raise ValueError(
                     f"embedding {self.name}: its parameter was written to, which cannot change its "
                     "rows; leave it out with shardline.nn.dense_parameters, or for a moving average "
                     "use copy.deepcopy of the model"
                 )
-            return live.table.pull(ids, training, pinned)
+            return
         self._blend(live)
         if self._fault:
             raise ValueError(
                 f"embedding {self.name}: this copy has lost track of its rows, as {self._fault}. "
                 "Make a new copy, or have it use the model's own embedding module"
             )
-        rows = live.table.pull(ids, False, pinned)
-        places = _vector([self._places.get(each, -1) for each in ids.flatten().tolist()])
+
+    def rows_of_copy(self, ids: Tensor) -> Tensor:
+        table = self.require_live().table
+        assert table is not None
+        rows = table.pull(ids)
         if self._places:
-            rows.view(len(places), live.table.dim)[places >= 0] = self._rows[places[places >= 0]]
+            places = _vector([self._places.get(each, -1) for each in ids.tolist()])
+            rows[places >= 0] = self._rows[places[places >= 0]]
         return rows
 
     def keep_rows(self, table: Table, ids: Tensor | None) -> None:
@@ -176,7 +185,7 @@ class Link:
             room = self._rows.new_empty((2 * end - begin, table.dim))
             self._rows = torch.cat([self._rows[:begin].view(begin, table.dim), room])
         if new:
-            self._rows[begin:end] = table.pull(_vector(new), False)
+            self._rows[begin:end] = table.pull(_vector(new))
             self._places.update(zip(new, range(begin, end), strict=True))
 
     def lose_track(self, reason: str) -> None:
@@ -196,7 +205,7 @@ class Link:
         else:
             self._stamp = _new_stamp()
             if self._places and not self._fault:
-                current = live.table.pull(_vector(list(self._places)), False)
+                current = live.table.pull(_vector(list(self._places)))
                 self._rows[: len(current)].lerp_(current, other)
         self.mark()
 
@@ -219,6 +228,22 @@ class Link:
 
 
 BY_KEY: weakref.WeakValueDictionary[str, Link] = weakref.WeakValueDictionary()
+
+
+def tick(links: list[Link]) -> None:
+    """After a step, with one launch for all. It adds, so that a change by the program still shows."""
+    anchors = [link.anchor.data for link in links]
+    steps = [
+        _step_of(link.tick(), each.device, each.dtype)
+        for link, each in zip(links, anchors, strict=True)
+    ]
+    if links:
+        torch._foreach_add_(anchors, steps)
+
+
+@functools.cache
+def _step_of(change: float, device: torch.device, dtype: torch.dtype) -> Tensor:
+    return torch.tensor([[0, 0, UNIT * change]], device="cpu").to(device, dtype)
 
 
 def _vector(numbers: list[int]) -> Tensor:

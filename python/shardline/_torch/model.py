@@ -9,15 +9,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shardline import _core
-from shardline._torch import devices, plain
+from shardline import _core, optim
+from shardline._torch import devices, links, plain
 from shardline._torch.batch_norm import SyncBatchNorm
 from shardline._torch.embedding import Rows
 from shardline._torch.groups import Groups
 from shardline._torch.links import Table
-from shardline._torch.row_gradient import Anchor, RowGradient
+from shardline._torch.row_gradient import Anchor, Download, RowGradient
 from shardline._torch.stamps import History
 from shardline._torch.weights import Weights
+
+
+def _describe(each: Rows) -> tuple[str, int, float, _core.EmbeddingRules]:
+    rule = each.optimizer and optim._rule_of(each.optimizer, dense=False)
+    rules = _core.EmbeddingRules(rule, each.admit_after, each.evict_after)
+    return each.name, each.dim, each.init_range, rules
 
 
 class SharedModel:
@@ -32,10 +38,10 @@ class SharedModel:
             dict.fromkeys(m for m in self.weights.modules if isinstance(m, Rows))
         )
         self.tables: dict[str, Table] = {}
-        self._firsts: dict[str, Rows] = {}
+        self.firsts: dict[str, Rows] = {}
         for each in self.embeddings:
-            first = self._firsts.setdefault(each.name, each)
-            if (first.dim, first.init_range) != (each.dim, each.init_range):
+            first = self.firsts.setdefault(each.name, each)
+            if first._settings() != each._settings():
                 raise ValueError(f"two embeddings are called {each.name}, with different settings")
             if first is each:
                 gradient = RowGradient(self._share_rows)
@@ -64,7 +70,7 @@ class SharedModel:
             self,
             devices.of(self.weights.device).kernels,
             [each.layout() for each in self.weights.dense],
-            [(each.name, each.dim, each.init_range) for each in self._firsts.values()],
+            [_describe(each) for each in self.firsts.values()],
             bool(norms),
             self._programs,
             options,
@@ -74,6 +80,8 @@ class SharedModel:
         self.averages, self._overlaps = self.native.averages(), self.native.overlaps()
         self._overlaps &= self.averages or not self._programs
         self._apart = worker.trainers() > 1 and not self.averages
+        if any(each.evict_after for each in self.embeddings):
+            hidden_changes = "evict_after changes them unseen"
         self._hidden_changes = hidden_changes or self._apart * (
             "other trainers have changed them; a copy can follow only if an optimizer of PyTorch's "
             "or distribute_embeddings is used in allreduce or hybrid mode"
@@ -119,11 +127,12 @@ class SharedModel:
         self.history.note_steps()
         self.dense_averaged = self._average_queued = False
         self._note_rows_shared()
+        changed = []
         for table in self.tables.values() if self.history.step != before else []:
             if table.gradient or any(link.anchor.requires_grad for link in table.links):
                 table.changed_at = self.history.step
-                for link in table.links:
-                    link.tick()
+                changed += table.links
+        links.tick(changed)
 
     def note_load(self, weights_only: bool) -> None:
         self.history.note_load(weights_only)
@@ -132,10 +141,11 @@ class SharedModel:
             for copy in table.copies():
                 copy.lose_track("a checkpoint has replaced the model's")
 
-    def clear_rows(self) -> None:
+    def clear_rows(self, only_with_own_rule: bool = False) -> None:
         self._note_rows_shared()
-        for table in self.tables.values():
-            table.gradient.replace()
+        for name, table in self.tables.items():
+            if self.firsts[name].optimizer or not only_with_own_rule:
+                table.gradient.replace()
 
     def _frozen_checksums(self) -> list[str]:
         """Trainer 0 does not send these to the others."""
@@ -259,13 +269,16 @@ class SharedModel:
             gradient, values = self._written.pop()
             gradient.data.copy_(values)
 
+    def start_row_downloads(self) -> None:
+        self._download = Download([table.gradient for table in self.tables.values()])
+
     def row_gradients(self) -> list[tuple[Tensor, Tensor] | tuple[None, None]]:
-        gradients = [table.gradient.on_host() for table in self.tables.values()]
+        gradients = self._download.finish()
+        del self._download
         for table, (ids, _) in zip(self.tables.values(), gradients, strict=True):
-            trainable = any(link.anchor.requires_grad for link in table.links)
             for copy in table.copies():
                 copy.keep_rows(table, ids)
-                if trainable and self._hidden_changes:
+                if self._hidden_changes and any(link.anchor.requires_grad for link in table.links):
                     copy.lose_track(self._hidden_changes)
         return gradients
 

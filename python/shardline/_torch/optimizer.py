@@ -21,7 +21,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
     """Takes the steps of a model that the job shares. `Worker.distribute` makes it.
 
     Its `param_groups` are those of the PyTorch optimizer that it was given, or else there is one
-    for the whole model. An `embedding_optimizer` adds a last one. They are read at every step.
+    for the whole model. An `embedding_optimizer` adds another, and then so does each different
+    `optimizer` that embeddings have of their own. They are read at every step.
     """
 
     __module__ = "shardline.nn"
@@ -46,9 +47,19 @@ class DistributedOptimizer(torch.optim.Optimizer):
             optim._rule_of(rule, dense=True)
         self._model = SharedModel(network, managed, own)
         self._needs_closure = own is not None and self._check_closure(own, worker.trainers())
-        self._groups = [
-            {"params": [], **rules.settings_of(rule)} for rule in (self._dense, embedding) if rule
-        ]
+        # The job's own rules have a group each, in this order.
+        self._rules_given = [rule for rule in (self._dense, embedding) if rule]
+        shared = len(self._rules_given)
+        # By table, the place of its rule among those, unless it follows a group of PyTorch's.
+        self._place_of: dict[str, int] = {}
+        for name, first in self._model.firsts.items():
+            if first.optimizer is not None:
+                if first.optimizer not in self._rules_given[shared:]:
+                    self._rules_given.append(first.optimizer)
+                self._place_of[name] = self._rules_given.index(first.optimizer, shared)
+            elif shared:
+                self._place_of[name] = shared - 1
+        self._groups = [{"params": [], **rules.settings_of(rule)} for rule in self._rules_given]
         defaults = (
             own.defaults if own else rules.settings_of(self._dense or embedding or optim.SGD())
         )
@@ -60,12 +71,15 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._ready = True
 
         dense_rule, table_rules = self._rules()
-        first = next((rule for rule in table_rules if rule), self._spare_rule())
+        usual = zip(table_rules, self._model.firsts.values(), strict=True)
+        first = next(
+            (rule for rule, each in usual if rule and not each.optimizer), self._spare_rule()
+        )
         self._spare = first
         self._model.connect(
             worker, make_options(dense_rule.native(), first.native()), hidden_changes
         )
-        self._has_state = dense_rule.has_state() or (bool(table_rules) and first.has_state())
+        self._has_state = any((rule or first).has_state() for rule in (dense_rule, *table_rules))
         self._tuning: object = None
         self._expected: Stamp | None = None
         self._changed_at = 0
@@ -112,8 +126,8 @@ class DistributedOptimizer(torch.optim.Optimizer):
         if not model.managed and self._own is not None and not overflowed:
             self._step_own(1, "")
         self._note_steps()
-        if self._embedding is not None:
-            model.clear_rows()
+        if self._dense is None and self._place_of:
+            model.clear_rows(only_with_own_rule=self._embedding is None)
         return loss if closure else applied
 
     @library.eager
@@ -210,12 +224,14 @@ class DistributedOptimizer(torch.optim.Optimizer):
         model, own = self._model, self._own
         theirs = own.param_groups if own else []
         listed = {id(each) for group in theirs for each in group["params"]}
-        anchors = [each.rows for each in model.embeddings if id(each.rows) not in listed]
+        members: list[list[torch.Tensor]] = [[] for _ in self._groups]
         if self._dense is not None:
-            dense = [each.tensor for each in model.weights.dense if not each.statistic]
-            self._groups[0]["params"] = dense + ([] if self._embedding else anchors)
-        if self._embedding is not None:
-            self._groups[-1]["params"] = anchors
+            members[0] = [each.tensor for each in model.weights.dense if not each.statistic]
+        for each in model.embeddings:
+            if each.name in self._place_of and id(each.rows) not in listed:
+                members[self._place_of[each.name]].append(each.rows)
+        for group, parameters in zip(self._groups, members, strict=True):
+            group["params"] = parameters
         self.param_groups = theirs + self._groups if self._groups else theirs
         if own is not None:
             self.state = own.state
@@ -230,19 +246,19 @@ class DistributedOptimizer(torch.optim.Optimizer):
     def _rules(self) -> tuple[Rule, list[Rule | None]]:
         """That of the dense weights, and that of each table that has one."""
         tables = self._model.tables
-        dense = Rule(rules.tuned(self._dense, self._groups[0]), True) if self._dense else NO_RULE
-        if self._embedding is not None:
-            return dense, [Rule(rules.tuned(self._embedding, self._groups[-1]), False)] * len(
-                tables
-            )
-        if self._own is None or not tables:
-            return dense, [Rule(dense.optimizer, False)] * len(tables)
+        given = zip(self._rules_given, self._groups, strict=True)
+        tuned = [Rule(rules.tuned(rule, group), False) for rule, group in given]
+        dense = Rule(tuned[0].optimizer, True) if self._dense else NO_RULE
+        found: dict[str, Rule | None] = dict.fromkeys(tables)
+        found |= {name: tuned[place] for name, place in self._place_of.items()}
+        if self._own is None or len(self._place_of) == len(tables):
+            return dense, list(found.values())
         groups: dict[int, Group] = {
             id(each): group for group in self._own.param_groups for each in group["params"]
         }
-        found: dict[str, Rule | None] = dict.fromkeys(tables)
         for each in self._model.embeddings:
-            if not each.rows.requires_grad and not tables[each.name].gradient:
+            frozen = not each.rows.requires_grad and not tables[each.name].gradient
+            if frozen or each.name in self._place_of:
                 continue
             if id(each.rows) in groups:
                 found[each.name] = found[each.name] or rules.following(
@@ -285,9 +301,10 @@ class DistributedOptimizer(torch.optim.Optimizer):
             else ""
         )
         if (tuning := (dense, tables, own)) != self._tuning:
-            model.native.tune(
-                dense.native(), [(rule or self._spare).native() for rule in tables], own
-            )
+            # Tables often share a rule, and a scheduler changes it at every step.
+            distinct = {id(rule): rule or self._spare for rule in tables}
+            native = {key: rule.native() for key, rule in distinct.items()}
+            model.native.tune(dense.native(), [native[id(rule)] for rule in tables], own)
             self._tuning = tuning
 
     def _unscale(self) -> bool:

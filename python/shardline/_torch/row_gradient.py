@@ -20,8 +20,8 @@ class RowGradient:
         self._users: set[str] = set()
         self._before_reading = before_reading
         self._parts: list[Rows] = []
-        # Whether the program has been given the first part, whose ids are then distinct.
-        self._shown = False
+        # Whether the program has been given the first part, and whether that may repeat an id.
+        self._shown = self._repeats = False
         # By backward pass. A pass that only returns its gradients leaves these behind.
         self._arriving: dict[int, list[Rows]] = {}
 
@@ -37,6 +37,7 @@ class RowGradient:
             )
 
     def receive(self, ids: Tensor, rows: Tensor) -> None:
+        """The ids are distinct."""
         self._arriving.setdefault(torch._C._current_graph_task_id(), []).append((ids, rows))
 
     def accumulate(self) -> None:
@@ -47,16 +48,13 @@ class RowGradient:
 
     def replace(self, ids: Tensor | None = None, rows: Tensor | None = None) -> None:
         self._parts = [] if ids is None or rows is None or len(ids) == 0 else [(ids, rows)]
-        self._shown = False
+        self._shown, self._repeats = False, bool(self._parts)
         self._arriving.clear()
 
-    def on_host(self) -> Rows | tuple[None, None]:
+    def whole(self) -> Rows | None:
         """Ids may repeat."""
         self._drop_zeroed()
-        if not self._parts:
-            return None, None
-        ids, rows = self._joined()
-        return ids, rows.to("cpu", torch.float32).contiguous()
+        return self._joined() if self._parts else None
 
     def read(self, anchor: "Anchor") -> Tensor | None:
         """A row for each distinct id. What the program does to them in place counts."""
@@ -65,12 +63,12 @@ class RowGradient:
         if anchor is not owner or self.hidden:
             return None
         self._before_reading()
-        if self._parts and (len(self._parts) > 1 or not self._shown):
+        if len(self._parts) > 1 or self._repeats:
             ids, rows = self._joined()
             distinct, places = ids.unique(return_inverse=True)
             sums = rows.new_zeros((len(distinct), rows.shape[1]))
             self._parts = [(distinct, sums.index_add_(0, places.to(rows.device), rows))]
-            self._shown = True
+        self._shown, self._repeats = bool(self._parts), False
         return self._parts[0][1] if self._parts else None
 
     def write(self, anchor: "Anchor", rows: Tensor) -> None:
@@ -93,6 +91,35 @@ class RowGradient:
         if self._shown and self._parts and not self._parts[0][1].any():
             del self._parts[0]
             self._shown = False
+
+
+class Download:
+    """Brings the gradients of all tables to the host, in one copy from each GPU."""
+
+    def __init__(self, gradients: list[RowGradient]) -> None:
+        found = [each.whole() for each in gradients]
+        self._parts = {i: part for i, part in enumerate(found) if part is not None}
+        self._count = len(found)
+        self._arrivals = []
+        for device in {rows.device for _, rows in self._parts.values() if not rows.is_cpu}:
+            there = {i: rows for i, (_, rows) in self._parts.items() if rows.device == device}
+            flat = torch.cat([rows.reshape(-1) for rows in there.values()]).float()
+            host = torch.empty_like(flat, device="cpu", pin_memory=True)
+            host.copy_(flat, non_blocking=True)
+            gpu = getattr(torch, device.type)
+            self._arrivals.append(arrival := gpu.Event())
+            arrival.record(gpu.current_stream(device))
+            pieces = host.split_with_sizes([rows.numel() for rows in there.values()])
+            self._parts |= {
+                i: (self._parts[i][0], piece) for i, piece in zip(there, pieces, strict=True)
+            }
+
+    def finish(self) -> list[Rows | tuple[None, None]]:
+        """By table. The step has usually waited for the copies already."""
+        for arrival in self._arrivals:
+            arrival.synchronize()
+        parts = {i: (ids, rows.float().contiguous()) for i, (ids, rows) in self._parts.items()}
+        return [parts.get(i, (None, None)) for i in range(self._count)]
 
 
 class Anchor(torch.nn.Parameter):

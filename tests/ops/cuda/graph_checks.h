@@ -1,10 +1,8 @@
 #pragma once
 
-#include "ops/embedding/embedding_cuda.h"
 #include "ops/neighbor_sampler/neighbor_sampler_cuda.h"
 #include "ops/segment/segment_cuda.h"
 #include "tests/ops/cuda/fixture.h"
-#include "worker/client/id_groups.h"
 
 namespace shardline::cuda {
 
@@ -53,31 +51,6 @@ void ExpectSameReductions(const Segments& host, const std::vector<T>& input) {
   shardline::SegmentMaxBackward(host, dy.data(), winners.data(), {0, rows}, dx.data());
   SegmentMaxBackward(stream(), device, Up(dy).data(), own_winners.data(), rows, own_dx.data());
   EXPECT_TRUE(Close(own_dx, dx));
-}
-
-inline void ExpectSameLookup(std::span<const uint64_t> list, int64_t dim) {
-  const internal::IdGroups expected(list);
-  const DistinctIds actual = DistinctIds::Of(stream(), Up(list).span());
-  EXPECT_TRUE(Equal(actual.ids, expected.ids()));
-  const int64_t groups = std::ssize(expected.ids());
-  Random random(5);
-  const std::vector<float> rows = Noise<float>(groups * dim, random);
-  const std::vector<float> gradients = Noise<float>(std::ssize(list) * dim, random);
-  std::vector<float> gathered(gradients.size()), merged(rows.size());
-  for (int64_t group = 0; group < groups; ++group) {
-    for (uint32_t position : expected.positions(group)) {
-      for (int64_t c = 0; c < dim; ++c) {
-        gathered[position * dim + c] = rows[group * dim + c];
-        merged[group * dim + c] += gradients[position * dim + c];
-      }
-    }
-  }
-  const Array<float> own_gathered = stream().Allocate<float>(std::ssize(gathered));
-  const Array<float> own_merged = stream().Allocate<float>(std::ssize(merged));
-  actual.Gather(stream(), Up(rows).data(), dim, own_gathered.data());
-  actual.Merge(stream(), Up(gradients).data(), dim, own_merged.data());
-  EXPECT_TRUE(Equal(own_gathered, gathered));
-  EXPECT_TRUE(Equal(own_merged, merged));
 }
 
 }  // namespace shardline::cuda

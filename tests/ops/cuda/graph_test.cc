@@ -62,16 +62,5 @@ TEST_F(CudaGraph, ReducesSegmentsAsTheCpu) {
   CheckRandomSegments<double>();
 }
 
-TEST_F(CudaGraph, LooksUpEmbeddingsInTheOrderOfTheClient) {
-  Random random(3);
-  for (auto [count, distinct] : {std::pair(0, 1), {1, 1}, {40, 1}, {900, 300}}) {
-    // Among them are 0, the largest id, and ids that differ only in their high bits.
-    std::vector<uint64_t> list(count);
-    for (uint64_t& id : list)
-      id = (random.Below(distinct) << 32 * random.Below(2)) - random.Below(2);
-    ExpectSameLookup(list, 5);
-  }
-}
-
 }  // namespace
 }  // namespace shardline::cuda

@@ -6,6 +6,7 @@
 
 #include "ops/boundary_matching/boundary_matching_cuda.h"
 #include "ops/dice/dice_cuda.h"
+#include "ops/embedding/embedding_cuda.h"
 #include "tests/ops/cuda/graph_checks.h"
 #include "tests/ops/cuda/sparse_checks.h"
 #include "tests/ops/cuda/voxel_checks.h"
@@ -65,7 +66,11 @@ TEST_F(CudaOnHost, WorkOfAKnownSizeDoesNotWait) {
   const Array<int32_t> winners = stream().Allocate<int32_t>(2);
   const Array<bool> selected = stream().Allocate<bool>(20);
   const Array<DiceSums> sums = stream().Allocate<DiceSums>(2);
-  const DistinctIds ids = DistinctIds::Of(stream(), Up(std::vector<uint64_t>{7, 7}).span());
+  const Array<uint64_t> ids = Up(std::vector<uint64_t>{7, 7});
+  const Array<int64_t> plan = stream().Allocate<int64_t>(7),
+                       distinct = stream().Allocate<int64_t>(4);
+  Lookup lookup({{.ids = 2, .bags = 2}}, {{2}}, {});
+  lookup.NoteRows(std::array<int64_t, 2>{0, 1}.data());
   host_runtime::Reset();
 
   const TiledConvolution<float> layer{stream(), families.Convolution(Window::Cube(3)).second->map,
@@ -79,8 +84,9 @@ TEST_F(CudaOnHost, WorkOfAKnownSizeDoesNotWait) {
   SegmentMeanBackward(stream(), segments, in.data(), 4, out.data());
   SegmentMax(stream(), segments, in.data(), out.data(), winners.data());
   SegmentMaxBackward(stream(), segments, in.data(), winners.data(), 4, out.data());
-  ids.Gather(stream(), in.data(), 2, out.data());
-  ids.Merge(stream(), in.data(), 2, out.data());
+  FindDistinct(stream(), lookup, {.plan = plan.data()}, ids.data(), distinct.data());
+  Pool(stream(), lookup, {.plan = plan.data()}, in.data(), out.data());
+  SumGradients(stream(), lookup, {.plan = plan.data()}, in.data(), out.data());
   SparseMatrix<float>(stream(), MatchingMatrix({.steps = 4}).value())
       .Multiply(stream(), in.data(), 1, 2, out.data());
   SelectHardExamples(stream(), 2, 10, in.data(), in.data(), in.data(), selected.data());

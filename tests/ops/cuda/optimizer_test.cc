@@ -15,8 +15,10 @@ TEST_F(CudaOptimizer, EveryRuleGivesTheBitsOfTheCpu) {
   constexpr int32_t kWidth = 1024;
   constexpr int64_t kSize = 2 * kWidth + 37;
   Random random(0);
-  for (Rule rule : {Rule::kSgd, Rule::kMomentum, Rule::kNesterov, Rule::kAdagrad, Rule::kAdam}) {
-    const Coefficients c{rule, 0.3f, 0.1f, 0.01f, 0.99f, 0.9f, 0.1f, 0.001f, 1e-8f};
+  for (Rule rule :
+       {Rule::kSgd, Rule::kMomentum, Rule::kNesterov, Rule::kAdagrad, Rule::kAdam, Rule::kFtrl}) {
+    const Coefficients c{rule,   0.3f,  0.1f, 0.01f, 0.99f, 0.9f, 0.1f,
+                         0.001f, 1e-8f, 0.1f, 0.05f, 0.02f, 0.3f};
     std::vector<float> weights = Noise<float>(kSize, random);
     std::vector<float> state(size_t{3} * kWidth * SlotsOf(rule));
     const Array<float> own_weights = Up(weights), own_state = Up(state);

@@ -1,17 +1,15 @@
-#include "worker/client/id_groups.h"
+#include "ops/embedding/id_groups.h"
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <numeric>
 #include <utility>
 
 #include "rpc/routing.h"
 
-namespace shardline::internal {
+namespace shardline {
 namespace {
-
-// Keeps the cache of a table under 50 MB.
-constexpr size_t kMostCachedIds = 1 << 20;
 
 // A stable insertion sort, for a list in which entries are out of place only by a little. Many
 // repeats of two ids that share a bin break that, so it gives up after a few moves for each entry.
@@ -28,7 +26,16 @@ bool TryFinishSort(std::span<uint64_t> hashes, std::span<uint32_t> positions) {
 
 }  // namespace
 
-IdGroups::IdGroups(std::span<const uint64_t> ids) : ids_(ids.size()), positions_(ids.size()) {
+IdGroups::IdGroups(std::span<const uint64_t> ids)
+    : in_order_(std::ranges::adjacent_find(ids, std::greater_equal(), HashId) == ids.end()),
+      ids_(ids.begin(), ids.end()),
+      positions_(ids.size()) {
+  if (in_order_) {
+    starts_.resize(ids.size() + 1);
+    std::iota(starts_.begin(), starts_.end(), 0);
+    std::iota(positions_.begin(), positions_.end(), 0);
+    return;
+  }
   const uint32_t count = ids.size();
   // One or two bins for each id. Until the end, `starts_` counts by bin and `ids_` holds hashes.
   const int bits = std::bit_width(count | 1);
@@ -63,15 +70,4 @@ int64_t IdGroups::FirstOfShard(int shard, int shards) const {
   return std::ranges::lower_bound(ids_, shard, {}, owner) - ids_.begin();
 }
 
-std::shared_ptr<const IdGroups> GroupCache::Get(std::span<const uint64_t> ids) {
-  for (const Entry& entry : entries_) {
-    if (entry.groups != nullptr && std::ranges::equal(entry.ids, ids)) return entry.groups;
-  }
-  auto groups = std::make_shared<const IdGroups>(ids);
-  if (ids.size() > kMostCachedIds) return groups;
-  std::ranges::rotate(entries_, entries_.begin() + 1);
-  entries_.back().ids.assign(ids.begin(), ids.end());
-  return entries_.back().groups = std::move(groups);
-}
-
-}  // namespace shardline::internal
+}  // namespace shardline

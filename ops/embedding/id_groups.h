@@ -1,12 +1,10 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <vector>
 
-namespace shardline::internal {
+namespace shardline {
 
 // The distinct ids of a list, in HashId order, each with the positions where it occurs. One sort
 // thus removes duplicates, splits the ids by shard and lines them up with the pservers' locks.
@@ -18,6 +16,8 @@ class IdGroups {
   explicit IdGroups(std::span<const uint64_t> ids);
 
   std::span<const uint64_t> ids() const { return ids_; }
+  // Whether the list was just those.
+  bool in_order() const { return in_order_; }
 
   // Ascending, so that a sum over them does not depend on how the sort went.
   std::span<const uint32_t> positions(int64_t group) const {
@@ -28,25 +28,10 @@ class IdGroups {
   int64_t FirstOfShard(int shard, int shards) const;
 
  private:
+  bool in_order_;
   std::vector<uint64_t> ids_;
   std::vector<uint32_t> starts_;
   std::vector<uint32_t> positions_;
 };
 
-// Remembers the groups of one table's last few lists of ids, since a step pushes the ids that it
-// pulled.
-class GroupCache {
- public:
-  std::shared_ptr<const IdGroups> Get(std::span<const uint64_t> ids);
-
- private:
-  struct Entry {
-    std::vector<uint64_t> ids;
-    std::shared_ptr<const IdGroups> groups;
-  };
-
-  // Oldest first. With overlap, a step's push comes after the next step's pull.
-  std::array<Entry, 2> entries_;
-};
-
-}  // namespace shardline::internal
+}  // namespace shardline
