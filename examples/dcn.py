@@ -63,7 +63,8 @@ def train(
     for _ in range(flags.epochs):
         for batch in DataLoader(own, batch_size=32, shuffle=True):
             counts, ids, clicks = (each.to(flags.device) for each in batch)
-            nn.functional.binary_cross_entropy_with_logits(model(counts, ids), clicks).backward()
+            loss = nn.functional.binary_cross_entropy_with_logits(model(counts, ids), clicks)
+            loss.backward()  # type: ignore[no-untyped-call]
             optimizer.step(weight=len(clicks))
         optimizer.join()
 

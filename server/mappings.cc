@@ -27,7 +27,7 @@ absl::StatusOr<Buffer> Mappings::Find(const proto::SharedBytes& shared) {
   Buffer bytes = slot.memory.First(shared.size());
   if (const int64_t more = shared.size() - slot.used; more > 0) {
     slot.used += more;
-    if ((allowance_ -= more) < 0) Drop(slot);
+    if (allowance_.fetch_sub(more) < more) Drop(slot);
   }
   return bytes;
 }

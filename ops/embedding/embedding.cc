@@ -65,14 +65,14 @@ std::vector<uint64_t> FindDistinctOf(const std::vector<const Feature*>& features
 
 }  // namespace
 
-Lookup::Lookup(std::vector<Feature> given, std::span<const int64_t> dims, Layout layout)
-    : features(std::move(given)) {
+Lookup::Lookup(std::vector<Feature> features, std::span<const int64_t> dims, Layout layout)
+    : features(std::move(features)) {
   for (int64_t dim : dims) tables.push_back({dim});
   tables.emplace_back();
   int64_t offsets = 0;
   int64_t weights = 0;
   int64_t width = 0;
-  for (Feature& each : features) {
+  for (Feature& each : this->features) {
     const int64_t dim = dims[each.table];
     each.offset_base = layout.joint ? 0 : ids;
     each.first_weight = layout.joint ? ids : weights;
@@ -84,7 +84,7 @@ Lookup::Lookup(std::vector<Feature> given, std::span<const int64_t> dims, Layout
     weights += each.weighted ? each.ids : 0;
     width += dim;
   }
-  for (Feature& each : features) each.stride = layout.side_by_side ? width : dims[each.table];
+  for (Feature& each : this->features) each.stride = layout.side_by_side ? width : dims[each.table];
 }
 
 void Lookup::NoteRows(const int64_t* distinct) {

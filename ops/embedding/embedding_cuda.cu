@@ -46,6 +46,9 @@ void FindDistinct(const Stream& stream, const Lookup& lookup, const LookupArrays
                }
              });
 
+  stream.Fill(distinct, 0, lookup.distinct_size() * sizeof(int64_t));
+  if (count == 0) return;
+
   const Array<int64_t> order = Iota(stream, count);
   for (int shift : {0, 32}) {
     StableSortBy(stream, order, [=] __device__(int64_t i) { return HashId(ids[i]) >> shift; });
@@ -62,7 +65,6 @@ void FindDistinct(const Stream& stream, const Lookup& lookup, const LookupArrays
   int64_t* const places = arrays.plan;
   int64_t* const members = places + count;
   int64_t* const starts = members + count;
-  stream.Fill(distinct, 0, lookup.distinct_size() * sizeof(int64_t));
   ForEach(stream, tables + 1, [=] __device__(int64_t t) {
     const int64_t p = Bisect(count, [&](int64_t q) { return table_of[sorted[q]] >= t; });
     distinct[t] = rows_before[p];

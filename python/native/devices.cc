@@ -124,9 +124,9 @@ DeviceKernels* DeviceKernels::OfGpu(py::handle gpu, int index, const std::string
   return made.release();
 }
 
-void DeviceKernels::Enter(uintptr_t handle) const {
+void DeviceKernels::Enter(uintptr_t stream) const {
   cuda->select(where.device_id);
-  current_stream = std::bit_cast<void*>(handle);
+  current_stream = std::bit_cast<void*>(stream);
 }
 
 std::unique_ptr<Device> MakeDevice(Job& job, const DeviceKernels& kernels) {

@@ -47,7 +47,7 @@ float* PythonModel::Fetch(const char* method, size_t index, View& kept) {
   const py::gil_scoped_acquire acquire;
   const auto tensor = view_.Call<py::object>(method, index);
   if (tensor.is_none()) return nullptr;
-  DLDevice where{};
+  DLDevice where{kDLCPU, 0};
   kept = ViewOf(tensor, &where);
   const WeightLayout::Dense& dense = layout_.dense[index];
   if (kept.element != Element::kFloat32 || kept.size() != dense.size ||

@@ -23,7 +23,7 @@ py::handle Converter(const char* name) {
 }
 
 struct Exported {
-  DLManagedTensor managed{};
+  DLManagedTensor managed{.dl_tensor = {.device = {kDLCPU, 0}}};
   View view;
 };
 

@@ -165,8 +165,8 @@ class Worker:
         `optimizer` is a rule of `shardline.optim`, which works in every mode, or any optimizer of
         PyTorch's. That works in a process that is alone and in the modes allreduce and hybrid, and
         gradients are then averaged as each backward pass ends, as in DistributedDataParallel.
-        Embeddings without an `optimizer` of their own follow `embedding_optimizer`, or else the same
-        rule or their parameter group.
+        Embeddings without an `optimizer` of their own follow `embedding_optimizer`, or else the
+        same rule or their parameter group.
 
         A step starts from any change that the program has made to the weights, which trainers in
         lockstep must all make alike. Only where pservers apply the optimizer, in async, stale and
@@ -214,9 +214,9 @@ class Worker:
     ) -> "DistributedOptimizer":
         """Has the job share only a model's embeddings. DDP, Lightning or you keep the rest in step.
 
-        The result updates the rows by `optimizer`. If it is given a `dense_optimizer`, it steps that
-        too, so that a loop needs only one. A checkpoint has the rest of the model as the trainer
-        that saves it has it.
+        The result updates the rows by `optimizer`. If it is given a `dense_optimizer`, it steps
+        that too, so that a loop needs only one. A checkpoint has the rest of the model as the
+        trainer that saves it has it.
 
         By default a step applies the mean of all trainers' gradients: the mode is hybrid, or
         allreduce without pservers. The other arguments are as for `distribute`.

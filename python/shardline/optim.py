@@ -110,7 +110,7 @@ class RowwiseAdagrad(_Shared):
 
 @dataclass(frozen=True)
 class Ftrl(_Shared):
-    """FTRL-Proximal, as TensorFlow's. With an `l1`, weights that have learnt little are exactly 0."""
+    """FTRL-Proximal, as TensorFlow's. With an `l1`, weights that have learnt little are 0."""
 
     lr: float = 0.001
     initial_accumulator_value: float = 0.1

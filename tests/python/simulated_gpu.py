@@ -1,4 +1,4 @@
-"""Gives a process the simulated GPUs of tests/simulated_gpu, with as much as we use of torch.cuda."""
+"""Gives a process the simulated GPUs of tests/simulated_gpu, with what we use of torch.cuda."""
 
 import contextlib
 import types

@@ -150,3 +150,10 @@ def test_the_program_with_pytorchs_habits_trains(lab):
     script = blocks(ROOT / "docs/pytorch.md", "python")[0]
     report = report_of(lab.launch(1, 2, sys.executable, "-c", script, **PYTHON))
     assert float(report["loss"]) < 0.08
+
+
+def test_the_program_with_a_collection_runs(lab):
+    script = blocks(ROOT / "docs/recommenders.md", "python")[0]
+    job = lab.launch(1, 1, sys.executable, "-c", script, **PYTHON)
+    assert job.wait() == 0, job.log
+    assert job.output == "{'user': [2, 8], 'item': [2, 8], 'history': [2, 8], 'words': [2, 4]}\n"

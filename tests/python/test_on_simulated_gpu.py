@@ -82,7 +82,7 @@ def test_training_gives_the_cpus_results(lab, mode, servers, own):
 
 
 def last_counts(name):
-    """Launches, waits, and bytes to the device and to the host, within a range of the profiler's."""
+    """Launches, waits, and bytes to the device and to the host, within a profiler's range."""
     lines = Path(f"counts.{os.getpid()}").read_text().splitlines()
     counts = [int(each) for each in [line for line in lines if name in line][-1].split()[1:]]
     return [after - before for before, after in zip(counts[:4], counts[4:], strict=True)]

@@ -1,4 +1,4 @@
-"""RowwiseAdagrad and Ftrl against their papers' formulas. `tools/compare optimizers` has the peers."""
+"""RowwiseAdagrad and Ftrl against their formulas. `tools/compare optimizers` has the peers."""
 
 import numpy as np
 import pytest

@@ -69,7 +69,8 @@ def serve(
         began = time.perf_counter()
         for step in range(*map(int, line.split())):
             inputs, labels = batches[step % BATCHES]
-            nn.functional.binary_cross_entropy_with_logits(network(*inputs), labels).backward()
+            loss: Any = nn.functional.binary_cross_entropy_with_logits(network(*inputs), labels)
+            loss.backward()
             optimizer.step()
             if not hasattr(optimizer, "join"):
                 optimizer.zero_grad()

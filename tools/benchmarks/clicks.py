@@ -2,8 +2,8 @@
 
     clicks.py PROGRAMS
 
-click_sides.py has the trainers. Each has one thread, gives an empty answer when it is ready, and then
-takes these requests:
+click_sides.py has the trainers. Each has one thread, gives an empty answer when it is ready,
+and then takes these requests:
 
     FIRST END   take those steps, and answer with their seconds
     predict     answer with the logits of the first batch

@@ -102,20 +102,20 @@ absl::Status RowClient::Run(const Connection::Wait& wait, Call call) {
   });
 }
 
-absl::Status RowClient::Pull(const Connection::Wait& wait, proto::PullRequest pull, size_t bytes,
+absl::Status RowClient::Pull(const Connection::Wait& wait, proto::PullRequest request, size_t bytes,
                              TableService::Sink sink) {
-  proto::RowsRequest request;
-  *request.mutable_pull() = std::move(pull);
+  proto::RowsRequest call;
+  *call.mutable_pull() = std::move(request);
   absl::Status consumed;
   RETURN_IF_ERROR(Run(wait, [&](Stream& stream, proto::RowsReply& reply) {
     const Buffer room = (shares_ ? segments_.Lend(bytes) : std::nullopt).value_or(Buffer());
-    if (!segments_.Describe(room, *request.mutable_shared())) request.clear_shared();
+    if (!segments_.Describe(room, *call.mutable_shared())) call.clear_shared();
     size_t offset = 0;
     const auto take = [&](std::string_view piece) {
       if (consumed.ok() && !piece.empty()) consumed = sink(offset, piece);
       offset += piece.size();
     };
-    for (bool sent = stream.Send(request); sent && stream.Receive(reply);) {
+    for (bool sent = stream.Send(call); sent && stream.Receive(reply);) {
       const std::string_view shared(room.data(), room.size());
       take(shared.substr(std::min(offset, shared.size()), reply.shared_bytes()));
       for (std::string_view slice : reply.rows().Chunks()) take(slice);

@@ -98,7 +98,7 @@ class _Normalize(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        """The gradients of weight and bias are this trainer's own, to be averaged like any other."""
+        """The gradients of weight and bias are this trainer's own, to be averaged later."""
         (dy,), (x, weight) = gradients, ctx.saved_tensors
         model, mean, variance, count, epsilon = ctx.moments
         shape = (1, -1, *[1] * (x.dim() - 2))

@@ -39,7 +39,7 @@ class EmbeddingCollection(torch.nn.ModuleDict):
         for key, module in embeddings.items():
             if not isinstance(module, Rows):
                 raise TypeError(
-                    f"{key}: expected an Embedding or EmbeddingBag of shardline.nn, got {type(module).__name__}"
+                    f"{key}: expected an embedding of shardline.nn, got {type(module).__name__}"
                 )
         super().__init__(embeddings)
 
@@ -47,11 +47,11 @@ class EmbeddingCollection(torch.nn.ModuleDict):
         """From `{key: ids}` or `{key: (ids, offsets[, weights])}` to `{key: rows}`.
 
         The rows are what each member would return. They share their memory, and cannot be changed
-        in place. With `concatenate`, the result is instead one matrix that has them side by side, in
-        the order of the inputs. That usually takes no copy.
+        in place. With `concatenate`, the result is instead one matrix that has them side by side,
+        in the order of the inputs. That usually takes no copy.
 
-        It also takes TorchRec's `KeyedJaggedTensor`, and passes over keys of that which it lacks. An
-        `Embedding` then gives a row for each of the key's values.
+        It also takes TorchRec's `KeyedJaggedTensor`, and passes over keys of that which it lacks.
+        An `Embedding` then gives a row for each of the key's values.
         """
         if not isinstance(inputs, Mapping) and (call := self._joint_call(inputs)) is not None:
             keys = inputs.keys()

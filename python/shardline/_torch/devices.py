@@ -119,7 +119,8 @@ def require_one(operation: str, first: Tensor, *others: Tensor) -> None:
     for other in others:
         if other.device != first.device:
             raise RuntimeError(
-                f"{operation}: expected tensors on one device, got {first.device} and {other.device}"
+                f"{operation}: expected tensors on one device, "
+                f"got {first.device} and {other.device}"
             )
 
 

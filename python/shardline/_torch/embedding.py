@@ -77,7 +77,7 @@ class Rows(torch.nn.Module):
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         # Tracers ask for the tensors themselves, and expect no others.
         if not keep_vars:
             destination[prefix + "stamp"] = torch.tensor(self._link.stamp(), device="cpu")
@@ -87,7 +87,7 @@ class Rows(torch.nn.Module):
     ) -> None:
         """Neither entry is needed: without them, a state says nothing of the rows."""
         marks, stamp = state.pop(prefix + "rows", None), state.pop(prefix + "stamp", None)
-        super()._load_from_state_dict(state, prefix, metadata, strict, missing, *rest)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state, prefix, metadata, strict, missing, *rest)
         if prefix + "rows" in missing:
             missing.remove(prefix + "rows")
         self._link.load(marks, None if stamp is None else stamp.tolist())

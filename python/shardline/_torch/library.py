@@ -51,7 +51,7 @@ def _operator(name: str) -> Function:
 
 def eager(function: _F) -> _F:
     """Keeps torch.compile out of it, as PyTorch's optimizers do for their own methods."""
-    return cast(_F, torch._disable_dynamo(function))
+    return cast(_F, torch._disable_dynamo(function))  # type: ignore[attr-defined]
 
 
 def describe(tensor: Tensor) -> str:

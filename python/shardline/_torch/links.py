@@ -50,6 +50,7 @@ class Link:
     """
 
     anchor: Anchor
+    _rows: Tensor
 
     def __init__(self, name: str, padding: int | None, expected: Stamp | None = None) -> None:
         self.name, self.padding = name, padding
@@ -133,8 +134,8 @@ class Link:
     def check_expected(self) -> None:
         if self.expected is not None and not self._accepts(self.expected):
             raise ValueError(
-                f"embedding {self.name}: the model was given a state_dict that goes with other rows "
-                "than the job has, and a state_dict does not hold rows. Restore them with "
+                f"embedding {self.name}: the model was given a state_dict that goes with other "
+                "rows than the job has, and a state_dict does not hold rows. Restore them with "
                 "worker.load, from a worker.save of the same step. To take only the other weights, "
                 "leave out the entries that end in `stamp`"
             )
@@ -154,8 +155,8 @@ class Link:
             if found != self._marks() and self.anchor.dtype != torch.float16:
                 raise ValueError(
                     f"embedding {self.name}: its parameter was written to, which cannot change its "
-                    "rows; leave it out with shardline.nn.dense_parameters, or for a moving average "
-                    "use copy.deepcopy of the model"
+                    "rows; leave it out with shardline.nn.dense_parameters, or for a moving "
+                    "average use copy.deepcopy of the model"
                 )
             return
         self._blend(live)
@@ -179,7 +180,7 @@ class Link:
         self._blend(self.live() or self)
         if self._fault or ids is None:
             return
-        new = [each for each in ids.unique().tolist() if each not in self._places]
+        new = [each for each in dict.fromkeys(ids.tolist()) if each not in self._places]
         begin, end = len(self._places), len(self._places) + len(new)
         if end > len(self._rows):
             room = self._rows.new_empty((2 * end - begin, table.dim))
@@ -231,7 +232,7 @@ BY_KEY: weakref.WeakValueDictionary[str, Link] = weakref.WeakValueDictionary()
 
 
 def tick(links: list[Link]) -> None:
-    """After a step, with one launch for all. It adds, so that a change by the program still shows."""
+    """After a step, with one launch for all. It adds, so that the program's changes show."""
     anchors = [link.anchor.data for link in links]
     steps = [
         _step_of(link.tick(), each.device, each.dtype)
@@ -243,7 +244,7 @@ def tick(links: list[Link]) -> None:
 
 @functools.cache
 def _step_of(change: float, device: torch.device, dtype: torch.dtype) -> Tensor:
-    return torch.tensor([[0, 0, UNIT * change]], device="cpu").to(device, dtype)
+    return torch.tensor([[0, 0, UNIT * change]], device="cpu").to(device, dtype, True)
 
 
 def _vector(numbers: list[int]) -> Tensor:

@@ -1,5 +1,6 @@
 """The operator that looks rows up in any number of tables, and collects their gradient."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -72,7 +73,7 @@ class Plan:
     def note_rows(self, distinct: Tensor) -> None:
         self.native.note_rows(distinct)
         starts = distinct[: len(self.tables) + 1].tolist()
-        self.counts = [end - begin for begin, end in zip(starts, starts[1:], strict=False)]
+        self.counts = [end - begin for begin, end in itertools.pairwise(starts)]
         self.floats = [count * dim for count, dim in zip(self.counts, self.dims, strict=True)]
 
     def by_table(self, distinct: Tensor, rows: Tensor) -> list[tuple[Link, Tensor, Tensor]]:

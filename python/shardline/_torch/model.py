@@ -1,4 +1,4 @@
-"""A module that the job shares: what its optimizer asks of the core, and what the core asks back."""
+"""A module that the job shares: what its optimizer asks of the core, and the core of it."""
 
 import functools
 import io

@@ -43,20 +43,20 @@ class DistributedOptimizer(torch.optim.Optimizer):
         own = self._own = dense if isinstance(dense, torch.optim.Optimizer) else None
         self._dense = None if isinstance(dense, torch.optim.Optimizer) else dense
         self._embedding = embedding
-        for rule in filter(None, (self._dense, embedding)):
+        # The job's own rules have a group each, in this order.
+        self._rules_given = [rule for rule in (self._dense, embedding) if rule]
+        for rule in self._rules_given:
             optim._rule_of(rule, dense=True)
         self._model = SharedModel(network, managed, own)
         self._needs_closure = own is not None and self._check_closure(own, worker.trainers())
-        # The job's own rules have a group each, in this order.
-        self._rules_given = [rule for rule in (self._dense, embedding) if rule]
         shared = len(self._rules_given)
         # By table, the place of its rule among those, unless it follows a group of PyTorch's.
         self._place_of: dict[str, int] = {}
-        for name, first in self._model.firsts.items():
-            if first.optimizer is not None:
-                if first.optimizer not in self._rules_given[shared:]:
-                    self._rules_given.append(first.optimizer)
-                self._place_of[name] = self._rules_given.index(first.optimizer, shared)
+        for name, table in self._model.firsts.items():
+            if table.optimizer is not None:
+                if table.optimizer not in self._rules_given[shared:]:
+                    self._rules_given.append(table.optimizer)
+                self._place_of[name] = self._rules_given.index(table.optimizer, shared)
             elif shared:
                 self._place_of[name] = shared - 1
         self._groups = [{"params": [], **rules.settings_of(rule)} for rule in self._rules_given]
@@ -155,7 +155,7 @@ class DistributedOptimizer(torch.optim.Optimizer):
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
-        """As DistributedDataParallel's: backward passes within it send nothing to other trainers."""
+        """As DistributedDataParallel's: backward passes within it send nothing."""
         before, self._model.syncing = self._model.syncing, False
         try:
             yield

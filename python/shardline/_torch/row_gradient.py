@@ -65,7 +65,7 @@ class RowGradient:
         self._before_reading()
         if len(self._parts) > 1 or self._repeats:
             ids, rows = self._joined()
-            distinct, places = ids.unique(return_inverse=True)
+            distinct, places = torch.unique(ids, return_inverse=True)
             sums = rows.new_zeros((len(distinct), rows.shape[1]))
             self._parts = [(distinct, sums.index_add_(0, places.to(rows.device), rows))]
         self._shown, self._repeats = bool(self._parts), False
@@ -131,7 +131,7 @@ class Anchor(torch.nn.Parameter):
 
     rows: RowGradient | None = None
 
-    @property  # type: ignore[override]
+    @property
     def grad(self) -> Tensor | None:
         # Tracers make a fake of a parameter with its gradient, and need the two to have one shape.
         tracing = sys._getframe(1).f_globals.get("__name__") == "torch._subclasses.meta_utils"

@@ -31,7 +31,7 @@ def _is_float32(tensor: Tensor) -> bool:
 
 
 class Weights:
-    """If `managed`, float32 parameters and finite float32 buffers are `dense`. The rest are plain."""
+    """If `managed`, float32 parameters and finite float32 buffers are `dense`, the rest plain."""
 
     def __init__(self, network: torch.nn.Module, managed: bool) -> None:
         self.dense: list[Weight] = []

@@ -6,7 +6,7 @@
 
 #include "ops/boundary_matching/boundary_matching_cuda.h"
 #include "ops/dice/dice_cuda.h"
-#include "ops/embedding/embedding_cuda.h"
+#include "tests/ops/cuda/embedding_checks.h"
 #include "tests/ops/cuda/graph_checks.h"
 #include "tests/ops/cuda/sparse_checks.h"
 #include "tests/ops/cuda/voxel_checks.h"

@@ -3,6 +3,7 @@
 
 #include "data/graph/reader.h"
 #include "data/points/reader.h"
+#include "tests/ops/cuda/embedding_checks.h"
 #include "tests/ops/cuda/graph_checks.h"
 #include "tests/ops/cuda/sparse_checks.h"
 #include "tests/ops/cuda/voxel_checks.h"
