@@ -233,7 +233,7 @@ void TorchModel::ZeroGrad() {
     weight.tensor.mutable_grad().reset();
     weight.gradient.reset();
   }
-  TakeRowGradients();
+  if (embeddings_ != nullptr) TakeRowGradients();
 }
 
 }  // namespace shardline
