@@ -10,6 +10,13 @@ namespace shardline {
 // How long the last answers have to reach their trainers before open calls are cancelled.
 constexpr std::chrono::seconds kShutdownGrace(2);
 
+JobServer::~JobServer() {
+  if (outcome_.valid()) outcome_.wait();
+  if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
+  // A stream may outlast the shutdown, and uses the server until it has ended.
+  rows_.reset();
+}
+
 absl::Status JobServer::Listen(const Cluster& cluster, const std::string& called_at,
                                std::unique_ptr<grpc::Service> service,
                                std::unique_ptr<RowServer> rows) {

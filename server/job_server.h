@@ -16,6 +16,9 @@ namespace shardline {
 // destructor waits for that.
 class JobServer {
  public:
+  JobServer() = default;
+  ~JobServer();
+
   // Listens at `called_at`, or on that port of the cluster's `listen_host`. Port 0 takes any free
   // one. `cluster` must have the credentials for serving. A coordinator has no `rows`.
   absl::Status Listen(const Cluster& cluster, const std::string& called_at,

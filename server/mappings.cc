@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "common/shared_memory.h"
+#include "rpc/shared_memory.h"
 
 namespace shardline {
 

@@ -23,7 +23,7 @@ class RowServer {
  public:
   // `shard` and `recovery` must outlive it.
   RowServer(LocalShard& shard, Recovery& recovery, Cluster cluster, const PserverOptions& options);
-  // The gRPC server must have been shut down.
+  // The gRPC server must have been shut down, and must still exist.
   ~RowServer();
 
   // These come before and after the gRPC server starts.

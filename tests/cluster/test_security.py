@@ -1,5 +1,6 @@
 """A pserver turns away callers and requests that it should, and keeps serving."""
 
+import ctypes
 import fcntl
 import os
 import random
@@ -18,6 +19,8 @@ pytestmark = pytest.mark.sanitizable
 
 TOKEN = "correct-horse-battery"
 CODE = grpc.StatusCode
+# Linux's, which not every Python has been built with.
+ALLOW_SEALING, ADD_SEALS, SEAL_SHRINK = 2, 1033, 2
 
 
 def still_serves(job):
@@ -223,7 +226,7 @@ def test_a_pserver_maps_no_memory_but_a_trainers_own_segment(lab):
     def offer(file, name, sealed=True):
         os.ftruncate(file, 8)
         if sealed:
-            fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+            fcntl.fcntl(file, ADD_SEALS, SEAL_SHRINK)
         shared = {"address": f"/proc/{os.getpid()}/fd/{file} {name}", "capacity": 8, "size": 4}
         used = not wire.call("Exchange", pull=pull, shared=shared).cannot_share
         assert used == any(os.pread(file, 8, 0))
@@ -231,7 +234,7 @@ def test_a_pserver_maps_no_memory_but_a_trainers_own_segment(lab):
         return used
 
     def memory(name):
-        return os.memfd_create(name, os.MFD_ALLOW_SEALING)
+        return ctypes.CDLL(None).memfd_create(name.encode(), ALLOW_SEALING)
 
     assert offer(memory("shardline-1"), "shardline-1")
     assert not offer(memory("shardline-1"), "shardline-2")

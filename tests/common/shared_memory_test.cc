@@ -1,4 +1,4 @@
-#include "common/shared_memory.h"
+#include "rpc/shared_memory.h"
 
 #include <optional>
 

@@ -81,7 +81,7 @@ def test_trainers_get_torchruns_variables_and_a_port_of_their_own(lab, launch, s
         assert (int(own["RANK"]), int(own["WORLD_SIZE"])) == (rank, 3)
         assert int(own["LOCAL_RANK"]) == beside.index(own)
         assert int(own["LOCAL_WORLD_SIZE"]) == len(beside)
-        taken = own.get("PADDLE_PSERVERS_IP_PORT_LIST") or own["PADDLE_TRAINER_ENDPOINTS"]
+        taken = own.get("PADDLE_PSERVERS_IP_PORT_LIST") or own["PADDLE_MASTER"]
         assert f"{own['MASTER_ADDR']}:{port}" not in taken.split(",")
 
 

@@ -4,8 +4,8 @@ import ast
 import collections
 import functools
 import graphlib
-import re
 import subprocess
+from xml.etree import ElementTree
 
 import pytest
 
@@ -51,8 +51,12 @@ def query(expression, *flags):
 @pytest.fixture(scope="module")
 def edges():
     """From each target to those that it uses. (`deps` would download what no build needs.)"""
-    graph = query(TARGETS, "--output=graph", "--nograph:factored", "--graph:node_limit=-1")
-    return re.findall(r'"(//[^"]+)" -> "(//[^"]+)"', graph)
+    rules = ElementTree.fromstring(query(TARGETS, "--output=xml").partition("?>")[2])
+    return [
+        (rule.get("name"), used.get("value"))
+        for rule in rules.iter("rule")
+        for used in rule.iterfind("list[@name='deps']/label")
+    ]
 
 
 def layer_of(label):

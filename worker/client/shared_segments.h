@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "common/mutex.h"
-#include "common/shared_memory.h"
 #include "rpc/shard.h"
+#include "rpc/shared_memory.h"
 
 namespace shardline::internal {
 

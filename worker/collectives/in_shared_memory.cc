@@ -6,9 +6,9 @@
 #include <atomic>
 #include <climits>
 
-#include "common/shared_memory.h"
 #include "common/status.h"
 #include "common/vector_math.h"
+#include "rpc/shared_memory.h"
 #include "worker/collectives/collectives.h"
 #include "worker/collectives/peer_wait.h"
 
