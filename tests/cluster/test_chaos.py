@@ -91,7 +91,7 @@ def cause(fault, job, ranks, choices, shared):
         return
     # The kill then falls within a push: before this pserver's part, or within its messages.
     if not fault.startswith("kill"):
-        valve.stop_after(choices.randrange(300 if shared else 700_000))
+        valve.stop_after(choices.randrange(1500 if shared else 700_000))
         valve.await_stop()
     if fault.endswith("pserver"):
         job.restart_pserver(server)
