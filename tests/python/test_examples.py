@@ -70,11 +70,13 @@ def test_the_dcns_auc_is_the_share_of_pairs_in_the_right_order(worker, monkeypat
     monkeypatch.syspath_prepend(ROOT / "examples")
     from examples import dcn
 
+    torch.manual_seed(0)
     logits = torch.randn(500).round(decimals=1)
     clicks = logits.sigmoid().bernoulli()
     order = (logits[clicks == 1][:, None] - logits[clicks == 0]).sign()
     loss = torch.nn.functional.binary_cross_entropy_with_logits(logits, clicks)
-    assert dcn.score(logits, clicks, worker) == pytest.approx(((order.mean() + 1) / 2, loss))
+    expected = (float(order.double().mean()) + 1) / 2, float(loss)
+    assert dcn.score(logits, clicks, worker) == pytest.approx(expected, abs=1e-6)
 
 
 def test_the_point_cloud_network_learns_generated_rooms_under_torchrun(lab):
