@@ -53,8 +53,8 @@ class EmbeddingCollection(torch.nn.ModuleDict):
         It also takes TorchRec's `KeyedJaggedTensor`, and passes over keys of that which it lacks.
         An `Embedding` then gives a row for each of the key's values.
         """
-        if not isinstance(inputs, Mapping) and (call := self._joint_call(inputs)) is not None:
-            keys = inputs.keys()
+        if (call := self._joint_call(inputs)) is not None:
+            keys = list(inputs.keys())
             found = features.split(lookup.look_up(*call)[0], call.layout, concatenate)
         else:
             keys, modules, arguments = self._arguments(inputs)
@@ -66,7 +66,7 @@ class EmbeddingCollection(torch.nn.ModuleDict):
 
     def prefetch(self, inputs: Inputs) -> None:
         """As `Embedding.prefetch`, for a later call with these inputs."""
-        if not isinstance(inputs, Mapping) and (call := self._joint_call(inputs)) is not None:
+        if (call := self._joint_call(inputs)) is not None:
             lookup.prefetch(call)
             return
         _, modules, arguments = self._arguments(inputs)
@@ -86,8 +86,10 @@ class EmbeddingCollection(torch.nn.ModuleDict):
         ]
         return keys, [self._modules[key] for key in keys], arguments
 
-    def _joint_call(self, batch: KeyedJaggedTensor) -> lookup.Call | None:
-        """A call on the batch's own tensors, if the operator can do all that is asked."""
+    def _joint_call(self, batch: Inputs) -> lookup.Call | None:
+        """A call on a KeyedJaggedTensor's own tensors, if the operator can do all that is asked."""
+        if isinstance(batch, Mapping):
+            return None
         if not hasattr(batch, "length_per_key"):
             raise TypeError(
                 f"expected a dictionary or a KeyedJaggedTensor, got {type(batch).__name__}"
@@ -107,8 +109,9 @@ class EmbeddingCollection(torch.nn.ModuleDict):
         if not modules:
             return None
         ids, offsets = features.as_vector(batch.values(), modules[0].name), batch.offsets()
+        used = sum(own[0] for own in sizes)
         if (
-            ids.shape[0] < sum(own[0] for own in sizes)
+            ids.shape[0] < used
             or offsets.shape[0] != len(modules) * bags + 1
             or (weights is not None and weights.shape != ids.shape)
         ):
@@ -116,9 +119,7 @@ class EmbeddingCollection(torch.nn.ModuleDict):
                 "the values, lengths and weights of a KeyedJaggedTensor do not fit together"
             )
         plain = None if weights is None else weights.detach().float()
-        return features.call_of(
-            modules, sizes, ids[: sum(own[0] for own in sizes)], offsets, plain, joint=True
-        )
+        return features.call_of(modules, sizes, ids[:used], offsets, plain, joint=True)
 
     def _take_apart(self, batch: KeyedJaggedTensor) -> dict[str, tuple[Tensor | None, ...]]:
         parts: dict[str, tuple[Tensor | None, ...]] = {}
