@@ -48,6 +48,7 @@ dependencies:
   - pyclipper=1.4.0
   - pytest=9.1.1
   - pytest-xdist=3.8.0
+  - pytorch_geometric=2.7.0
   - safetensors=0.7.0
   - scipy=1.18.1
   - tensorboard=2.20.0

@@ -74,12 +74,6 @@ absl::StatusOr<Checkpoint::Layer> ReadParent(const std::vector<Checkpoint::Layer
   return parent;
 }
 
-// The checkpoint that `path` stands for, if any does.
-fs::path Locate(const fs::path& path) {
-  const fs::path named = FollowPointer(path);
-  return IsFile(named / kManifestFile) ? named : FollowPointer(path / kLatest);
-}
-
 absl::Status WriteSynced(const fs::path& path, std::string_view text) {
   ASSIGN_OR_RETURN(FileWriter writer, FileWriter::Create(path));
   RETURN_IF_ERROR(writer.Append(text));
@@ -87,6 +81,11 @@ absl::Status WriteSynced(const fs::path& path, std::string_view text) {
 }
 
 }  // namespace
+
+fs::path Checkpoint::Locate(const fs::path& path) {
+  const fs::path named = FollowPointer(path);
+  return IsFile(named / kManifestFile) ? named : FollowPointer(path / kLatest);
+}
 
 bool Checkpoint::ExistsAt(const fs::path& path) { return IsFile(Locate(path) / kManifestFile); }
 

@@ -24,6 +24,8 @@ class Checkpoint {
     proto::Manifest manifest;
   };
 
+  // The checkpoint that `path` stands for, if any does.
+  static std::filesystem::path Locate(const std::filesystem::path& path);
   // Whether `path` is a checkpoint, or a folder of them with a `latest`.
   static bool ExistsAt(const std::filesystem::path& path);
   // Reads and verifies the manifests of that checkpoint.

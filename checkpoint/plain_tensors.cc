@@ -29,4 +29,31 @@ absl::StatusOr<Safetensors> ReadPlainTensors(const Checkpoint& checkpoint) {
                       listed);
 }
 
+Safetensors MatchPlainTensors(const Safetensors& saved, const std::vector<PlainTensor>& own,
+                              bool weights_only, LoadReport& report) {
+  std::map<std::string, Safetensors::Entry> unmatched = saved.entries();
+  std::map<std::string, Safetensors::Entry> chosen;
+  for (const auto& [layout, bytes] : own) {
+    Safetensors::Entry& entry = chosen[layout.name] = {layout.dtype, layout.shape, bytes};
+    if (layout.name == kOwnOptimizerState) continue;
+    const auto match = unmatched.find(layout.name);
+    const bool fits = match != unmatched.end() && match->second.dtype == layout.dtype &&
+                      (match->second.shape == layout.shape || bytes.empty());
+    (fits ? report.loaded : report.missing).push_back(layout.name);
+    if (fits) entry = unmatched.extract(match).mapped();
+  }
+  const auto state = unmatched.extract(kOwnOptimizerState);
+  for (const auto& [name, entry] : unmatched) report.unexpected.push_back(name);
+  if (!weights_only) {
+    // That state goes by the positions of the parameters, and so fits only the same model.
+    const bool wanted = chosen.contains(kOwnOptimizerState);
+    const bool fits =
+        wanted && !state.empty() && report.missing.empty() && report.unexpected.empty();
+    if (fits) chosen[kOwnOptimizerState] = state.mapped();
+    if (wanted) (fits ? report.loaded : report.missing).emplace_back(kOwnOptimizerState);
+    if (!fits && !state.empty()) report.unexpected.emplace_back(kOwnOptimizerState);
+  }
+  return Safetensors::Of(std::move(chosen));
+}
+
 }  // namespace shardline

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "checkpoint/saved_rows.h"
+#include "shardline/table.h"
 
 namespace shardline {
 
@@ -23,5 +24,11 @@ absl::Status WritePlainTensors(std::vector<PlainTensor> tensors, const std::file
 
 // Verifies the checksum. A checkpoint without the file has no such tensors.
 absl::StatusOr<Safetensors> ReadPlainTensors(const Checkpoint& checkpoint);
+
+// For a load that is not strict: each of a model's `own` tensors, with the saved values where the
+// type and shape match. It refers to the bytes of both arguments. Adds the names to `report`, which
+// must have those of the tables already.
+Safetensors MatchPlainTensors(const Safetensors& saved, const std::vector<PlainTensor>& own,
+                              bool weights_only, LoadReport& report);
 
 }  // namespace shardline

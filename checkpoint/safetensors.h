@@ -71,8 +71,15 @@ class Safetensors {
   };
 
   static absl::StatusOr<Safetensors> Parse(MappedFile file, const std::filesystem::path& path);
+  // Of tensors whose bytes are the caller's.
+  static Safetensors Of(std::map<std::string, Entry> entries) {
+    Safetensors made;
+    made.entries_ = std::move(entries);
+    return made;
+  }
 
   const std::map<std::string, Entry>& entries() const { return entries_; }
+  const MappedFile& file() const { return file_; }
 
   template <typename T>
   absl::StatusOr<std::span<const T>> Get(const std::string& name) const {

@@ -26,6 +26,7 @@ Exit VoxelizeCommand(Arguments arguments);
 Exit InspectCommand(Arguments arguments);
 Exit StatusCommand(Arguments arguments);
 Exit ExportCommand(Arguments arguments);
+Exit ServeCommand(Arguments arguments);
 
 // Sets up the process, runs `command` and reports how it ended.
 int Main(int argc, char** argv, absl::FunctionRef<Exit(Arguments)> command);

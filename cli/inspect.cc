@@ -3,6 +3,7 @@
 #include "checkpoint/plain_tensors.h"
 #include "cli/command.h"
 #include "cli/report.h"
+#include "common/progress_bar.h"
 #include "data/graph/reader.h"
 #include "data/points/reader.h"
 #include "rpc/table_spec.h"
@@ -20,7 +21,9 @@ Example: shardline inspect checkpoints
 
 absl::StatusOr<Report> DescribeCheckpoint(const std::string& path) {
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(path));
-  ASSIGN_OR_RETURN(const std::string digest, WeightsSha256(checkpoint));
+  ProgressBar bar("verifying", BytesToRead(checkpoint, /*passes=*/1));
+  ASSIGN_OR_RETURN(const std::string digest,
+                   WeightsSha256(checkpoint, [&](int64_t bytes) { bar.Advance(bytes); }));
   RETURN_IF_ERROR(ReadPlainTensors(checkpoint).status());
   const proto::Manifest& manifest = checkpoint.manifest();
   Report tables = Report::array();

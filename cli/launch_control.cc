@@ -103,14 +103,16 @@ bool HasProcess(const JobRecord& record, std::string_view key) {
 
 Exit Logs(Arguments arguments) {
   Options options;
-  std::string process = ProcessKey(Role::kTrainer, 0);
+  std::string process;
   bool follow = false;
-  options.Add("process", &process, "Whose log, such as pserver.1.");
+  options.Add("process", &process,
+              "Whose log, such as pserver.1. By default trainer.0, if there is one.");
   options.Add("follow", &follow, "Go on printing until the job has ended.").Alias("f");
   if (WantsHelp(arguments)) return PrintHelp(kLogsUsage, options.Help());
   ASSIGN_OR_RETURN(const std::vector<std::string> jobs, options.ParseFlags(arguments));
   ASSIGN_OR_RETURN(const std::unique_ptr<JobControl> control, AttachTo(jobs));
   const JobRecord& record = control->record();
+  if (process.empty()) process = ProcessKey(LeadingRole(record.trainers), 0);
   if (!HasProcess(record, process)) {
     return BadInput("--process: expected pserver.N below ", record.servers, " or trainer.N below ",
                     record.trainers, ", not '", process, "'");

@@ -24,6 +24,7 @@ constexpr auto kSubcommands = std::to_array<Subcommand>({
     {"pserver", "serve one shard of a job's parameters", PserverCommand},
     {"status", "show how a running job's pservers and trainers are doing", StatusCommand},
     {"export", "write a checkpoint's weights for PyTorch or NumPy", ExportCommand},
+    {"serve", "answer lookups in the tables of the latest checkpoint", ServeCommand},
     {"voxelize", "put a point cloud into voxels", VoxelizeCommand},
     {"inspect", "describe a graph, a point cloud or a checkpoint", InspectCommand},
 });

@@ -27,9 +27,6 @@ absl::Status ModelCommand::Select(Arguments arguments) {
   if (!arguments.empty() && !arguments[0].starts_with('-')) {
     name_ = arguments[0];
     ASSIGN_OR_RETURN(recipe_, MakeRecipe(name_));
-    if (task_ == Recipe::Task::kPredict && !recipe_->predicts()) {
-      return BadInput(name_, " does not write predictions; `shardline eval` scores it");
-    }
     recipe_->SetDefaults(loop);
     if (const char* output = std::getenv("SHARDLINE_OUTPUT"); output != nullptr && *output != 0) {
       loop.output = output;

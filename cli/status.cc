@@ -101,21 +101,31 @@ Report Describe(const ShardStatus& before, const ShardStatus& now) {
     waits.push_back(
         {{"waiting", wait.waiting()}, {"awaited", wait.awaited()}, {"what", wait.what()}});
   }
-  return {{"shard", now.shard()},
-          {"restoring", now.restoring()},
-          {"uptime_seconds", now.uptime_seconds()},
-          {"rows", rows},
-          {"table_bytes", bytes},
-          {"memory_limit_bytes", now.memory_limit_bytes()},
-          {"resident_bytes", now.resident_bytes()},
-          {"pulls_per_second", rate(&ShardStatus::Traffic::pulls)},
-          {"pulled_rows_per_second", rate(&ShardStatus::Traffic::pulled_rows)},
-          {"updates_per_second", rate(&ShardStatus::Traffic::updates)},
-          {"updated_rows_per_second", rate(&ShardStatus::Traffic::updated_rows)},
-          {"lost_pushes", now.lost_pushes()},
-          {"tables", tables},
-          {"trainers", DescribeTrainers(now)},
-          {"waits", waits}};
+  Report report = {{"shard", now.shard()},
+                   {"restoring", now.restoring()},
+                   {"uptime_seconds", now.uptime_seconds()},
+                   {"rows", rows},
+                   {"table_bytes", bytes},
+                   {"memory_limit_bytes", now.memory_limit_bytes()},
+                   {"resident_bytes", now.resident_bytes()},
+                   {"pulls_per_second", rate(&ShardStatus::Traffic::pulls)},
+                   {"pulled_rows_per_second", rate(&ShardStatus::Traffic::pulled_rows)},
+                   {"updates_per_second", rate(&ShardStatus::Traffic::updates)},
+                   {"updated_rows_per_second", rate(&ShardStatus::Traffic::updated_rows)},
+                   {"shared_calls", now.traffic().shared_calls()},
+                   {"lost_pushes", now.lost_pushes()},
+                   {"tables", tables},
+                   {"trainers", DescribeTrainers(now)},
+                   {"waits", waits}};
+  if (now.has_serving()) {
+    const ShardStatus::Serving& serving = now.serving();
+    report["serving"] = {{"checkpoint", serving.checkpoint()},
+                         {"step", serving.step()},
+                         {"rows_read", serving.rows_read()},
+                         {"skipped", serving.skipped()},
+                         {"problem", serving.problem()}};
+  }
+  return report;
 }
 
 absl::StatusOr<Report> Ask(const Cluster& cluster, const std::string& endpoint,
@@ -129,7 +139,22 @@ absl::StatusOr<Report> Ask(const Cluster& cluster, const std::string& endpoint,
   return report;
 }
 
+void PrintReadOnly(const Report& shard) {
+  const auto text = [&](const char* key) { return shard["serving"][key].get<std::string>(); };
+  absl::PrintF("read-only pserver %d at %s, up %.0f s, serving %s\n", shard["shard"].get<int>(),
+               shard["endpoint"].get<std::string>(), shard["uptime_seconds"].get<double>(),
+               text("checkpoint").empty() ? "nothing yet" : text("checkpoint"));
+  absl::PrintF("  memory: %d MB, with tables of %d MB\n",
+               shard["resident_bytes"].get<int64_t>() >> 20,
+               shard["table_bytes"].get<int64_t>() >> 20);
+  absl::PrintF("  a second: %.0f pulls of %.0f rows\n", shard["pulls_per_second"].get<double>(),
+               shard["pulled_rows_per_second"].get<double>());
+  if (!text("problem").empty())
+    absl::PrintF("  cannot read the latest checkpoint: %s\n", text("problem"));
+}
+
 void Print(const Report& shard) {
+  if (shard.contains("serving")) return PrintReadOnly(shard);
   const auto number = [](const Report& object, const char* key) {
     return object[key].get<double>();
   };

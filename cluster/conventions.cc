@@ -39,8 +39,8 @@ constexpr Name kGlobalRank = {"PADDLE_GLOBAL_RANK"};
 constexpr Name kGlobalSize = {"PADDLE_GLOBAL_SIZE"};
 constexpr Name kSelectedGpus = {"FLAGS_selected_gpus"};
 
-absl::StatusOr<int> TrainerCount(const Variable& count) {
-  return count.Integer(count.value, "the number of trainers,", 1, kMaxTrainers);
+absl::StatusOr<int> TrainerCount(const Variable& count, int least = 1) {
+  return count.Integer(count.value, "the number of trainers,", least, kMaxTrainers);
 }
 
 absl::StatusOr<int> IndexAmong(const Variable& index, int count) {
@@ -124,9 +124,10 @@ absl::Status ReadPaddlePservers(Variables& variables, Cluster& cluster) {
                        ? source.Endpoints()
                        : CrossedEndpoints(source, variables.Get(kPorts).Or(kDefaultPserverPort)));
   RETURN_IF_ERROR(CheckPservers(source, cluster.pservers));
-  ASSIGN_OR_RETURN(cluster.trainers, TrainerCount(variables.Get(kTrainers)));
 
   const bool serves = cluster.role == Role::kPserver;
+  // Read-only pservers have none.
+  ASSIGN_OR_RETURN(cluster.trainers, TrainerCount(variables.Get(kTrainers), serves ? 0 : 1));
   // Fleet goes by address and PGL by index, and either takes the other if that is all it has.
   if (serves && variables.Peek(kOwnHost).set() && (fleet.set() || !variables.Peek(kIndex).set())) {
     ASSIGN_OR_RETURN(cluster.index, IndexByAddress(variables, cluster.pservers));

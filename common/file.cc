@@ -11,6 +11,7 @@
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
+#include "common/huge_pages.h"
 #include "common/random.h"
 #include "common/status.h"
 #include "crc32c/crc32c.h"
@@ -125,6 +126,14 @@ absl::StatusOr<MappedFile> MappedFile::Open(const fs::path& path) {
   if (data == MAP_FAILED) return error(ErrnoText());
   file.data_.reset(static_cast<const char*>(data), [=](const char*) { munmap(data, size); });
   return file;
+}
+
+void MappedFile::Release(std::string_view part) const {
+  if (part.empty()) return;
+  // The kernel maps up to a huge page around each byte that is read.
+  const size_t offset = part.data() - data_.get();
+  const size_t begin = offset < kHugePageBytes ? 0 : (offset / kHugePageBytes - 1) * kHugePageBytes;
+  madvise(const_cast<char*>(data_.get()) + begin, offset + part.size() - begin, MADV_DONTNEED);
 }
 
 FileDigest FileDigest::Of(std::string_view data) {

@@ -52,6 +52,8 @@ class MappedFile {
   static absl::StatusOr<MappedFile> Open(const std::filesystem::path& path);
 
   std::string_view bytes() const { return {data_.get(), size_}; }
+  // Takes `part` of the bytes out of this process's memory, until they are next read.
+  void Release(std::string_view part) const;
 
  private:
   std::shared_ptr<const char> data_;

@@ -18,6 +18,8 @@ inline constexpr int kMaxRowFloats = 1 << 20;
 
 // The client makes a pull of more ids as several calls.
 inline constexpr int64_t kMaxIdsPerPull = 128 << 10;
+// The ids and rows in one answer to a scan, or the rows in one to a lookup in served tables.
+inline constexpr int64_t kMaxAnswerBytes = 8 << 20;
 // One pserver's part of a push, which is held whole until it is applied.
 inline constexpr int64_t kMaxPushBytes = int64_t{16} << 30;
 

@@ -33,6 +33,12 @@ absl::StatusOr<Plan> MakePlan(const JobSpec& job, std::vector<Descriptor>& reser
     return BadInput("workdir: there is no folder ", job.workdir);
   }
   std::vector<Place> places(job.servers + job.trainers, {.address = "127.0.0.1"});
+  if (job.trainers == 0) {
+    // Their callers must know where they are.
+    for (int port = job.port; Place& place : places) place.port = port++;
+    if (places.back().port > 65535) return BadInput("port: too high for ", job.Size());
+    return Plan::Create(job, places);
+  }
   for (size_t i = 0; Listens(job, i); ++i) {
     ASSIGN_OR_RETURN(places[i].port, ReservePort(reserved));
   }

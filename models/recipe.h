@@ -53,8 +53,6 @@ class Recipe {
 
   // How many trainers its settings ask `train` to start, if no variable gives the process a role.
   virtual int local_trainers() const { return 1; }
-  // Whether its model has Model::Predict.
-  virtual bool predicts() const { return false; }
   // Where its settings ask `eval` to write predictions too, and `predict` if it has no --output.
   virtual std::string predictions_folder() const { return ""; }
 

@@ -78,6 +78,7 @@ class TableService {
 
   virtual absl::StatusOr<proto::OpenTableResponse> OpenTable(
       const proto::OpenTableRequest& request) = 0;
+  virtual absl::StatusOr<proto::ScanResponse> Scan(const proto::ScanRequest& request) = 0;
   // The answer has `bytes`.
   virtual absl::Status Pull(proto::PullRequest request, size_t bytes, Sink sink) = 0;
   // Memory for a payload, from where it can be pushed without a copy.
@@ -129,6 +130,13 @@ inline bool IsLoaded(const proto::TableSpec& spec, const proto::LoadRequest& req
   if (spec.trainer_state() && request.weights_only()) return false;
   if (std::ranges::count(request.ignored(), spec.name()) > 0) return false;
   return request.tables() != (IsDense(spec) ? Load::SPARSE : Load::DENSE);
+}
+
+// Where trainer `rank` of `trainers` goes on from a checkpoint. If their number has changed, all
+// begin at the lowest step that was saved, so that no step is left out.
+inline int64_t ResumedStep(const proto::Manifest& manifest, int rank, int trainers) {
+  const auto& steps = manifest.trainer_steps();
+  return steps.size() == trainers ? steps[rank] : std::ranges::min(steps);
 }
 
 // The id in the manifest of the checkpoint that is saved under `token`.

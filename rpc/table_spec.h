@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "absl/status/status.h"
@@ -22,10 +23,20 @@ std::optional<proto::TableSpec> AdmissionSpec(const proto::TableSpec& spec);
 
 inline bool IsDense(const proto::TableSpec& spec) { return !spec.tensor_shape().empty(); }
 
-// The first value of a row is drawn from Random(Key(this, id)).
-inline uint64_t InitializerKey(const proto::TableSpec& spec) {
-  return Key(spec.initializer().seed(), Fingerprint(spec.name()));
-}
+// Gives the rows that a table does not store.
+struct RowInitializer {
+  explicit RowInitializer(const proto::TableSpec& spec)
+      : key(Key(spec.initializer().seed(), Fingerprint(spec.name()))),
+        range(spec.initializer().range()) {}
+
+  void Fill(uint64_t id, std::span<float> row) const {
+    Random random(Key(key, id));
+    for (float& value : row) value = range == 0 ? 0 : range * random.Signed();
+  }
+
+  uint64_t key;
+  float range;
+};
 
 // Of the state that the optimizer keeps for a row.
 struct StateShape {

@@ -25,7 +25,8 @@ absl::StatusOr<Graph> ReadPart(const proto::GraphSpec& spec, ShardPlace place) {
                               .symmetry = spec.symmetry(),
                               .normalize = spec.normalize(),
                               .part = {place.index, place.count},
-                              .may_encode_afresh = spec.may_encode_afresh()}};
+                              .may_encode_afresh = spec.may_encode_afresh(),
+                              .to_predict = spec.to_predict()}};
   if (!spec.encoding().empty()) {
     ASSIGN_OR_RETURN(source.view.encoding, GraphEncoding::FromJson(spec.encoding()));
   }
@@ -53,7 +54,8 @@ proto::GraphSummary Summarize(const Graph& graph) {
 // The most numbers that the answer about one node can have.
 int64_t MostNumbers(const Graph& graph, const proto::GraphQuery& query, int32_t node) {
   if (query.has_labels()) return 2 + (graph.multi_label ? graph.classes : 1);
-  if (!query.has_neighbors()) return std::max<int64_t>(2, graph.features.dim);
+  if (query.has_names()) return 2 + std::ssize(graph.NameOf(node)) / 4;
+  if (!query.has_neighbors()) return query.has_features() ? graph.features.dim : 2;
   const int64_t degree = std::ssize(graph.neighbors[graph.part.RowOf(node)]);
   return 1 + std::clamp<int64_t>(query.neighbors().fanout(), 0, degree);
 }
@@ -90,14 +92,15 @@ absl::StatusOr<proto::GraphAnswer> SampleNeighbors(const Graph& graph,
   return answer;
 }
 
-proto::GraphAnswer ListInputs(const Graph& graph, const proto::GraphQuery& query) {
-  const int64_t dim = graph.features.dim;
+proto::GraphAnswer ListFacts(const Graph& graph, const proto::GraphQuery& query) {
+  const int64_t dim = query.has_features() ? graph.features.dim : 0;
   proto::GraphAnswer answer;
   answer.mutable_features()->Reserve(query.nodes_size() * dim);
   for (int32_t node : query.nodes()) {
     const auto row = graph.features.values.begin() + graph.part.RowOf(node) * dim;
     answer.mutable_features()->Add(row, row + dim);
-    if (dim == 0) answer.add_keys(graph.keys[node]);
+    if (query.has_keys()) answer.add_keys(graph.keys[node]);
+    if (query.has_names()) answer.add_names(graph.NameOf(node));
   }
   return answer;
 }
@@ -144,7 +147,7 @@ absl::StatusOr<proto::GraphAnswer> GraphShard::Query(const proto::GraphQuery& qu
   }
   if (query.has_labels()) return ListLabels(*graph, query);
   if (query.has_neighbors()) return SampleNeighbors(*graph, query);
-  return ListInputs(*graph, query);
+  return ListFacts(*graph, query);
 }
 
 }  // namespace shardline

@@ -30,6 +30,7 @@ absl::Status JobServer::Listen(const Cluster& cluster, const std::string& called
   int port = 0;
   ListenOn(endpoint, cluster.credentials, cluster.timeouts.heartbeat, builder, &port);
   builder.RegisterService(service_.get());
+  if (other_service_ != nullptr) builder.RegisterService(other_service_);
   if (rows_ != nullptr) rows_->AddTo(builder);
   // Keep idle threads rather than start one for nearly every call.
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 4 + cluster.trainers);
@@ -47,10 +48,12 @@ void JobServer::Start(Coordinator& coordinator, std::function<void(const absl::S
     absl::Status status = coordinator.AwaitEnd();
     if (on_end) on_end(status);
     coordinator.membership().AwaitDepartures();
-    server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+    Stop();
     return status;
   });
 }
+
+void JobServer::Stop() { server_->Shutdown(std::chrono::system_clock::now() + kShutdownGrace); }
 
 void JobServer::SetReady(bool ready) { server_->GetHealthCheckService()->SetServingStatus(ready); }
 

@@ -19,6 +19,8 @@ class JobServer {
   JobServer() = default;
   ~JobServer();
 
+  // Before Listen. `service` must outlive this object.
+  void AlsoServe(grpc::Service& service) { other_service_ = &service; }
   // Listens at `called_at`, or on that port of the cluster's `listen_host`. Port 0 takes any free
   // one. `cluster` must have the credentials for serving. A coordinator has no `rows`.
   absl::Status Listen(const Cluster& cluster, const std::string& called_at,
@@ -27,6 +29,8 @@ class JobServer {
   // the job has ended, before they do.
   void Start(Coordinator& coordinator, std::function<void(const absl::Status&)> on_end = {});
 
+  // Gives the calls in progress a moment to end, and takes no more.
+  void Stop();
   // For the health checks of a scheduler.
   void SetReady(bool ready);
   // Where it listens.
@@ -36,6 +40,7 @@ class JobServer {
 
  private:
   std::unique_ptr<grpc::Service> service_;
+  grpc::Service* other_service_ = nullptr;
   std::unique_ptr<RowServer> rows_;
   std::unique_ptr<grpc::Server> server_;
   std::string endpoint_;

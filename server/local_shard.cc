@@ -6,6 +6,7 @@
 
 #include "common/log.h"
 #include "common/status.h"
+#include "server/table/scan.h"
 
 namespace shardline {
 
@@ -142,6 +143,11 @@ absl::StatusOr<proto::OpenTableResponse> LocalShard::OpenTable(
   return response;
 }
 
+absl::StatusOr<proto::ScanResponse> LocalShard::Scan(const proto::ScanRequest& request) {
+  RETURN_IF_ERROR(Admit(request.caller()));
+  return ScanTable(request, tables(), place_);
+}
+
 absl::StatusOr<PullAnswer> LocalShard::BeginPull(const proto::PullRequest& request) {
   RETURN_IF_ERROR(Admit(request.caller()));
   ASSIGN_OR_RETURN(PullAnswer answer, PullAnswer::Create(request, tables(), place_));
@@ -208,7 +214,7 @@ absl::Status LocalShard::Apply(const IncomingPush& push) {
 }
 
 Poll LocalShard::ApplyPush(PendingPush& push) {
-  // Values are not a step, and storing them again changes nothing.
+  // Values and removals are not a step, and to repeat them changes nothing.
   if (push.rows.step() == 0) return Apply(push.rows);
   const Poll outcome = ledger_.ApplyOnce(push.entry, [&]() -> Poll {
     if (!push.rows.joint()) return Apply(push.rows);

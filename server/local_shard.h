@@ -48,6 +48,7 @@ class LocalShard final : public Shard,
   absl::StatusOr<proto::ShardStatus> Report() override;
   absl::StatusOr<proto::OpenTableResponse> OpenTable(
       const proto::OpenTableRequest& request) override;
+  absl::StatusOr<proto::ScanResponse> Scan(const proto::ScanRequest& request) override;
   absl::Status Pull(proto::PullRequest request, size_t bytes, Sink sink) override;
   Buffer Lend(size_t bytes) override { return payloads_.Lend(bytes); }
   absl::Status Push(const proto::PushHeader& header, const Buffer& payload) override;

@@ -64,16 +64,24 @@ Families Expose(const proto::ShardStatus& status) {
   const proto::ShardStatus::Traffic& traffic = status.traffic();
   Exposition out(status);
   out.Add("uptime_seconds", "Time since the pserver started.", status.uptime_seconds());
-  out.Add("restoring", "1 while it reads its rows after a restart.", status.restoring());
   out.Add("resident_bytes", "Memory of the process.", status.resident_bytes());
-  out.Add("memory_limit_bytes", "Limit on the memory of all tables.", status.memory_limit_bytes());
   out.Add("pulls_total", "Calls that pulled rows.", traffic.pulls());
   out.Add("pulled_rows_total", "Rows pulled.", traffic.pulled_rows());
+  out.AddByTable("table_rows", "Rows stored.", &Table::rows);
+  out.AddByTable("table_bytes", "Memory of a table.", &Table::bytes);
+  if (status.has_serving()) {
+    const proto::ShardStatus::Serving& serving = status.serving();
+    out.Add("served_step", "Step of the checkpoint that lookups read.", serving.step());
+    out.Add("skipped_checkpoints_total", "Checkpoints that could not be read.", serving.skipped());
+    out.Add("behind", "1 while the latest checkpoint cannot be read.", !serving.problem().empty());
+    out.Add("rows_read_total", "Rows taken from checkpoints.", serving.rows_read());
+    return out.families;
+  }
+  out.Add("restoring", "1 while it reads its rows after a restart.", status.restoring());
+  out.Add("memory_limit_bytes", "Limit on the memory of all tables.", status.memory_limit_bytes());
   out.Add("updates_total", "Pushes applied, with a joint step as one.", traffic.updates());
   out.Add("updated_rows_total", "Rows in those pushes.", traffic.updated_rows());
   out.Add("lost_pushes", "Pushes lost in restarts without the log.", status.lost_pushes());
-  out.AddByTable("table_rows", "Rows stored.", &Table::rows);
-  out.AddByTable("table_bytes", "Memory of a table.", &Table::bytes);
   out.AddByTable("table_evicted_rows_total", "Rows evicted.", &Table::evicted_rows);
   out.AddByTrainer("trainer_step", "Last push applied.", &Trainer::step);
   out.AddByTrainer("trainer_silent_seconds", "Time since its last call.", &Trainer::silent_seconds);

@@ -34,6 +34,8 @@ MemoryLimit LimitOf(const Cluster& cluster, const PserverOptions& options) {
 }  // namespace
 
 absl::Status RunPserver(Cluster cluster, const PserverOptions& options) {
+  if (cluster.trainers == 0)
+    return BadInput("a job without trainers can only run `shardline serve`");
   ASSIGN_OR_RETURN(cluster.credentials, cluster.credentials.ForServing());
   LocalShard shard(cluster, ComputeThreads(), LimitOf(cluster, options));
   if (options.any_command) shard.AcceptAnyCommand();

@@ -113,6 +113,9 @@ class PserverService final : public CoordinatorService {
                          OpenTableResponse* response) override {
     return Guarded(context, [&] { return Reply(shard_.OpenTable(*request), response); });
   }
+  grpc::Status Scan(Context* context, const ScanRequest* request, ScanResponse* response) override {
+    return Guarded(context, [&] { return Reply(shard_.Scan(*request), response); });
+  }
   grpc::Status AwaitOthers(Context* context, const AwaitOthersRequest* request,
                            AwaitOthersResponse* response) override {
     return Guarded(context, [&] { return Reply(shard_.AwaitOthers(*request), response); });

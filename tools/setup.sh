@@ -22,6 +22,8 @@ fi
 cpu_packages() { cat "$root/environment.yml"; }
 packaging_packages() { cat "$root/environment-package.yml"; }
 nvcc_packages() { cat "$root/environment-nvcc.yml"; }
+# Apart from the rest, so that the client that tests generate with it can lean on nothing else.
+grpc_tools_packages() { only python=3.12 grpcio-tools=1.78.1; }
 cuda_packages() {
   cpu_packages | grep -v -e '- pytorch=' -e '- timm='
   grep -h '^  - .*=' "$root"/environment-{nvcc,cuda}.yml
@@ -59,6 +61,11 @@ packaging_prefix=$cache/packaging-$(digest packaging_packages)
 need_nvcc() {
   [[ -z ${SHARDLINE_PREFIX:-} ]] || return 0
   need_environment "$nvcc_prefix" nvcc_packages "the CUDA compiler (400 MB)"
+}
+
+need_grpc_tools() {
+  grpc_tools_prefix=$cache/grpc-tools-$(digest grpc_tools_packages)
+  need_environment "$grpc_tools_prefix" grpc_tools_packages "grpcio-tools (60 MB)"
 }
 
 need_packaging() {

@@ -86,6 +86,9 @@ absl::StatusOr<std::weak_ptr<DistributedModel>> DistributedModel::Create(
   ASSIGN_OR_RETURN(const Mode mode, ChooseMode(options, *view, state.job.cluster()));
   options.mode = mode;
   RETURN_IF_ERROR(Check(options, mode, state.job.cluster()));
+  if (state.use == WorkerState::Use::kTables && mode == Mode::kAllReduce &&
+      !state.job.cluster().alone())
+    return TablesNeedHybrid();
   std::ranges::move(SharedFacts(options, mode, view->layout()), std::back_inserter(facts));
   RETURN_IF_ERROR(CheckAgreement(state.job.client(), view->layout(), std::move(facts)).status());
   state.use = WorkerState::Use::kModel;
@@ -102,6 +105,10 @@ absl::StatusOr<std::shared_ptr<DistributedModel>> DistributedModel::Use(
   if (alive == nullptr) return WorkerIsClosed();
   RETURN_IF_ERROR(alive->state_.CheckOpen());
   return alive;
+}
+
+Table DistributedModel::TableOf(size_t embedding) const {
+  return state_.Adopt(bridge_->tables().at(embedding));
 }
 
 absl::StatusOr<StepTotals> DistributedModel::TakeStep(Bridge::Share own) {
@@ -140,6 +147,7 @@ absl::Status DistributedModel::CatchUp() {
 }
 
 absl::Status DistributedModel::Join(bool wants_rows) {
+  RETURN_IF_ERROR(state_.CheckNothingWaits());
   RETURN_IF_ERROR(bridge_->TakeUpChanges());
   if (IsLockstep(bridge_->mode())) {
     for (StepTotals totals; !totals.idle;) {

@@ -29,6 +29,7 @@ class DistributedModel {
   absl::StatusOr<bool> Step(const Bridge::Share& own);
   absl::Status Join(bool wants_rows = false);
 
+  Table TableOf(size_t embedding) const;
   const std::shared_ptr<Bridge>& bridge() const { return bridge_; }
   // In lockstep: whether a step's vote was to stop, and when the last step ended.
   bool voted_to_stop() const { return voted_to_stop_; }

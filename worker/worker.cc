@@ -1,23 +1,19 @@
 #include "shardline/worker.h"
 
+#include <algorithm>
 #include <tuple>
 #include <utility>
 
 #include "cluster/stop_signal.h"
 #include "common/log.h"
 #include "common/machine.h"
-#include "common/thread_pool.h"
 #include "server/pserver.h"
+#include "worker/client/checkpointing.h"
 #include "worker/worker_state.h"
 
 namespace shardline {
-namespace {
 
 using internal::WorkerState;
-
-absl::Status NotOpened() { return BadInput("the table was not opened by a worker"); }
-
-}  // namespace
 
 absl::StatusOr<bool> ServeIfPserver(const std::vector<std::string>& flags) {
   ASSIGN_OR_RETURN(const PserverOptions options, PserverOptions::FromFlags(flags));
@@ -27,15 +23,6 @@ absl::StatusOr<bool> ServeIfPserver(const std::vector<std::string>& flags) {
   KeepFreedMemory();
   RETURN_IF_ERROR(RunPserver(cluster, options));
   return true;
-}
-
-absl::Status Table::Pull(std::span<const uint64_t> ids, std::span<float> rows) const {
-  return worker_ == nullptr ? NotOpened() : worker_->Pull({{*this, ids, rows}});
-}
-
-absl::Status Table::Push(std::span<const uint64_t> ids, std::span<const float> gradients,
-                         PushOptions options) const {
-  return worker_ == nullptr ? NotOpened() : worker_->Push({{*this, ids, gradients}}, options);
 }
 
 absl::StatusOr<std::unique_ptr<Worker>> Worker::FromEnvironment(const std::stop_token& interrupt) {
@@ -54,51 +41,6 @@ Worker::~Worker() {
   Close(Failure("it ended without closing its worker")).IgnoreError();
 }
 
-absl::StatusOr<Table> Worker::OpenTable(const TableOptions& options) {
-  RETURN_IF_ERROR(state_->CheckUse(WorkerState::Use::kTables));
-  return Adopt(state_->job.client().OpenTable(options));
-}
-
-absl::StatusOr<Table> Worker::OpenTensor(const TensorOptions& options,
-                                         std::span<const float> initial) {
-  RETURN_IF_ERROR(state_->CheckUse(WorkerState::Use::kTables));
-  return Adopt(state_->job.client().OpenTensor(options, initial));
-}
-
-absl::StatusOr<Table> Worker::Adopt(absl::StatusOr<Table> table) {
-  if (table.ok()) {
-    table->worker_ = this;
-    state_->use = WorkerState::Use::kTables;
-  }
-  return table;
-}
-
-absl::Status Worker::Pull(const std::vector<Rows<float>>& reads) {
-  RETURN_IF_ERROR(state_->CheckOpen());
-  return state_->job.client().Pull(reads);
-}
-
-std::future<absl::Status> Worker::PullAsync(const std::vector<Rows<float>>& reads) {
-  absl::Status open = state_->CheckOpen();
-  return open.ok() ? state_->job.client().PullAsync(reads) : Ready(std::move(open));
-}
-
-absl::Status Worker::Push(const std::vector<Rows<const float>>& gradients, PushOptions options) {
-  RETURN_IF_ERROR(state_->CheckUse(WorkerState::Use::kTables));
-  return state_->job.client().Push(gradients, options);
-}
-
-absl::Status Worker::PushAsync(const std::vector<Rows<const float>>& gradients,
-                               PushOptions options) {
-  RETURN_IF_ERROR(state_->CheckUse(WorkerState::Use::kTables));
-  return state_->job.client().PushAsync(gradients, options);
-}
-
-absl::Status Worker::Assign(const std::vector<Rows<const float>>& weights) {
-  RETURN_IF_ERROR(state_->CheckOpen());
-  return state_->job.client().Assign(weights);
-}
-
 absl::Status Worker::Flush() {
   RETURN_IF_ERROR(state_->CheckOpen());
   return state_->model ? state_->model->bridge()->Flush() : state_->job.client().Flush();
@@ -109,15 +51,17 @@ absl::StatusOr<std::vector<std::string>> Worker::AllGather(std::string_view valu
   return state_->job.client().AllGather("a barrier or all-gather", value);
 }
 
-absl::StatusOr<std::filesystem::path> Worker::Save(const std::filesystem::path& folder,
-                                                   bool reuse) {
+absl::StatusOr<std::filesystem::path> Worker::Save(const std::filesystem::path& folder, bool reuse,
+                                                   int increments) {
+  if (increments < 0) return BadInput("increments must be 0 or more");
   RETURN_IF_ERROR(Flush());
+  RETURN_IF_ERROR(state_->CheckNothingWaits());
   Bridge* const bridge = state_->model ? state_->model->bridge().get() : nullptr;
   if (bridge != nullptr) RETURN_IF_ERROR(bridge->TakeUpChanges());
   Client& client = state_->job.client();
   const auto save = [&]() -> absl::StatusOr<std::filesystem::path> {
-    const SaveOptions options =
-        state_->identity.OptionsFor(state_->job.cluster(), client.run(), reuse);
+    SaveOptions options = state_->identity.OptionsFor(state_->job.cluster(), client.run(), reuse);
+    options.increments = increments;
     if (bridge != nullptr) return bridge->client().Save(folder, bridge->WithModel(options));
     RETURN_IF_ERROR(state_->CheckUse(WorkerState::Use::kTables));
     return client.Save(folder, options);
@@ -129,6 +73,16 @@ absl::StatusOr<std::filesystem::path> Worker::Save(const std::filesystem::path& 
 }
 
 absl::Status Worker::Restore(const std::filesystem::path& path, Restoring what) {
+  return Load(path, what, /*partial=*/false).status();
+}
+
+absl::StatusOr<LoadReport> Worker::RestoreMatching(const std::filesystem::path& path,
+                                                   Restoring what) {
+  return Load(path, what, /*partial=*/true);
+}
+
+absl::StatusOr<LoadReport> Worker::Load(const std::filesystem::path& path, Restoring what,
+                                        bool partial) {
   RETURN_IF_ERROR(Flush());
   if (!state_->model) RETURN_IF_ERROR(state_->CheckUse(WorkerState::Use::kTables));
   Client& client = state_->job.client();
@@ -141,10 +95,18 @@ absl::Status Worker::Restore(const std::filesystem::path& path, Restoring what) 
   client.BeginNextPhase();
   // Each trainer reads the checkpoint, which another may still be saving.
   if (state_->model) RETURN_IF_ERROR(client.AllGather("a load").status());
-  RETURN_IF_ERROR(state_->model ? state_->model->bridge()->Restore(path, what)
-                                : client.Restore(path, what));
+  LoadReport report;
+  if (state_->model) {
+    ASSIGN_OR_RETURN(report, state_->model->bridge()->Restore(path, what, partial));
+  } else {
+    ASSIGN_OR_RETURN(const proto::LoadResponse tables,
+                     client.Restore(path, LoadRequestFor(what, partial)));
+    report = internal::ReportOn(tables);
+  }
   state_->identity.NoteLoaded(path);
-  return absl::OkStatus();
+  for (auto* names : {&report.loaded, &report.missing, &report.unexpected})
+    std::ranges::sort(*names);
+  return report;
 }
 
 absl::StatusOr<bool> Worker::StopRequested() {
@@ -157,6 +119,7 @@ absl::Status Worker::Close(absl::Status outcome) {
   RETURN_IF_ERROR(state_->CheckProcess());
   if (state_->closed) return outcome;
   if (outcome.ok()) outcome = Flush();
+  if (outcome.ok()) outcome = state_->CheckNothingWaits();
   state_->closed = true;
   outcome = state_->job.Leave(std::move(outcome));
   state_->last_step = step();

@@ -11,6 +11,11 @@ namespace shardline::internal {
 
 absl::Status WorkerIsClosed() { return BadInput("the worker is closed"); }
 
+absl::Status TablesNeedHybrid() {
+  return BadInput(
+      "in allreduce mode a model cannot have open tables beside it; use the mode hybrid");
+}
+
 absl::StatusOr<std::unique_ptr<Worker>> WorkerState::Join(Cluster cluster,
                                                           const std::stop_token& interrupt,
                                                           StoreOpener* open_store) {
@@ -21,7 +26,9 @@ absl::StatusOr<std::unique_ptr<Worker>> WorkerState::Join(Cluster cluster,
   if (cluster.command == 0) cluster.command = FingerprintOfCommand(OwnArguments());
   auto state = std::make_unique<WorkerState>(std::move(cluster), interrupt, open_store);
   RETURN_IF_ERROR(state->job.Join());
-  return std::unique_ptr<Worker>(new Worker(std::move(state)));
+  std::unique_ptr<Worker> worker(new Worker(std::move(state)));
+  Of(*worker).worker_ = worker.get();
+  return worker;
 }
 
 WorkerState::WorkerState(Cluster cluster, const std::stop_token& interrupt, StoreOpener* open_store)
@@ -36,6 +43,18 @@ absl::Status WorkerState::CheckProcess() const {
 absl::Status WorkerState::CheckOpen() const {
   RETURN_IF_ERROR(CheckProcess());
   return closed ? WorkerIsClosed() : absl::OkStatus();
+}
+
+Table WorkerState::Adopt(Table table) const {
+  table.worker_ = worker_;
+  return table;
+}
+
+absl::Status WorkerState::CheckNothingWaits() const {
+  if (!model || !model->bridge()->has_added()) return absl::OkStatus();
+  return BadInput(
+      "beside a model, a push is applied by the optimizer's next step, and none has followed the "
+      "last push");
 }
 
 absl::StatusOr<bool> WorkerState::AskedToStop() {
@@ -63,16 +82,23 @@ absl::Status WorkerState::CheckFinished() const {
 
 absl::Status WorkerState::CheckUse(Use wanted) const {
   RETURN_IF_ERROR(CheckOpen());
-  if (use == Use::kTables && wanted != use) {
-    return BadInput("this worker has opened tables of its own, and so cannot train a model too");
+  if (use == Use::kLoop || (use == Use::kModel && wanted != Use::kTables)) {
+    return BadInput("this worker has a model already, and so can take no other",
+                    use == Use::kLoop ? " and open no table" : "");
   }
-  if (use != Use::kNone && use != Use::kTables) {
-    return BadInput("this worker has a model already, and so can take no other and open no table");
+  if (use == Use::kTables && wanted == Use::kLoop) {
+    return BadInput(
+        "this worker has opened tables of its own, and so cannot run the training loop");
+  }
+  if (wanted == Use::kModel && job.client().stepped()) {
+    return BadInput(
+        "this worker has pushed to tables of its own; distribute the model before that");
   }
   if (wanted == Use::kTables && job.cluster().pservers.empty() && !job.cluster().alone()) {
     return BadInput("with ", job.cluster().trainers, " trainers, tables need pservers: launch the ",
                     "job with --servers, or set PADDLE_PSERVERS_IP_PORT_LIST");
   }
+  if (model && model->bridge()->copies_rows()) return TablesNeedHybrid();
   // Only the training loop can tell which all-gather comes next from its step alone.
   if (wanted != Use::kLoop && job.client().rejoined()) {
     return StateLost("trainer ", job.cluster().index,

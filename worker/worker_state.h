@@ -17,7 +17,7 @@ namespace shardline::internal {
 // The inside of a Worker, for the layers above it.
 class WorkerState {
  public:
-  // A worker has only one of these, as each counts the trainer's steps in its own way.
+  // What counts the trainer's steps. Tables may be opened beside a model, and then take none.
   enum class Use { kNone, kTables, kModel, kLoop };
 
   static absl::StatusOr<std::unique_ptr<Worker>> Join(Cluster cluster,
@@ -33,6 +33,13 @@ class WorkerState {
   absl::Status CheckOpen() const;
   // The same, and if the worker cannot be put to `wanted`.
   absl::Status CheckUse(Use wanted) const;
+
+  // Makes the functions of a client's table calls on the worker.
+  Table Adopt(Table table) const;
+  // That of the worker's tables, and of its model's.
+  Client& client() const { return model ? model->bridge()->client() : job.client(); }
+  // Fails if the next step of the model was to push gradients of other tables.
+  absl::Status CheckNothingWaits() const;
 
   // Whether a pserver, a trainer or SIGTERM has asked the job to stop.
   absl::StatusOr<bool> AskedToStop();
@@ -54,10 +61,12 @@ class WorkerState {
   int64_t last_step = 0;
 
  private:
+  Worker* worker_ = nullptr;
   const pid_t process_;
   bool passed_on_signal_ = false;
 };
 
 absl::Status WorkerIsClosed();
+absl::Status TablesNeedHybrid();
 
 }  // namespace shardline::internal

@@ -103,6 +103,16 @@ absl::Status CheckSplits(const Graph& graph) {
   return absl::OkStatus();
 }
 
+void TestAllNodes(Graph& graph) {
+  graph.labels = GroupByNode(graph.nodes(), [&](auto add) {
+    for (int32_t node : graph.nodes_of(Split::kTest)) {
+      for (int32_t label : graph.labels[node]) add(node, label);
+    }
+  });
+  graph.splits = {{{}, {}, std::vector<int32_t>(graph.nodes())}};
+  std::iota(graph.splits.back().begin(), graph.splits.back().end(), 0);
+}
+
 }  // namespace
 
 absl::StatusOr<Graph> Graph::Build(GraphParts parts, const GraphView& view, uint64_t seed) {
@@ -110,6 +120,7 @@ absl::StatusOr<Graph> Graph::Build(GraphParts parts, const GraphView& view, uint
   ASSIGN_OR_RETURN(GraphEncoding encoding, EncodeLabels(view, parts));
   Graph graph{.part = part,
               .keys = std::move(parts.keys),
+              .names = std::move(parts.names),
               .classes = static_cast<int>(encoding.classes.size()),
               .multi_label = encoding.multi_label,
               .features = std::move(parts.features),
@@ -129,7 +140,7 @@ absl::StatusOr<Graph> Graph::Build(GraphParts parts, const GraphView& view, uint
   }
   graph.splits = parts.splits ? *std::move(parts.splits) : DrawSplits(graph, seed);
   for (std::vector<int32_t>& split : graph.splits) std::ranges::sort(split);
-  RETURN_IF_ERROR(CheckSplits(graph));
+  if (!view.to_predict) RETURN_IF_ERROR(CheckSplits(graph));
   encoding.multi_label = graph.multi_label;
   if (!view.normalize) {
     encoding.mean = encoding.scale = {};
@@ -140,7 +151,13 @@ absl::StatusOr<Graph> Graph::Build(GraphParts parts, const GraphView& view, uint
   graph.fingerprint = FingerprintOf(graph, encoding.classes);
   graph.features.Standardize(encoding);
   graph.encoding = std::move(encoding);
+  if (view.to_predict) TestAllNodes(graph);
   return graph;
+}
+
+std::string Graph::NameOf(int64_t node) const {
+  const auto name = names.find(keys[node]);
+  return name == names.end() ? absl::StrCat(keys[node]) : name->second;
 }
 
 int64_t Graph::UndirectedEdges() const {

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "data/graph/features.h"
 #include "data/reading.h"
@@ -32,6 +33,9 @@ struct NodeLists {
 // The nodes of each Split.
 using NodeSplits = std::array<std::vector<int32_t>, 3>;
 
+// By key, the ids that are not whole numbers.
+using NodeNames = absl::flat_hash_map<uint64_t, std::string>;
+
 // What to make of a graph's files.
 struct GraphView {
   // Whether an edge gives `part` an in-edge.
@@ -50,6 +54,9 @@ struct GraphView {
   // is an error, unless `may_encode_afresh`.
   std::optional<GraphEncoding> encoding;
   bool may_encode_afresh = false;
+  // Every node is in the test split, and the nodes' ids are kept. Labels are optional, and only
+  // those of the files' own test split are kept, to be scored.
+  bool to_predict = false;
 };
 
 // A graph as a reader finds it.
@@ -66,6 +73,7 @@ struct GraphParts {
   std::vector<std::string> class_names;
   Features features;
   std::optional<NodeSplits> splits;
+  NodeNames names;
 };
 
 struct Graph {
@@ -76,6 +84,8 @@ struct Graph {
   const std::vector<int32_t>& nodes_of(Split split) const {
     return splits[static_cast<int>(split)];
   }
+  // Its id in the files. Needs `to_predict`.
+  std::string NameOf(int64_t node) const;
   // Pairs of nodes that are joined in either direction, and self-loops. Needs the whole graph.
   int64_t UndirectedEdges() const;
   // A line for people.
@@ -86,6 +96,7 @@ struct Graph {
   // `neighbors` and `features` go by its rows, and the rest by node.
   GraphPart part;
   std::vector<uint64_t> keys;
+  NodeNames names;
   // The sources of each node's in-edges.
   NodeLists neighbors;
   NodeLists labels;

@@ -102,7 +102,7 @@ absl::StatusOr<NodeFeatures> ReadIndexLists(const TextTable& table, size_t nodes
   }));
   // A blank line is a node with no feature set, or just a blank line. The count tells which.
   while (lists.size() > nodes && lists.back().empty()) lists.pop_back();
-  if (lists.size() > nodes) std::erase(lists, std::vector<double>());
+  if (nodes > 0 && lists.size() > nodes) std::erase(lists, std::vector<double>());
   ASSIGN_OR_RETURN(Features features, FromIndices(lists, table.path(), reading));
   return InOrder(std::ssize(lists), std::move(features));
 }
@@ -134,13 +134,15 @@ absl::StatusOr<bool> HoldsIds(const TextTable& table, int column, const NodeLabe
   }));
   const auto named =
       std::ranges::count_if(labels.keys, [&](uint64_t key) { return found.contains(key); });
-  const bool covers = 2 * named > std::ssize(labels.keys);
+  // Without labels it can only be tried both ways.
+  const bool unknown = labels.keys.empty();
+  const bool covers = unknown ? found.size() == rows : 2 * named > std::ssize(labels.keys);
   // Beside an index, a column such as "rank" may well have every id's value once.
   const bool rival =
       table.index() && table.named() && !absl::StrContainsIgnoreCase(table.header()[column], "id");
-  return reading.Either(table.path(), absl::StrCat(": column ", column + 1),
-                        {"ids", "the nodes' ids", covers},
-                        {"no_ids", "a feature", !covers || rival || 10 * found.size() < 9 * rows});
+  return reading.Either(
+      table.path(), absl::StrCat(": column ", column + 1), {"ids", "the nodes' ids", covers},
+      {"no_ids", "a feature", unknown || !covers || rival || 10 * found.size() < 9 * rows});
 }
 
 // Beside a label of another name, "class" is a feature. So is "y" beside "x".

@@ -47,7 +47,9 @@ absl::StatusOr<uint64_t> NodeIds::Key(std::string_view id) const {
     if (uint64_t number = 0; absl::SimpleAtoi(id, &number)) return number;
     if (const auto number = floats ? WholeNumber(id) : std::nullopt) return *number;
   }
-  return Fingerprint(id);
+  const uint64_t key = Fingerprint(id);
+  if (names != nullptr) names->try_emplace(key, id);
+  return key;
 }
 
 }  // namespace shardline

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string_view>
 
+#include "data/graph/graph.h"
 #include "data/text_table.h"
 
 namespace shardline {
@@ -23,6 +24,8 @@ struct NodeIds {
 
   bool floats = true;
   bool leading_zeros = false;
+  // If set, Key adds to it each id that is not a number.
+  NodeNames* names = nullptr;
 };
 
 }  // namespace shardline

@@ -189,7 +189,9 @@ absl::Status ReadTable(const GraphFiles& files, Reading& reading, LabelCollector
   uint64_t row = 0;
   ASSIGN_OR_RETURN(const std::vector<int> flag_columns, FindColumns(files, table, reading, out));
   if (out.id_column) {
+    NodeNames* const names = out.ids.names;
     ASSIGN_OR_RETURN(out.ids, NodeIds::Of(table, *out.id_column, reading));
+    out.ids.names = names;
   }
   ASSIGN_OR_RETURN(const bool blank_rows,
                    table.columns() == 1 ? HasBlankRows(table, reading) : false);
@@ -226,8 +228,11 @@ std::optional<int> UsualIdColumn(const TextTable& table) {
   return table.FindColumn({"id", "node", "node_id"});
 }
 
-absl::StatusOr<NodeLabels> ReadNodeLabels(const GraphFiles& files, Reading& reading) {
+absl::StatusOr<NodeLabels> ReadNodeLabels(const GraphFiles& files, Reading& reading,
+                                          NodeNames* names) {
   LabelCollector labels;
+  labels.out.ids.names = names;
+  if (files.labels.empty()) return labels.out;
   RETURN_IF_ERROR((IsMatrixFile(files.labels) ? ReadArray : ReadTable)(files, reading, labels));
   return std::move(labels).Finish(files.labels, reading);
 }

@@ -25,7 +25,9 @@ struct NodeLabels {
   std::string id_name, label_name;
 };
 
-absl::StatusOr<NodeLabels> ReadNodeLabels(const GraphFiles& files, Reading& reading);
+// Without a file there are none. `names` is as in NodeIds.
+absl::StatusOr<NodeLabels> ReadNodeLabels(const GraphFiles& files, Reading& reading,
+                                          NodeNames* names);
 
 // The column whose name says that it holds node ids.
 std::optional<int> UsualIdColumn(const TextTable& table);

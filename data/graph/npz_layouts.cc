@@ -100,7 +100,8 @@ absl::StatusOr<GraphParts> ReadCsrArchive(const std::filesystem::path& path,
   } else if (view.use_features && archive.Has("attr_matrix")) {
     RETURN_IF_ERROR(ReadDenseFeatures(archive, "attr_matrix", parts));
   }
-  RETURN_IF_ERROR(ReadLabels(archive, parts));
+  const bool labelled = archive.Has("labels") || archive.Has("labels_indices");
+  if (labelled || !view.to_predict) RETURN_IF_ERROR(ReadLabels(archive, parts));
   return parts;
 }
 

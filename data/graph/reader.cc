@@ -102,7 +102,7 @@ absl::StatusOr<GraphParts> ReadEdgeListFolder(const Folder& folder, const fs::pa
   RETURN_IF_ERROR(find(files.splits[0], {"train"}));
   RETURN_IF_ERROR(find(files.splits[1], {"val", "valid", "validation"}));
   RETURN_IF_ERROR(find(files.splits[2], {"test"}));
-  if (files.labels.empty()) {
+  if (files.labels.empty() && !source.view.to_predict) {
     return BadInput(path.string(), " has edges but no labels.*; name that file with --labels");
   }
   // NAME_edges.csv may have its features in NAME.json.
@@ -183,7 +183,7 @@ absl::StatusOr<GraphParts> ReadParts(const std::string& path, const GraphSource&
     return parts;
   }
   if (!path.empty()) return ReadPath(path, source, reading, true);
-  if (source.edges.empty() || source.labels.empty()) {
+  if (source.edges.empty() || (source.labels.empty() && !source.view.to_predict)) {
     return BadInput("name a graph with --data PATH, --data demo, or --edges and --labels");
   }
   return ReadGraphFiles(NamedFiles(source), source.view, reading);
@@ -210,8 +210,11 @@ void GraphSource::AddTo(Options& options) {
 absl::StatusOr<Graph> ReadGraph(const std::string& path, const GraphSource& source, uint64_t seed) {
   const auto read = [&](Reading& reading) -> absl::StatusOr<Graph> {
     ASSIGN_OR_RETURN(GraphParts parts, ReadParts(path, source, reading));
-    const std::string& name = path.empty() ? source.labels : path;
-    if (parts.labels.empty()) return BadInput(name, ": no node has a label");
+    const std::string& name = !path.empty()           ? path
+                              : source.labels.empty() ? source.edges
+                                                      : source.labels;
+    if (parts.labels.empty() && !source.view.to_predict)
+      return BadInput(name, ": no node has a label");
     return WithContext(Graph::Build(std::move(parts), source.view, seed), name);
   };
   Reading::Notes notes;

@@ -270,12 +270,16 @@ absl::Status RefuseLabelsAsFeature(const GraphParts& parts, const fs::path& path
 
 absl::StatusOr<GraphParts> ReadGraphFiles(const GraphFiles& files, const GraphView& view,
                                           Reading& reading) {
-  ASSIGN_OR_RETURN(const NodeLabels labels, ReadNodeLabels(files, reading));
+  NodeNames names;
+  ASSIGN_OR_RETURN(const NodeLabels labels,
+                   ReadNodeLabels(files, reading, view.to_predict ? &names : nullptr));
   std::vector<uint64_t> keys = labels.keys;
-  std::string origin = files.labels.string() + (labels.id_column ? "" : " (which counts from 0)");
+  std::string origin = files.labels;
+  if (!origin.empty() && !labels.id_column) origin += " (which counts from 0)";
   const auto add_nodes = [&](const std::vector<uint64_t>& more, const fs::path& path) {
     keys.insert(keys.end(), more.begin(), more.end());
-    if (!more.empty() && path != files.labels) absl::StrAppend(&origin, " and ", path.string());
+    if (!more.empty() && path != files.labels)
+      absl::StrAppend(&origin, origin.empty() ? "" : " and ", path.string());
   };
   NodeFeatures features;
   const bool with_features = view.use_features && !files.features.empty();
@@ -296,18 +300,23 @@ absl::StatusOr<GraphParts> ReadGraphFiles(const GraphFiles& files, const GraphVi
                                              : MatrixEdges());
   add_nodes(matrix.nodes, files.edges);
 
+  if (files.labels.empty() && keys.empty()) {
+    return BadInput("no file lists the nodes of ", files.edges.string(),
+                    "; add labels.*, features.* or nodes.* beside it");
+  }
   Assembler graph(std::move(keys), labels.ids, origin);
   if (!matrix.nodes.empty() && matrix.nodes != graph.parts.keys)
     return BadInput(files.edges.string(), " has only ", matrix.nodes.size(), " of the ",
                     graph.parts.keys.size(), " nodes of ", origin);
   if (with_features) RETURN_IF_ERROR(graph.SetFeatures(std::move(features), files.features));
-  RETURN_IF_ERROR(graph.SetLabels(labels, files.labels, reading));
+  if (!files.labels.empty()) RETURN_IF_ERROR(graph.SetLabels(labels, files.labels, reading));
   for (const auto& [source, target] : matrix.ends)
     RETURN_IF_ERROR(WithContext(graph.AddEdge(source, target, view), files.edges.native()));
   if (!IsMatrixFile(files.edges)) RETURN_IF_ERROR(ReadEdges(files, view, reading, graph));
   RETURN_IF_ERROR(ReadSplits(files, labels, reading, graph));
   if (files.feature_columns.empty() && !IsMatrixFile(files.features))
     RETURN_IF_ERROR(RefuseLabelsAsFeature(graph.parts, files.features, reading));
+  graph.parts.names = std::move(names);
   return std::move(graph.parts);
 }
 

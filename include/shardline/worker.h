@@ -46,7 +46,8 @@ class Worker {
   // Without a Close, tells the job that this trainer has failed.
   ~Worker();
 
-  // Every trainer opens the tables that it uses, with the same options.
+  // Every trainer opens the tables that it uses, with the same options. It may distribute a model
+  // too, until it has pushed.
   absl::StatusOr<Table> OpenTable(const TableOptions& options);
   // The first `initial` to reach a pserver is the one that counts.
   absl::StatusOr<Table> OpenTensor(const TensorOptions& options, std::span<const float> initial);
@@ -61,12 +62,16 @@ class Worker {
   //
   // A wrong size (InvalidArgument) or a value that is not finite (OutOfRange) refuses the whole
   // push before any pserver sees it, and the step is not taken.
+  //
+  // Beside a distributed model, only that takes steps. The gradients are then kept, and are applied
+  // with its next step: jointly in sync and hybrid mode. They cannot be for its own embeddings.
   absl::Status Push(const std::vector<Rows<const float>>& gradients, PushOptions options = {});
   // Returns as soon as the gradients are checked and copied, unless two pushes are already queued.
   // A failure to deliver them is reported by a later call.
   absl::Status PushAsync(const std::vector<Rows<const float>>& gradients, PushOptions options = {});
 
-  // Replaces weights, and keeps the optimizer's state. Takes no step. Ids must not repeat.
+  // Replaces weights, and keeps the optimizer's state. Takes no step. Ids must not repeat. In
+  // allreduce mode, every trainer must give a model's embeddings the same.
   absl::Status Assign(const std::vector<Rows<const float>>& weights);
 
   // Waits for all queued pulls and pushes.
@@ -85,11 +90,18 @@ class Worker {
   // If the folder's latest is from a run with other tables or another command line, and was not
   // restored, the checkpoint is written but is not made the latest, and the call fails, unless
   // `reuse`.
+  //
+  // Up to `increments` checkpoints in a row have only the rows that changed since the one before,
+  // which must stay beside them.
   absl::StatusOr<std::filesystem::path> Save(const std::filesystem::path& folder,
-                                             bool reuse = false);
+                                             bool reuse = false, int increments = 0);
   // Loads a checkpoint, or a folder's latest, wholly or not at all. Every trainer calls it, with
   // the checkpoint's tables open or its model distributed.
   absl::Status Restore(const std::filesystem::path& path, Restoring what = Restoring::kEverything);
+  // The same for a model that has changed. It takes the tables and tensors whose name and shape
+  // match, and of a table whose optimizer has changed only the weights.
+  absl::StatusOr<LoadReport> RestoreMatching(const std::filesystem::path& path,
+                                             Restoring what = Restoring::kEverything);
 
   // Whether a process of the job has had SIGTERM, after which the trainers should save and close.
   // An error if the job has failed. From the first call until Close, SIGTERM only sets this, unless
@@ -113,7 +125,7 @@ class Worker {
 
   explicit Worker(std::unique_ptr<internal::WorkerState> state);
 
-  absl::StatusOr<Table> Adopt(absl::StatusOr<Table> table);
+  absl::StatusOr<LoadReport> Load(const std::filesystem::path& path, Restoring what, bool partial);
 
   std::unique_ptr<internal::WorkerState> state_;
 };

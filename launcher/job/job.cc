@@ -47,7 +47,7 @@ std::string_view RoleName(Role role) { return role == Role::kPserver ? "pserver"
 std::string ProcessKey(Role role, int index) { return absl::StrCat(RoleName(role), ".", index); }
 
 std::vector<Role> JobSpec::roles() const {
-  if (servers == 0) return {Role::kTrainer};
+  if (servers == 0 || trainers == 0) return {lead()};
   return {Role::kPserver, Role::kTrainer};
 }
 
@@ -69,7 +69,14 @@ absl::StatusOr<Cluster> JobSpec::NewCluster() const {
   Cluster cluster{.trainers = trainers,
                   .job = std::string(Variables(all).Peek({"SHARDLINE_JOB"}).Or(id).value)};
   ASSIGN_OR_RETURN(cluster.credentials, Credentials::FromEnvironment(all));
-  RETURN_IF_ERROR(AddSecrets(tls, cluster.credentials));
+  if (trainers == 0) {
+    // Its callers are outside the job, and could not know secrets that were made for it.
+    if (tls && cluster.credentials.certificate.empty())
+      return BadInput(
+          "with --trainers 0, --tls needs your own SHARDLINE_TLS_CERT and SHARDLINE_TLS_KEY");
+    ASSIGN_OR_RETURN(cluster.credentials, cluster.credentials.ForServing());
+  }
+  if (trainers > 0) RETURN_IF_ERROR(AddSecrets(tls, cluster.credentials));
   ASSIGN_OR_RETURN(cluster.timeouts, ReadTimeouts());
   return cluster;
 }

@@ -22,6 +22,9 @@ struct Resources {
   bool operator==(const Resources&) const = default;
 };
 
+// A job without trainers is one of read-only pservers.
+inline Role LeadingRole(int trainers) { return trainers > 0 ? Role::kTrainer : Role::kPserver; }
+
 // One command, which every process runs, and how many of each role run it.
 struct JobSpec {
   int count(Role role) const { return role == Role::kPserver ? servers : trainers; }
@@ -29,6 +32,8 @@ struct JobSpec {
   // Those that have processes, pservers first.
   std::vector<Role> roles() const;
 
+  // The role whose end is the job's, and whose first process is shown.
+  Role lead() const { return LeadingRole(trainers); }
   // Such as "2 pservers and 1 trainer".
   std::string Size() const;
 

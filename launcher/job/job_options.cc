@@ -76,7 +76,8 @@ void JobOptions::AddTo(Options& options) {
   options.Add("command", &job_.command,
               "For a job file: the program and its arguments, as a list.");
   options.Add("servers", &job_.servers, "How many pservers to start.").Range(0, kMaxPservers);
-  options.Add("trainers", &job_.trainers, "How many trainers to start.").Range(1, 1024);
+  options.Add("trainers", &job_.trainers, "How many trainers to start. 0 is for `shardline serve`.")
+      .Range(0, 1024);
   const auto add_role = [&](const std::string& role, Resources& resources, std::string& memory) {
     options.Add(role + "_cpus", &resources.cpus, "Cores, and so threads, for each " + role + ".")
         .Range(0, 4096);
@@ -102,7 +103,8 @@ void JobOptions::AddTo(Options& options) {
 
 void JobOptions::AddBackendsTo(Options& options) {
   options
-      .Add("port", &job_.port, "ssh, k8s: the port of each host's first pserver, or trainer 0's.")
+      .Add("port", &job_.port,
+           "ssh, k8s, or with no trainers: the port of each host's first pserver, or trainer 0's.")
       .Range(1, 65535);
   options.Add("detach", &job_.detach, "slurm, k8s: print the job's id instead of waiting for it.");
   options
@@ -176,6 +178,7 @@ absl::StatusOr<JobSpec> JobOptions::Finish(std::vector<std::string> command,
                                            const Environment& inherited) const {
   JobSpec job = job_;
   job.inherited = inherited;
+  if (job.servers + job.trainers == 0) return BadInput("--trainers 0 needs --servers");
   if (!command.empty()) {
     job.command = std::move(command);
   } else if (job.command.empty()) {

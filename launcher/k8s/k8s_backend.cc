@@ -65,7 +65,7 @@ class KubernetesControl : public JobControl {
   absl::StatusOr<JobState> State() override {
     ASSIGN_OR_RETURN(const std::string list,
                      Kubectl({"get", "jobs,pods", Selector(), "--output=json"}));
-    ASSIGN_OR_RETURN(last_, KubernetesState::Parse(list));
+    ASSIGN_OR_RETURN(last_, KubernetesState::Parse(list, LeadingRole(record().trainers)));
     return last_->job;
   }
 

@@ -106,7 +106,7 @@ class Manifests {
   }
 
   Json Secret(bool show_secrets) const {
-    Environment secrets = VariablesOf(Role::kTrainer);
+    Environment secrets = VariablesOf(job_.lead());
     std::erase_if(secrets, [&](const auto& entry) { return !job_.IsSecret(entry.first); });
     Json secret = Object("v1", "Secret", job_.id, Labels());
     secret["immutable"] = true;

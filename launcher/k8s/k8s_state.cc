@@ -89,11 +89,11 @@ void EndAsFailed(std::vector<Pod> latest, const std::string& fallback, JobState&
                                            "; its pod is ", first.name));
 }
 
-KubernetesState Read(const Json& items) {
+KubernetesState Read(const Json& items, Role lead) {
   KubernetesState state;
   std::vector<Pod> pods;
   std::optional<std::string> failure;
-  bool has_trainers = false;
+  bool has_lead = false;
   bool trained = false;
   for (const Json& item : items) {
     if (item.at("kind") == "Pod") {
@@ -102,9 +102,9 @@ KubernetesState Read(const Json& items) {
     }
     const Json failed = Condition(item, "Failed");
     const bool complete = !Condition(item, "Complete").is_null();
-    const bool trains = RoleOf(item) == RoleName(Role::kTrainer);
-    has_trainers |= trains && !item.at("metadata").contains("deletionTimestamp");
-    trained |= trains && complete;
+    const bool leads = RoleOf(item) == RoleName(lead);
+    has_lead |= leads && !item.at("metadata").contains("deletionTimestamp");
+    trained |= leads && complete;
     if (!failed.is_null()) failure = At(failed, "/message");
     if (failed.is_null() && !complete) state.unfinished.push_back(At(item, "/metadata/name"));
   }
@@ -132,7 +132,7 @@ KubernetesState Read(const Json& items) {
     EndAsFailed(latest, *failure, job);
   } else if (trained) {
     job.End(0);
-  } else if (!has_trainers && pods.empty()) {
+  } else if (!has_lead && pods.empty()) {
     job.EndAsStopped(SIGTERM, "its objects have been deleted");
   } else if (!state.pods.empty()) {
     job.phase = JobState::Phase::kRunning;
@@ -144,9 +144,9 @@ KubernetesState Read(const Json& items) {
 
 }  // namespace
 
-absl::StatusOr<KubernetesState> KubernetesState::Parse(std::string_view list) {
+absl::StatusOr<KubernetesState> KubernetesState::Parse(std::string_view list, Role lead) {
   try {
-    return Read(Json::parse(list).at("items"));
+    return Read(Json::parse(list).at("items"), lead);
   } catch (const Json::exception& error) {
     return Failure("cannot understand kubectl's list of Jobs and pods: ", error.what());
   }

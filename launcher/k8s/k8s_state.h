@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "cluster/cluster.h"
 #include "launcher/job/job_state.h"
 
 namespace shardline {
@@ -13,7 +14,7 @@ namespace shardline {
 // What a job's Jobs and pods say about it.
 struct KubernetesState {
   // Reads the output of `kubectl get jobs,pods --output=json`.
-  static absl::StatusOr<KubernetesState> Parse(std::string_view list);
+  static absl::StatusOr<KubernetesState> Parse(std::string_view list, Role lead = Role::kTrainer);
 
   JobState job;
   // The pods that have a log, by process and oldest first.

@@ -12,6 +12,7 @@
 #include <set>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/mutex.h"
@@ -92,7 +93,7 @@ class Supervisor {
   }
 
  private:
-  const Process& shown() const { return plan_.processes[job_.servers]; }
+  const Process& shown() const { return plan_.processes[job_.trainers > 0 ? job_.servers : 0]; }
   JobState::Process& StateOf(const Process& process) {
     state_changed_ = true;
     return state_.processes[&process - plan_.processes.data()];
@@ -106,7 +107,7 @@ class Supervisor {
     {
       const DescendantGuard guard;
       RETURN_IF_ERROR(StartAll());
-      Watch(Deadline::max(), [&] { return state_.ended() || CountRunning(Role::kTrainer) == 0; });
+      Watch(Deadline::max(), [&] { return state_.ended() || CountRunning(job_.lead()) == 0; });
       trained_ = !state_.ended();
       Watch(After(kPserverGrace), [&] { return state_.ended() || running_.empty(); });
       if (!state_.ended()) {
@@ -293,6 +294,8 @@ class Supervisor {
 
 absl::StatusOr<JobState> Supervise(const JobSpec& job, const Plan& plan, const Signals& signals) {
   LogInfo("starting ", job.Size(), " as job ", job.id, "; logs are in ", job.log_dir.string());
+  if (job.trainers == 0)
+    LogInfo("lookups go to ", absl::StrJoin(plan.processes[0].cluster.pservers, ","));
   return Supervisor(job, plan, signals).Run();
 }
 

@@ -58,6 +58,7 @@ std::vector<std::string> LaunchFlags(const JobSpec& job) {
 }  // namespace
 
 std::vector<SlurmComponent> SlurmComponents(const JobSpec& job) {
+  if (job.trainers == 0) return {{job.servers, job.server}};
   if (job.servers == 0 || job.server == job.trainer) {
     return {{job.servers + job.trainers, job.trainer}};
   }

@@ -64,6 +64,7 @@ absl::StatusOr<Plan> MakePlan(const JobSpec& job) {
       places.push_back(place);
     }
   }
+  if (job.trainers == 0) return Plan::Create(job, places);
   Place& first = places[job.servers];
   first.master_port = job.port + ports_taken[first.address];
   if (first.master_port > 65535) return BadInput("port: too high for trainer 0 on ", first.host);

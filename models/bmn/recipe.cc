@@ -91,7 +91,6 @@ class BmnRecipe : public Recipe {
   }
 
   int local_trainers() const override { return data_parallel_ ? trainers_ : 1; }
-  bool predicts() const override { return true; }
   std::string predictions_folder() const override { return result_folder_; }
 
   absl::StatusOr<std::unique_ptr<Model>> Build(const Request& request) override {

@@ -44,6 +44,8 @@ class GraphStore {
   virtual absl::Status CopyFeatures(std::span<const int64_t> nodes, float* rows) const = 0;
   // For a graph without features, the ids of the nodes' embeddings.
   virtual absl::StatusOr<std::vector<uint64_t>> Keys(std::span<const int64_t> nodes) const = 0;
+  // As Graph::NameOf.
+  virtual absl::StatusOr<std::vector<std::string>> Names(std::span<const int64_t> nodes) const = 0;
 };
 
 }  // namespace shardline::graphsage

@@ -68,6 +68,12 @@ class LocalGraph final : public GraphStore {
     return keys;
   }
 
+  absl::StatusOr<std::vector<std::string>> Names(std::span<const int64_t> nodes) const override {
+    std::vector<std::string> names(nodes.size());
+    std::ranges::transform(nodes, names.begin(), [&](int64_t node) { return graph_.NameOf(node); });
+    return names;
+  }
+
  private:
   const Graph graph_;
   mutable Mutex mutex_;

@@ -173,7 +173,7 @@ Network::Network(const NetworkShape& shape, uint64_t seed) {
   head_ = register_module("head", std::make_shared<Dense>(2 * shape.hidden, shape.classes, random));
 }
 
-Tensor Network::Forward(const Tensor& inputs, bool whole_graph, const Subgraph& subgraph) const {
+Tensor Network::Embed(const Tensor& inputs, bool whole_graph, const Subgraph& subgraph) const {
   TORCH_CHECK(subgraph.within_hops.size() == layers_.size() + 1, "GraphSAGE needs a hop per layer");
   Tensor x = inputs;
   for (size_t i = 0; i < layers_.size(); ++i) {
@@ -183,7 +183,9 @@ Tensor Network::Forward(const Tensor& inputs, bool whole_graph, const Subgraph& 
     x = (*layers_[i])(
         x, i == 0 && whole_graph ? Upload(View(subgraph.nodes), x.device()) : Tensor(), edges);
   }
-  return (*head_)(x);
+  return x;
 }
+
+Tensor Network::Classify(const Tensor& embeddings) const { return (*head_)(embeddings); }
 
 }  // namespace shardline::graphsage

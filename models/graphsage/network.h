@@ -19,12 +19,14 @@ class Network : public torch::nn::Module {
  public:
   Network(const NetworkShape& shape, uint64_t seed);
 
-  // The logits of the seeds of `subgraph`, which has a hop for each layer. `inputs` has a row for
-  // each of its nodes or, if `whole_graph`, for each node of the graph that it was sampled from.
-  // `subgraph` must live until the backward pass is done.
+  // The embeddings of the seeds of `subgraph`, which has a hop for each layer. `inputs` has a row
+  // for each of its nodes or, if `whole_graph`, for each node of the graph that it was sampled
+  // from. `subgraph` must live until the backward pass is done.
   //
   // A layer computes only the nodes that the layers above it will read.
-  at::Tensor Forward(const at::Tensor& inputs, bool whole_graph, const Subgraph& subgraph) const;
+  at::Tensor Embed(const at::Tensor& inputs, bool whole_graph, const Subgraph& subgraph) const;
+  // Returns their logits.
+  at::Tensor Classify(const at::Tensor& embeddings) const;
 
  private:
   std::vector<std::shared_ptr<Layer>> layers_;

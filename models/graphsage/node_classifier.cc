@@ -6,6 +6,7 @@
 #include "common/buffer_pool.h"
 #include "common/status.h"
 #include "models/graphsage/network.h"
+#include "models/graphsage/prediction_files.h"
 #include "worker/torch/transfer.h"
 
 namespace shardline::graphsage {
@@ -25,6 +26,16 @@ struct SampledBatch : Model::Batch {
 };
 
 enum Count { kNodes, kTopIsRight, kTruePositives, kPredictedAndTrue, kCounts };
+
+std::vector<double> CountsOf(const Tensor& logits, const Tensor& targets) {
+  const Tensor predicted = logits > 0;
+  std::vector<double> counts(kCounts);
+  counts[kNodes] = static_cast<double>(logits.size(0));
+  counts[kTopIsRight] = targets.gather(1, logits.argmax(1, true)).sum().item<double>();
+  counts[kTruePositives] = (predicted * targets).sum().item<double>();
+  counts[kPredictedAndTrue] = (predicted.sum() + targets.sum()).item<double>();
+  return counts;
+}
 
 class NodeClassifier : public Model {
  public:
@@ -83,16 +94,30 @@ class NodeClassifier : public Model {
 
   std::vector<double> Tally(const Batch& batch, const std::vector<Tensor>& rows) override {
     const auto [logits, targets] = LogitsAndTargets(batch, rows);
-    const Tensor predicted = logits > 0;
-    std::vector<double> counts(kCounts);
-    counts[kNodes] = static_cast<double>(logits.size(0));
-    counts[kTopIsRight] = targets.gather(1, logits.argmax(1, true)).sum().item<double>();
-    counts[kTruePositives] = (predicted * targets).sum().item<double>();
-    counts[kPredictedAndTrue] = (predicted.sum() + targets.sum()).item<double>();
-    return counts;
+    return CountsOf(logits, targets);
+  }
+
+  // The samples are then all nodes, in their order.
+  absl::StatusOr<std::vector<double>> Predict(const Batch& base, const std::vector<Tensor>& rows,
+                                              const std::filesystem::path& folder) override {
+    const auto& batch = static_cast<const SampledBatch&>(base);
+    const Tensor embeddings = Embed(batch, rows);
+    const Tensor logits = network_.Classify(embeddings).to(at::kFloat);
+    const Tensor chances = graph_.multi_label ? logits.sigmoid() : logits.softmax(1);
+    const Tensor both = at::cat({chances, embeddings.to(at::kFloat)}, 1).cpu().contiguous();
+    RETURN_IF_ERROR(PredictionFiles(folder, shape_)
+                        .WriteBatch(batch.subgraph.nodes[0], {both.const_data_ptr<float>(),
+                                                              static_cast<size_t>(both.numel())}));
+    const Tensor labelled = batch.targets.any(1);
+    return CountsOf(logits.cpu().index({labelled}), batch.targets.index({labelled}));
+  }
+
+  absl::Status JoinPredictions(const std::filesystem::path& folder) const override {
+    return PredictionFiles(folder, shape_).Join(*store_);
   }
 
   Metrics Summarize(std::span<const double> totals) const override {
+    if (totals[kNodes] == 0) return {};
     Metrics metrics = {{"accuracy", totals[kTopIsRight] / totals[kNodes]}};
     if (graph_.multi_label) {
       metrics["micro_f1"] = 2 * totals[kTruePositives] / std::max(totals[kPredictedAndTrue], 1.0);
@@ -105,13 +130,17 @@ class NodeClassifier : public Model {
  private:
   std::pair<Tensor, Tensor> LogitsAndTargets(const Batch& base, const std::vector<Tensor>& rows) {
     const auto& batch = static_cast<const SampledBatch&>(base);
+    return {network_.Classify(Embed(batch, rows)), Upload(batch.targets, DeviceOf(network_))};
+  }
+
+  Tensor Embed(const SampledBatch& batch, const std::vector<Tensor>& rows) {
     const at::Device device = DeviceOf(network_);
     const bool whole_graph = all_features_.defined();
     if (whole_graph && !placed_features_.defined()) placed_features_ = all_features_.to(device);
     const Tensor inputs = whole_graph                ? placed_features_
                           : batch.features.defined() ? Upload(batch.features, device)
                                                      : rows[0];
-    return {network_.Forward(inputs, whole_graph, batch.subgraph), Upload(batch.targets, device)};
+    return network_.Embed(inputs, whole_graph, batch.subgraph);
   }
 
   const std::unique_ptr<GraphStore> store_;

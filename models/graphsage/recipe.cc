@@ -55,6 +55,7 @@ class GraphSageRecipe : public Recipe {
 
   absl::StatusOr<std::unique_ptr<Model>> Build(const Request& request) override {
     const uint64_t seed = request.loop.seed;
+    source_.view.to_predict = request.task == Task::kPredict;
     if (const auto saved = request.derived.find(kEncoding); saved != request.derived.end()) {
       ASSIGN_OR_RETURN(source_.view.encoding, GraphEncoding::FromJson(saved->second));
       source_.view.may_encode_afresh = request.task == Task::kTrain && request.loop.resume.empty();

@@ -1,11 +1,8 @@
 #include "models/graphsage/remote_graph.h"
 
-#include <algorithm>
 #include <filesystem>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
-#include "common/file.h"
 #include "common/log.h"
 #include "worker/client/graph_client.h"
 
@@ -39,28 +36,9 @@ class RemoteGraph final : public GraphStore {
     return seeds;
   }
 
-  // One round trip for each hop. Relabels with a hash map, as an array would grow with the graph.
   absl::StatusOr<Subgraph> Sample(std::span<const int64_t> seeds, std::span<const int> fanouts,
                                   uint64_t key) const override {
-    Subgraph subgraph{.within_hops = {std::ssize(seeds)}, .offsets = {0}};
-    absl::flat_hash_map<int64_t, int64_t> numbers;
-    const auto relabel = [&](int64_t node) {
-      const auto [entry, is_new] = numbers.try_emplace(node, std::ssize(subgraph.nodes));
-      if (is_new) subgraph.nodes.push_back(node);
-      return entry->second;
-    };
-    std::ranges::for_each(seeds, relabel);
-    for (int fanout : fanouts) {
-      const auto frontier = std::span(subgraph.nodes).subspan(subgraph.offsets.size() - 1);
-      ASSIGN_OR_RETURN(const GraphClient::Lists found,
-                       client_.SampleNeighbors(frontier, fanout, key));
-      const int64_t first = std::ssize(subgraph.sources);
-      for (int64_t end : std::span(found.offsets).subspan(1))
-        subgraph.offsets.push_back(first + end);
-      for (int32_t node : found.items) subgraph.sources.push_back(relabel(node));
-      subgraph.within_hops.push_back(std::ssize(subgraph.nodes));
-    }
-    return subgraph;
+    return client_.Sample(seeds, fanouts, key);
   }
 
   absl::Status CopyFeatures(std::span<const int64_t> nodes, float* rows) const override {
@@ -71,37 +49,20 @@ class RemoteGraph final : public GraphStore {
     return client_.Keys(nodes);
   }
 
+  absl::StatusOr<std::vector<std::string>> Names(std::span<const int64_t> nodes) const override {
+    return client_.Names(nodes);
+  }
+
  private:
   const GraphClient client_;
 };
-
-// A pserver may have been started in another folder.
-std::string Absolute(const std::string& path) {
-  return path.empty() ? path : RealPath(path).string();
-}
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<GraphStore>> OpenRemoteGraph(Client& client, const std::string& path,
                                                             const GraphSource& source,
                                                             uint64_t seed) {
-  proto::GraphSpec spec;
-  spec.set_path(path == "demo" ? path : Absolute(path));
-  spec.set_edges(Absolute(source.edges));
-  spec.set_labels(Absolute(source.labels));
-  spec.set_features(Absolute(source.features));
-  spec.set_id_column(source.id_column);
-  spec.set_label_column(source.label_column);
-  spec.set_edge_columns(source.edge_columns);
-  spec.set_feature_columns(source.feature_columns);
-  spec.set_layout(source.layout);
-  spec.set_use_features(source.view.use_features);
-  spec.set_symmetry(source.view.symmetry);
-  spec.set_normalize(source.view.normalize);
-  spec.set_seed(seed);
-  if (source.view.encoding) spec.set_encoding(source.view.encoding->ToJson());
-  spec.set_may_encode_afresh(source.view.may_encode_afresh);
-  ASSIGN_OR_RETURN(GraphClient graph, GraphClient::Open(client, spec));
+  ASSIGN_OR_RETURN(GraphClient graph, GraphClient::Open(client, path, source, seed));
   if (!graph.summary().reading().empty()) LogInfo("read ", graph.summary().reading());
   LogInfo("the pservers hold ", path == "demo" ? "a generated graph of " : "",
           graph.summary().nodes(), " nodes and ", graph.summary().edges(), " directed edges");

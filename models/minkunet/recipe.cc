@@ -56,7 +56,6 @@ class MinkUNetRecipe : public Recipe {
   }
 
   int local_trainers() const override { return trainers_; }
-  bool predicts() const override { return true; }
 
   absl::StatusOr<std::unique_ptr<Model>> Build(const Request& request) override {
     if (request.data.empty() == file_name_.empty()) {

@@ -72,8 +72,6 @@ class PseNetRecipe : public Recipe {
     options.Ignore({"INFERENCE", "TEST_BUFFER_SIZE", "TEST_DROP_REMAINDER", "device_id"});
   }
 
-  bool predicts() const override { return true; }
-
   absl::StatusOr<std::unique_ptr<Model>> Build(const Request& request) override {
     if (request.task == Task::kTrain) RETURN_IF_ERROR(CheckJob(request.cluster));
     if (request.task == Task::kTrain && request.data == "demo") FitDefaultsToDemo(request.loop);

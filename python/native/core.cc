@@ -10,6 +10,7 @@
 
 #include "cluster/endpoint.h"
 #include "common/version.h"
+#include "python/native/arrays.h"
 #include "python/native/bindings.h"
 #include "python/native/groups.h"
 #include "python/native/held_worker.h"
@@ -21,9 +22,7 @@
 namespace shardline::python {
 namespace {
 
-using Ids = py::array_t<uint64_t, py::array::c_style>;
-using Floats = py::array_t<float, py::array::c_style>;
-using Parts = std::vector<std::tuple<Table, Ids, Floats>>;
+using Parts = std::vector<std::tuple<Table, Array<uint64_t>, Array<float>>>;
 
 template <typename Float>
 std::vector<Rows<Float>> ToRows(Parts& parts) {
@@ -35,7 +34,7 @@ std::vector<Rows<Float>> ToRows(Parts& parts) {
     } else {
       data = values.mutable_data();
     }
-    rows.push_back({table, std::span(ids.data(), ids.size()), std::span(data, values.size())});
+    rows.push_back({table, ValuesOf(ids), std::span(data, values.size())});
   }
   return rows;
 }
@@ -107,6 +106,25 @@ std::unique_ptr<HeldWorker> Join(int store_port, const std::vector<std::string>&
   return std::make_unique<HeldWorker>(cluster, OpenPyTorchStore);
 }
 
+Restoring What(bool weights_only) {
+  return weights_only ? Restoring::kWeightsOnly : Restoring::kEverything;
+}
+
+py::tuple Summarize(HeldWorker& worker, Table table) {
+  const TableSummary all = worker.Run([&](Worker&) { return table.Summarize(); });
+  return py::make_tuple(all.rows, all.init_key, all.init_range, WireName(all.wire));
+}
+
+py::tuple Scan(HeldWorker& worker, Table table, int64_t batch_rows, uint64_t position) {
+  TableScan scan{.batch_rows = batch_rows, .position = position};
+  worker.Run([&](Worker&) { return table.Scan(scan); });
+  return py::make_tuple(Adopt(scan.ids), Adopt(scan.rows), scan.position);
+}
+
+void Delete(HeldWorker& worker, Table table, const Array<uint64_t>& ids) {
+  worker.Run([&, own = ValuesOf(ids)](Worker&) { return table.Delete(own); });
+}
+
 void BindWorker(py::module_& module) {
   using Path = const std::filesystem::path&;
   std::ignore = py::class_<Table>(module, "Table");
@@ -154,19 +172,28 @@ void BindWorker(py::module_& module) {
                return worker.Assign(rows);
              });
            })
+      .def("summarize", Summarize)
+      .def("scan", Scan)
+      .def("delete", Delete)
       .def("all_gather",
            [](HeldWorker& self, const std::string& value) {
              const auto all = self.Run([&](Worker& worker) { return worker.AllGather(value); });
              return std::vector<py::bytes>(all.begin(), all.end());
            })
-      .def("save",
-           [](HeldWorker& self, Path folder, bool reuse) {
-             return self.Run([&](Worker& worker) { return worker.Save(folder, reuse); });
-           })
+      .def(
+          "save",
+          [](HeldWorker& self, Path folder, bool reuse, int increments) {
+            return self.Run([&](Worker& worker) { return worker.Save(folder, reuse, increments); });
+          })
       .def("load",
            [](HeldWorker& self, Path path, bool weights_only) {
-             const Restoring what = weights_only ? Restoring::kWeightsOnly : Restoring::kEverything;
-             self.Run([&](Worker& worker) { return worker.Restore(path, what); });
+             self.Run([&](Worker& worker) { return worker.Restore(path, What(weights_only)); });
+           })
+      .def("load_matching",
+           [](HeldWorker& self, Path path, bool weights_only) {
+             const LoadReport report = self.Run(
+                 [&](Worker& worker) { return worker.RestoreMatching(path, What(weights_only)); });
+             return std::tuple(report.loaded, report.missing, report.unexpected);
            })
       .def("close_at_exit", &HeldWorker::CloseAtExit)
       .def("close", [](HeldWorker& self, const std::optional<std::string>& failure) {
@@ -193,6 +220,8 @@ PYBIND11_MODULE(_core, module) {
   BindReaders(module);
   BindKernels(module);
   BindModel(module);
+  BindGraph(module);
+  BindServed(module);
 }
 
 }  // namespace shardline::python

@@ -24,7 +24,7 @@ namespace shardline::python {
 class HeldWorker {
  public:
   HeldWorker(const Cluster& cluster, StoreOpener* open_store) {
-    worker_ = Interruptible([&] {
+    worker_ = interrupter_->Run([&] {
       return internal::WorkerState::Join(cluster, interrupter_->source().get_token(), open_store);
     });
   }
@@ -48,7 +48,7 @@ class HeldWorker {
     Unwrap(internal::WorkerState::Of(*worker_).CheckProcess());
     // Python code that a call runs, such as an optimizer's hook, may call again.
     if (caller_ == std::this_thread::get_id()) return Unlocked([&] { return call(*worker_); });
-    return Interruptible([&] {
+    return interrupter_->Run([&] {
       const std::lock_guard turn(mutex_);
       caller_ = std::this_thread::get_id();
       const absl::Cleanup done = [&] { caller_ = std::thread::id(); };
@@ -94,25 +94,6 @@ class HeldWorker {
   }
 
   bool InOwnProcess() const { return internal::WorkerState::Of(*worker_).CheckProcess().ok(); }
-
-  template <typename Call>
-  decltype(Unlocked(std::declval<Call>())) Interruptible(Call call) {
-    const std::optional<int> presses = PressesToInterrupt();
-    return Unlocked([&] {
-      std::optional<Interrupter::Watch> watch;
-      if (presses) watch.emplace(*interrupter_, *presses);
-      return call();
-    });
-  }
-
-  // A handler of the program's own may mean to carry on, so it is overruled only when the user
-  // insists. Signals do not concern threads other than the main one.
-  static std::optional<int> PressesToInterrupt() {
-    if (PyThread_get_thread_native_id() != static_cast<uint64_t>(getpid())) return std::nullopt;
-    // `signal` wraps this module's getsignal in something twenty times as slow.
-    const py::module_ signals = py::module_::import("_signal");
-    return signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler")) ? 1 : 2;
-  }
 
   std::unique_ptr<Interrupter> interrupter_ = std::make_unique<Interrupter>();
   std::mutex mutex_;

@@ -1,5 +1,7 @@
 #include "python/native/interrupter.h"
 
+#include <unistd.h>
+
 #include <atomic>
 
 namespace shardline::python {
@@ -61,6 +63,15 @@ Interrupter::~Interrupter() {
   sem_post(&pressed_);
   listener_.join();
   sem_destroy(&pressed_);
+}
+
+// A handler of the program's own may mean to carry on, so it is overruled only when the user
+// insists. Signals do not concern threads other than the main one.
+std::optional<int> Interrupter::PressesToInterrupt() {
+  if (PyThread_get_thread_native_id() != static_cast<uint64_t>(getpid())) return std::nullopt;
+  // `signal` wraps this module's getsignal in something twenty times as slow.
+  const py::module_ signals = py::module_::import("_signal");
+  return signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler")) ? 1 : 2;
 }
 
 void Interrupter::Listen() {

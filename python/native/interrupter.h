@@ -4,10 +4,13 @@
 
 #include <csignal>
 #include <cstdint>
+#include <optional>
 #include <stop_token>
 #include <thread>
+#include <utility>
 
 #include "common/mutex.h"
+#include "python/native/errors.h"
 
 namespace shardline::python {
 
@@ -36,7 +39,19 @@ class Interrupter {
 
   std::stop_source& source() { return source_; }
 
+  // As Unlocked, but with a Watch if this is the main thread.
+  template <typename Call>
+  decltype(Unlocked(std::declval<Call>())) Run(Call call) {
+    const std::optional<int> presses = PressesToInterrupt();
+    return Unlocked([&] {
+      std::optional<Watch> watch;
+      if (presses) watch.emplace(*this, *presses);
+      return call();
+    });
+  }
+
  private:
+  static std::optional<int> PressesToInterrupt();
   void Listen();
 
   std::stop_source source_;

@@ -83,6 +83,11 @@ void BindModel(py::module_& module) {
       .def("overlaps", &HeldModel::Ask<&Bridge::overlaps>)
       .def("sums_on_device", &HeldModel::Ask<&Bridge::sums_on_device>)
       .def("synchronizes", &HeldModel::Ask<&Bridge::synchronizes>)
+      .def("table",
+           [](HeldModel& self, size_t embedding) {
+             return self.Run(
+                 [&](Shared model) { return absl::StatusOr<Table>(model.TableOf(embedding)); });
+           })
       .def("pull",
            [](HeldModel& self, size_t embedding, const View& ids, const View& rows) {
              const RowsView wanted{embedding, ids.Values<uint64_t>(), rows.Values<float>()};

@@ -11,6 +11,7 @@
 #include "data/icdar.h"
 #include "data/points/reader.h"
 #include "data/text_table.h"
+#include "python/native/arrays.h"
 #include "python/native/bindings.h"
 #include "python/native/errors.h"
 
@@ -18,14 +19,6 @@ namespace shardline::python {
 namespace {
 
 using Path = const std::filesystem::path&;
-
-// A vector that takes over the memory of `values`.
-template <typename T>
-py::array Adopt(std::vector<T>& values) {
-  auto* owned = new std::vector<T>(std::move(values));
-  const py::capsule owner(owned, [](void* data) { delete static_cast<std::vector<T>*>(data); });
-  return py::array_t<T>(std::ssize(*owned), owned->data(), owner);
-}
 
 py::tuple ReadCloud(Path path, const std::string& columns, const std::string& layout) {
   PointCloud cloud = Unlocked([&] { return ReadPointCloud(path, {columns, layout}); });
@@ -88,21 +81,20 @@ py::list ReadVideos(Path path) {
 void BindReaders(py::module_& module) {
   using Text = const std::string&;
   module.def("read_point_cloud", ReadCloud);
-  module.def("read_graph", [](Text path, Text edges, Text labels, Text features, Text id_column,
-                              Text label_column, Text edge_columns, Text feature_columns,
-                              Text layout, bool symmetric, uint64_t seed) {
-    return ReadGraphFiles(path,
-                          {edges,
-                           labels,
-                           features,
-                           id_column,
-                           label_column,
-                           edge_columns,
-                           feature_columns,
-                           layout,
-                           {.symmetry = symmetric}},
-                          seed);
-  });
+  py::class_<GraphSource>(module, "GraphSource")
+      .def(py::init([](Path edges, Path labels, Path features, Text id_column, Text label_column,
+                       Text edge_columns, Text feature_columns, Text layout, bool symmetric,
+                       bool normalize) {
+             return GraphSource{
+                 edges,           labels,       features,
+                 id_column,       label_column, edge_columns,
+                 feature_columns, layout,       {.symmetry = symmetric, .normalize = normalize}};
+           }),
+           py::arg("edges") = "", py::arg("labels") = "", py::arg("features") = "",
+           py::arg("id_column") = "", py::arg("label_column") = "", py::arg("edge_columns") = "",
+           py::arg("feature_columns") = "", py::arg("layout") = "", py::arg("symmetric") = true,
+           py::arg("normalize") = false);
+  module.def("read_graph", ReadGraphFiles);
   module.def("read_table", ReadTable);
   module.def("read_text_boxes", ReadBoxes);
   module.def("read_videos", ReadVideos);

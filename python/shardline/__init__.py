@@ -6,7 +6,7 @@
     loss_fn(model(ids), labels).backward()
     optimizer.step()
 
-Only `nn`, `ops`, `sparse` and distributing a model import PyTorch.
+Only `nn`, `ops`, `sparse`, models and graphs import PyTorch.
 """
 
 import importlib
@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING
 from shardline import _core, io, optim
 from shardline._errors import JobError
 from shardline._process import init
+from shardline._served import Lookup, ServedTable, ServedTables, Version, connect
 from shardline._table import Table
-from shardline._worker import Worker
+from shardline._worker import LoadReport, Worker
 
 if TYPE_CHECKING:
     from shardline import nn as nn
@@ -30,5 +31,18 @@ else:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-__all__ = ["JobError", "Table", "Worker", "init", "io", "optim"]
+__all__ = [
+    "JobError",
+    "LoadReport",
+    "Lookup",
+    "ServedTable",
+    "ServedTables",
+    "Table",
+    "Version",
+    "Worker",
+    "connect",
+    "init",
+    "io",
+    "optim",
+]
 __version__ = _core.VERSION

@@ -1,9 +1,10 @@
+import bisect
 import contextlib
 import os
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self, TypeAlias, TypeVar, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +15,7 @@ from shardline._table import Table
 if TYPE_CHECKING:
     import torch
 
+    from shardline._graph import Graph
     from shardline.nn import DistributedOptimizer
 
 Mode: TypeAlias = Literal["async", "stale", "sync", "geo", "allreduce", "hybrid"]
@@ -48,10 +50,22 @@ def _options(
     return lambda dense, rows: _core.DistributeOptions(chosen, dense, rows, *rest), unseen
 
 
+class LoadReport(NamedTuple):
+    """The names of tables and tensors. One whose shape has changed is both missing and unexpected.
+
+    The job has the `missing` ones and the checkpoint does not, so they are as they were. The
+    checkpoint has the `unexpected` ones and the job does not.
+    """
+
+    loaded: list[str]
+    missing: list[str]
+    unexpected: list[str]
+
+
 class Worker:
     """A trainer's place in its job. `shardline.init` makes it.
 
-    It either opens tables or distributes one model. Calls take effect in the order they are made,
+    It opens tables, distributes one model, or both. Calls take effect in the order they are made,
     release the GIL, and never wait without a deadline. Ctrl-C ends a call that is blocked, and the
     job with it. A bad argument raises TypeError or ValueError, and a failure of the job JobError.
     """
@@ -117,6 +131,21 @@ class Worker:
         native = self._native.open_table(name, dim, rule, init_range, seed, retention, sent_as)
         return Table(self._native, native, name, dim)
 
+    def open_graph(
+        self, path: str | os.PathLike[str] = "", *, seed: int = 0, **options: object
+    ) -> "Graph":
+        """Has the pservers read a graph, each its own part. Every trainer opens the same one.
+
+        The arguments are those of `io.read_graph`. With `normalize=True` the features are
+        standardised by the training nodes. The files must be where the pservers may read, as with
+        `init(pserver={"read_from": folder})`.
+        """
+        from shardline._graph import Graph
+
+        return Graph(
+            _core.Graph(self._native, os.fsencode(path), _core.GraphSource(**options), seed)
+        )
+
     def pull(self, ids: Mapping[Table, ArrayLike]) -> dict[Table, NDArray[np.float32]]:
         """Reads rows of several tables, with one call to each pserver."""
         parts = [self._own(table)._room(own) for table, own in ids.items()]
@@ -135,6 +164,8 @@ class Worker:
         A `joint` push is summed with every other trainer's of this step into one update. Without
         `wait` it returns once the gradients are copied, and a later call reports any failure. A
         value that is not finite refuses the whole push.
+
+        Beside a distributed model it takes no step, and the optimizer's next step applies it.
         """
         parts = [self._own(table)._part(*own) for table, own in gradients.items()]
         self._native.push(parts, joint, wait)
@@ -254,7 +285,9 @@ class Worker:
         """Flushes, and waits for every trainer to call it."""
         self.all_gather(b"")
 
-    def save(self, folder: str | os.PathLike[str], *, reuse: bool = False) -> Path | None:
+    def save(
+        self, folder: str | os.PathLike[str], *, reuse: bool = False, increments: int = 0
+    ) -> Path | None:
         """Adds a checkpoint to a folder that all processes share, and returns it on trainer 0.
 
         Trainers that call it wait for each other. When it returns, the folder's latest has all that
@@ -263,22 +296,46 @@ class Worker:
         If the folder's latest is from a run with other tables or another command line, and was not
         loaded, the checkpoint is written but is not made the latest, and this raises ValueError,
         unless `reuse`.
+
+        Up to `increments` checkpoints in a row have only the rows that changed since the one
+        before, which must stay beside them.
         """
         if self._optimizer is not None:
             self._optimizer._before_save()
-        path = self._native.save(folder, reuse)
+        path = self._native.save(folder, reuse, increments)
         return path if self.rank == 0 else None
 
-    def load(self, path: str | os.PathLike[str], *, weights_only: bool = False) -> None:
+    @overload
+    def load(
+        self, path: str | os.PathLike[str], *, weights_only: bool = ..., strict: Literal[True] = ...
+    ) -> None: ...
+    @overload
+    def load(
+        self, path: str | os.PathLike[str], *, weights_only: bool = ..., strict: Literal[False]
+    ) -> LoadReport: ...
+    def load(
+        self, path: str | os.PathLike[str], *, weights_only: bool = False, strict: bool = True
+    ) -> LoadReport | None:
         """Loads a checkpoint, or a folder's latest, wholly or not at all. Every trainer calls it.
 
         The tables must be open, or the model distributed. Unless `weights_only`, it restores the
-        optimizer's state and `step` too, and the job needs as many trainers as saved it.
+        optimizer's state and `step` too. If the number of trainers has changed, all get the lowest
+        step that was saved.
+
+        With `strict=False` it takes the tables and tensors whose name and shape match, and returns
+        what it took and left. Of one whose optimizer has changed it takes only the weights.
         """
-        with (
-            self._optimizer._loading(weights_only) if self._optimizer else contextlib.nullcontext()
-        ):
-            self._native.load(path, weights_only)
+        optimizer = self._optimizer
+        with optimizer._loading(weights_only, strict) if optimizer else contextlib.nullcontext():
+            if strict:
+                self._native.load(path, weights_only)
+                return None
+            report = LoadReport(*self._native.load_matching(path, weights_only))
+        if optimizer and optimizer._model.kept_own_state:
+            report.loaded.remove(_core.OWN_OPTIMIZER_STATE)
+            for names in report.missing, report.unexpected:
+                bisect.insort(names, _core.OWN_OPTIMIZER_STATE)
+        return report
 
     def close(self, error: BaseException | None = None) -> None:
         """Flushes and leaves the job. Given an `error`, ends the job for all, with its text.

@@ -121,10 +121,18 @@ def read_graph(
 
     If `symmetric`, each edge also runs the other way. `seed` draws a split if the files have none.
     """
-    paths = [os.fsencode(each) for each in (path, edges, labels, features)]
-    keys, offsets, neighbors, values, *rest = _core.read_graph(
-        *paths, id_column, label_column, edge_columns, feature_columns, layout, symmetric, seed
+    source = _core.GraphSource(
+        edges,
+        labels,
+        features,
+        id_column,
+        label_column,
+        edge_columns,
+        feature_columns,
+        layout,
+        symmetric,
     )
+    keys, offsets, neighbors, values, *rest = _core.read_graph(os.fsencode(path), source, seed)
     return Graph(keys, offsets, neighbors, values.reshape(len(keys), -1), *rest)
 
 

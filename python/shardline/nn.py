@@ -4,6 +4,7 @@ from shardline._torch.batch_norm import SyncBatchNorm
 from shardline._torch.collection import EmbeddingCollection
 from shardline._torch.embedding import Embedding, EmbeddingBag, dense_parameters
 from shardline._torch.optimizer import DistributedOptimizer
+from shardline._torch.standalone import to_torch
 
 __all__ = [
     "DistributedOptimizer",
@@ -12,4 +13,5 @@ __all__ = [
     "EmbeddingCollection",
     "SyncBatchNorm",
     "dense_parameters",
+    "to_torch",
 ]

@@ -59,6 +59,12 @@ class Subgraph(NamedTuple):
     offsets: Tensor
     within_hops: list[int]
 
+    @property
+    def edge_index(self) -> Tensor:
+        """The edges as PyTorch Geometric takes them: sources above targets, by place in `nodes`."""
+        targets = torch.repeat_interleave(self.offsets.diff(), output_size=len(self.sources))
+        return torch.stack([self.sources, targets])
+
 
 def _tensor(array: Array) -> Tensor:
     """On the device where it is, whatever PyTorch's default one."""

@@ -132,13 +132,16 @@ absl::StatusOr<Journal::Receipt> Journal::Record(const IncomingPush& push) {
       note.mutable_unlogged_joint_updates();
       RETURN_IF_ERROR(Tolerate(Append(note, /*sync=*/false)));
     }
-    if (!log_pushes_ && push.header().kind() != proto::PushHeader::FIRST_VALUES) return Receipt();
+    // Even a journal that loses pushes must not bring a deleted row back.
+    const bool needed = push.removes() || push.header().kind() == proto::PushHeader::FIRST_VALUES;
+    if (!log_pushes_ && !needed) return Receipt();
     segment = segment_;
   }
   const absl::StatusOr<int64_t> size = segment.Append(push);
   MutexLock lock(mutex_);
   RETURN_IF_ERROR(Tolerate(size.status()));
-  return log_pushes_ ? Receipt{{notes_file_, notes_size_}, {segment.file, *size}} : Receipt();
+  if (!size.ok() || (!log_pushes_ && !push.removes())) return Receipt();
+  return Receipt{{notes_file_, notes_size_}, {segment.file, *size}};
 }
 
 absl::Status Journal::Sync(const Receipt& receipt) {
@@ -157,9 +160,14 @@ absl::StatusOr<int64_t> Journal::BeginSegment() {
   return segment_.number;
 }
 
-fs::path Journal::log_folder() {
+fs::path Journal::folder() {
   MutexLock lock(mutex_);
-  return open_ && log_pushes_ ? folder_ : fs::path();
+  return open_ ? folder_ : fs::path();
+}
+
+bool Journal::logs_pushes() {
+  MutexLock lock(mutex_);
+  return log_pushes_;
 }
 
 void Journal::TrimTo(int64_t segment, const fs::path& base) {

@@ -56,8 +56,9 @@ class Journal {
   // Deletes the segments before that one, and the journal's own checkpoints but for `base`.
   void TrimTo(int64_t segment, const std::filesystem::path& base);
 
-  // Empty unless it is open and logs every push.
-  std::filesystem::path log_folder();
+  // Empty unless it is open.
+  std::filesystem::path folder();
+  bool logs_pushes();
 
  private:
   absl::Status Append(const proto::Note& note, bool sync) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_format.h"
 #include "rpc/shard.h"
-#include "server/durability/table_loader.h"
 
 namespace shardline {
 namespace {
@@ -114,20 +113,16 @@ absl::Status ShardCheckpoints::SetBase(const Cut& cut) {
 
 absl::StatusOr<ShardCheckpoints::Loaded> ShardCheckpoints::Read(const proto::LoadRequest& request) {
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(request.folder()));
-  const auto& saved_steps = checkpoint.manifest().trainer_steps();
-  if (!request.weights_only() && saved_steps.size() != cluster_.trainers) {
-    return BadInput(request.folder(), " was saved by ", saved_steps.size(), " trainers, not ",
-                    cluster_.trainers, "; resume with as many, or warm-start from its weights");
-  }
-  Loaded loaded;
-  ASSIGN_OR_RETURN(loaded.tables,
+  ASSIGN_OR_RETURN(LoadedTables tables,
                    LoadTables(request, checkpoint, tables_.list(), place_, tables_.limit()));
+  Loaded loaded{std::move(tables)};
   *loaded.cut.mutable_load() = request;
   loaded.cut.set_checkpoint_id(checkpoint.manifest().id());
   loaded.cut.set_tables(loaded.tables.size());
   for (int rank = 0; rank < cluster_.trainers; ++rank) {
-    loaded.cut.add_trainer_steps(request.weights_only() ? ledger_.applied(rank)
-                                                        : saved_steps[rank]);
+    loaded.cut.add_trainer_steps(request.weights_only()
+                                     ? ledger_.applied(rank)
+                                     : ResumedStep(checkpoint.manifest(), rank, cluster_.trainers));
   }
   return loaded;
 }
@@ -136,9 +131,7 @@ absl::StatusOr<proto::LoadResponse> ShardCheckpoints::Load(const proto::LoadRequ
   MutexLock lock(mutex_);
   loaded_.reset();
   ASSIGN_OR_RETURN(loaded_, Read(request));
-  proto::LoadResponse response;
-  for (const auto& table : loaded_->tables) response.set_rows(response.rows() + table->rows());
-  return response;
+  return loaded_->report;
 }
 
 absl::Status ShardCheckpoints::Commit(const proto::CommitRequest& request) {
@@ -155,7 +148,12 @@ absl::Status ShardCheckpoints::Commit(const proto::CommitRequest& request) {
                    tables_.Replace(loaded->tables, loaded->cut.trainer_steps()));
   loaded->cut.set_segment(segment);
   ledger_.Reset(loaded->cut.trainer_steps());
-  return SetBase(loaded->cut);
+  const fs::path journal = journal_.folder();
+  if (loaded->report.missing().empty() || journal.empty()) return SetBase(loaded->cut);
+  // A restart could not find in that checkpoint the tables that were left as they were.
+  ASSIGN_OR_RETURN(const ShardTables::Saving saving, BeginOwnBase(journal));
+  RETURN_IF_ERROR(tables_.AwaitFile(saving));
+  return EndOwnBase(journal, saving, token);
 }
 
 absl::Status ShardCheckpoints::Restore(const std::optional<Cut>& base,
@@ -175,8 +173,9 @@ absl::Status ShardCheckpoints::Restore(const std::optional<Cut>& base,
   // What this pserver saved beside a dense file was sparse.
   const bool own = base->checkpoint_id() == CheckpointId(load.token());
   if (own && checkpoint.manifest().has_dense_file()) load.set_tables(proto::LoadRequest::SPARSE);
-  ASSIGN_OR_RETURN(tables, LoadTables(load, checkpoint, tables, place_, tables_.limit()));
-  return tables_.Replace(tables, base->trainer_steps()).status();
+  ASSIGN_OR_RETURN(const LoadedTables loaded,
+                   LoadTables(load, checkpoint, tables, place_, tables_.limit()));
+  return tables_.Replace(loaded.tables, base->trainer_steps()).status();
 }
 
 }  // namespace shardline

@@ -10,6 +10,7 @@
 #include "rpc/shard.h"
 #include "server/coordination/push_ledger.h"
 #include "server/durability/shard_tables.h"
+#include "server/durability/table_loader.h"
 
 namespace shardline {
 
@@ -42,8 +43,7 @@ class ShardCheckpoints final : public CheckpointService {
   void StopCompacting();
 
  private:
-  struct Loaded {
-    TableList tables;
+  struct Loaded : LoadedTables {
     // Lacks its segment.
     Cut cut;
   };
@@ -52,6 +52,11 @@ class ShardCheckpoints final : public CheckpointService {
   absl::StatusOr<Loaded> Read(const proto::LoadRequest& request);
   absl::Status SetBase(const Cut& cut) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Compact(const std::filesystem::path& journal);
+  // These write the tables as they are into the journal, and make that its base.
+  absl::StatusOr<ShardTables::Saving> BeginOwnBase(const std::filesystem::path& journal)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status EndOwnBase(const std::filesystem::path& journal, const ShardTables::Saving& saving,
+                          uint64_t token) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Cluster& cluster_;
   const ShardPlace place_;

@@ -20,7 +20,7 @@ float* Bucket::Add(uint64_t id, uint64_t hash, BucketStorage& storage) {
     storage.copied_bytes += CopyBytes(nullptr, storage);
   }
   const uint32_t number = storage.rows.Add();
-  index_.Insert(id, hash, number);
+  index_.Insert(id, hash, number, storage.indexes);
   ++changed_;
   return storage.rows.row(number);
 }
@@ -29,16 +29,24 @@ void Bucket::ForEach(const BucketStorage& storage, RowVisitor visit) {
   index_.ForEach([&](const RowIndex::Slot& slot) { visit(slot.id, storage.rows.row(slot.row)); });
 }
 
+bool Bucket::Remove(uint64_t id, BucketStorage& storage) {
+  RowIndex::Slot* slot = index_.Find(id, HashId(id));
+  if (slot == nullptr) return false;
+  if (frozen_ != nullptr) SetAside(*slot, storage);
+  changed_ -= slot->changed;
+  storage.rows.Remove(slot->row);
+  index_.Erase(*slot);
+  ++generation_;
+  return true;
+}
+
 int64_t Bucket::RemoveIf(BucketStorage& storage, absl::FunctionRef<bool(const float*)> doomed) {
-  const int64_t removed = index_.EraseIf([&](const RowIndex::Slot& slot) {
-    if (!doomed(storage.rows.row(slot.row))) return false;
-    if (frozen_ != nullptr) SetAside(slot, storage);
-    changed_ -= slot.changed;
-    storage.rows.Remove(slot.row);
-    return true;
+  std::vector<uint64_t> ids;
+  ForEach(storage, [&](uint64_t id, const float* row) {
+    if (doomed(row)) ids.push_back(id);
   });
-  if (removed > 0) ++generation_;
-  return removed;
+  for (uint64_t id : ids) Remove(id, storage);
+  return std::ssize(ids);
 }
 
 void Bucket::SetAside(const RowIndex::Slot& slot, BucketStorage& storage) {

@@ -6,7 +6,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
-#include "common/mutex.h"
 #include "server/table/row_index.h"
 #include "server/table/row_store.h"
 
@@ -17,16 +16,19 @@ struct BucketStorage {
   explicit BucketStorage(int64_t row_floats) : rows(row_floats) {}
 
   RowStore rows;
+  IndexMemory indexes;
   // Taken by the copies that frozen buckets keep.
   std::atomic<int64_t> copied_bytes = 0;
 };
 
-// The rows of a table whose ids share a lock. It knows which have changed since the last snapshot.
+// The rows of a table whose hashes begin alike. It knows which have changed since the last
+// snapshot.
 //
 // A snapshot freezes every bucket at once and then thaws one after another. In between, the first
 // change to a row sets a copy aside, so the snapshot sees one moment while updates go on.
 //
-// Hold `mutex` for each call but PrefetchSlot, and to use a row. `hash` is HashId(id).
+// Hold its table's lock on it for each call but PrefetchSlot, and to use a row. `hash` is
+// HashId(id).
 class alignas(kCacheLineBytes) Bucket {
  public:
   using RowVisitor = absl::FunctionRef<void(uint64_t id, const float* row)>;
@@ -38,11 +40,11 @@ class alignas(kCacheLineBytes) Bucket {
 
   // These two return null if there is no such row.
   float* Find(uint64_t id, uint64_t hash, const BucketStorage& storage) const {
-    const uint32_t number = index_.Find(id, hash);
-    return number == RowIndex::kAbsent ? nullptr : storage.rows.row(number);
+    const RowIndex::Slot* slot = index_.Find(id, hash);
+    return slot == nullptr ? nullptr : storage.rows.row(slot->row);
   }
   float* FindToChange(uint64_t id, uint64_t hash, BucketStorage& storage) {
-    RowIndex::Slot* slot = index_.FindSlot(id, hash);
+    RowIndex::Slot* slot = index_.Find(id, hash);
     if (slot == nullptr) return nullptr;
     if (frozen_ != nullptr) SetAside(*slot, storage);
     if (slot->changed == 0) {
@@ -56,6 +58,8 @@ class alignas(kCacheLineBytes) Bucket {
   float* Add(uint64_t id, uint64_t hash, BucketStorage& storage);
 
   void ForEach(const BucketStorage& storage, RowVisitor visit);
+  // Returns whether there was such a row.
+  bool Remove(uint64_t id, BucketStorage& storage);
   // Returns how many rows it removed.
   int64_t RemoveIf(BucketStorage& storage, absl::FunctionRef<bool(const float* row)> doomed);
   // Differs after a removal, when a row that was found before may have become another id's.
@@ -65,8 +69,6 @@ class alignas(kCacheLineBytes) Bucket {
   int64_t Freeze(bool changes_only);
   // Visits those rows as they were at the Freeze, in HashId order.
   void Thaw(BucketStorage& storage, RowVisitor visit);
-
-  Mutex mutex;
 
  private:
   struct Frozen {
@@ -84,5 +86,6 @@ class alignas(kCacheLineBytes) Bucket {
   uint32_t generation_ = 0;
   std::unique_ptr<Frozen> frozen_;
 };
+static_assert(sizeof(Bucket) == kCacheLineBytes);
 
 }  // namespace shardline

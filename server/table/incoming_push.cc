@@ -41,9 +41,11 @@ size_t Merge(std::vector<Cursor> lists, size_t dim, uint64_t* ids, float* sums) 
 
 absl::Status CheckSteps(const proto::PushHeader& header) {
   using Header = proto::PushHeader;
-  const bool values = header.kind() == Header::FIRST_VALUES || header.kind() == Header::VALUES;
-  const bool valid = values ? header.step() == 0 && header.earlier_steps() == 0
-                            : header.earlier_steps() >= 0 && header.earlier_steps() < header.step();
+  const bool gradients =
+      header.kind() == Header::GRADIENTS || header.kind() == Header::JOINT_GRADIENTS;
+  const bool valid = !gradients
+                         ? header.step() == 0 && header.earlier_steps() == 0
+                         : header.earlier_steps() >= 0 && header.earlier_steps() < header.step();
   if (valid && Header::Kind_IsValid(header.kind())) return absl::OkStatus();
   return BadInput("a push of kind ", header.kind(), " cannot be step ", header.step(), " with ",
                   header.earlier_steps(), " earlier ones");
@@ -87,7 +89,7 @@ absl::StatusOr<IncomingPush> IncomingPush::Create(const proto::PushHeader& heade
   }
   for (Part& part : push.parts_) {
     part.rows = push.bytes_;
-    const size_t values = part.count * part.table->spec().dim();
+    const size_t values = push.removes() ? 0 : part.count * part.table->spec().dim();
     part.rows_end = push.bytes_ += values * sizeof(float);
     push.sent_bytes_ += values * WireCodec::Of(part.wire).value_bytes;
     // One part is under 2^55 bytes, so stopping here keeps the sum from overflowing.
@@ -173,7 +175,8 @@ absl::Status IncomingPush::Adopt(const Buffer& payload) {
   payload_ = payload;
   RETURN_IF_ERROR(CheckIds());
   for (const Part& part : parts_) {
-    if (!AllFinite({RowsOf(part), part.count * part.table->spec().dim()})) return NotFinite(part);
+    if (!AllFinite({RowsOf(part), (part.rows_end - part.rows) / sizeof(float)}))
+      return NotFinite(part);
   }
   received_ = bytes_;
   return absl::OkStatus();
@@ -187,6 +190,8 @@ void IncomingPush::Apply(ThreadPool& pool) const {
       part.table->Insert(IdsOf(part), RowsOf(part), nullptr);
     } else if (header_.kind() == proto::PushHeader::VALUES) {
       part.table->Assign(IdsOf(part), RowsOf(part));
+    } else if (removes()) {
+      part.table->Remove(IdsOf(part));
     } else {
       part.table->Update(IdsOf(part), RowsOf(part), step(), pool,
                          listed.has_optimizer() ? &listed.optimizer() : nullptr);

@@ -41,6 +41,7 @@ class IncomingPush {
   // The step of the trainer's push before this one.
   int64_t previous_step() const { return step() - header_.earlier_steps() - 1; }
   bool joint() const { return header_.kind() == proto::PushHeader::JOINT_GRADIENTS; }
+  bool removes() const { return header_.kind() == proto::PushHeader::REMOVALS; }
   const std::vector<Part>& parts() const { return parts_; }
   // The size of the payload as it is kept.
   size_t bytes() const { return bytes_; }

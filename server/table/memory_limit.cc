@@ -34,6 +34,7 @@ int64_t MemoryLimit::ShareOf(int64_t memory) {
 }
 
 absl::Status MemoryLimit::MakeRoom(const TableList& tables, const IncomingPush& push) const {
+  if (push.removes()) return absl::OkStatus();
   while (true) {
     int64_t growth = 0;
     const SparseTable* growing = nullptr;

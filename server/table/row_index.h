@@ -2,10 +2,13 @@
 
 #include <atomic>
 #include <cstdint>
-#include <vector>
+#include <memory>
+#include <span>
+#include <utility>
 
 #include "common/prefetch.h"
 #include "rpc/routing.h"
+#include "server/table/index_memory.h"
 
 namespace shardline {
 
@@ -24,88 +27,83 @@ class RowIndex {
     uint32_t changed : 1 = 1;
   };
 
-  // `hash` is HashId(id) throughout.
-  uint32_t Find(uint64_t id, uint64_t hash) const {
-    return slots_.empty() ? kAbsent : uint32_t{slots_[Probe(id, hash)].row};
-  }
-
-  // Null if `id` is absent.
-  Slot* FindSlot(uint64_t id, uint64_t hash) {
-    if (slots_.empty()) return nullptr;
-    Slot& slot = slots_[Probe(id, hash)];
+  // Null if `id` is absent. `hash` is HashId(id) throughout.
+  Slot* Find(uint64_t id, uint64_t hash) const {
+    if (size_ == 0) return nullptr;
+    Slot& slot = slots()[Probe(id, hash)];
     return slot.row == kAbsent ? nullptr : &slot;
   }
 
   // `id` must be absent.
-  void Insert(uint64_t id, uint64_t hash, uint32_t row) {
-    if (++size_ * 5 > slots_.size() * 4) {
+  void Insert(uint64_t id, uint64_t hash, uint32_t row, IndexMemory& memory) {
+    const size_t capacity = slots().size();
+    if ((size_ + size_t{1}) * 5 > capacity * 4) {
       // Buckets fill at the same rate. Different first sizes keep them from all growing at once.
-      Rebuild(slots_.empty() ? 20 + BucketOfHash(hash) % 8 : slots_.size() * 7 / 5);
+      Grow(capacity == 0 ? 20 + BucketOfHash(hash) % 8 : capacity * 7 / 5, memory);
     }
-    slots_[Probe(id, hash)] = {id, row};
+    slots()[Probe(id, hash)] = {id, row};
+    ++size_;
+  }
+
+  // A hole would end the probes for the ids behind it, so those are put in again.
+  void Erase(Slot& slot) {
+    slot.row = kAbsent;
+    --size_;
+    for (size_t i = After(&slot - slots().data()); slots()[i].row != kAbsent; i = After(i))
+      Place(std::exchange(slots()[i], Slot()));
   }
 
   // If the index grows meanwhile this fetches the wrong address, which does no harm.
   void PrefetchSlot(uint64_t hash) const {
-    const uintptr_t slot = address_.load(std::memory_order_relaxed) +
-                           Home(hash, capacity_.load(std::memory_order_relaxed)) * sizeof(Slot);
+    const auto slot = reinterpret_cast<uintptr_t>(slots().data()) + Home(hash) * sizeof(Slot);
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     Prefetch<Access::kRead>(reinterpret_cast<const void*>(slot), 2 * kCacheLineBytes);
   }
 
   template <typename Visit>
-  void ForEach(Visit visit) {
-    for (Slot& slot : slots_) {
+  void ForEach(Visit visit) const {
+    for (Slot& slot : slots()) {
       if (slot.row != kAbsent) visit(slot);
     }
-  }
-
-  // Removes the slots for which `doomed(slot)` is true, and returns their number.
-  template <typename Doomed>
-  size_t EraseIf(Doomed doomed) {
-    const size_t before = size_;
-    ForEach([&](Slot& slot) {
-      if (!doomed(slot)) return;
-      slot.row = kAbsent;
-      --size_;
-    });
-    // The holes would end the probes for the ids behind them.
-    if (size_ < before) Rebuild(slots_.size());
-    return before - size_;
   }
 
   size_t size() const { return size_; }
 
  private:
-  // Uses the low bits. Ids arrive sorted by the high ones, and would otherwise pile up in one run.
-  static uint64_t Home(uint64_t hash, uint64_t capacity) {
-    return ((hash & 0xffffffff) * capacity) >> 32;
+  std::span<Slot> slots() const {
+    return {first_.load(std::memory_order_relaxed), capacity_.load(std::memory_order_relaxed)};
   }
+  // Uses the low bits. Ids arrive sorted by the high ones, and would otherwise pile up in one run.
+  size_t Home(uint64_t hash) const { return ((hash & 0xffffffff) * slots().size()) >> 32; }
+  size_t After(size_t i) const { return i + 1 == slots().size() ? 0 : i + 1; }
 
   // The slot that holds `id`, or the free one where it would go.
   size_t Probe(uint64_t id, uint64_t hash) const {
-    size_t i = Home(hash, slots_.size());
-    while (slots_[i].row != kAbsent && slots_[i].id != id) {
-      if (++i == slots_.size()) i = 0;
+    const std::span<const Slot> all = slots();
+    size_t i = Home(hash);
+    while (all[i].row != kAbsent && all[i].id != id) {
+      if (++i == all.size()) i = 0;
     }
     return i;
   }
 
-  void Rebuild(size_t capacity) {
-    std::vector<Slot> old(capacity);
-    slots_.swap(old);
-    for (const Slot& slot : old) {
-      if (slot.row != kAbsent) slots_[Probe(slot.id, HashId(slot.id))] = slot;
+  void Place(Slot slot) { slots()[Probe(slot.id, HashId(slot.id))] = slot; }
+
+  void Grow(size_t capacity, IndexMemory& memory) {
+    const Buffer old = std::exchange(memory_, memory.Allocate(capacity * sizeof(Slot)));
+    std::ranges::uninitialized_fill(memory_.As<Slot>(), Slot());
+    first_.store(memory_.As<Slot>().data(), std::memory_order_relaxed);
+    capacity_.store(capacity, std::memory_order_relaxed);
+    for (const Slot& slot : old.As<Slot>()) {
+      if (slot.row != kAbsent) Place(slot);
     }
-    address_.store(reinterpret_cast<uintptr_t>(slots_.data()), std::memory_order_relaxed);
-    capacity_.store(slots_.size(), std::memory_order_relaxed);
   }
 
-  std::vector<Slot> slots_;
-  size_t size_ = 0;
-  // Copies of slots_.data() and slots_.size() for PrefetchSlot, which holds no lock.
-  std::atomic<uintptr_t> address_ = 0;
-  std::atomic<uint64_t> capacity_ = 0;
+  Buffer memory_;
+  // The slots in that. They are atomic for PrefetchSlot, which holds no lock.
+  std::atomic<Slot*> first_ = nullptr;
+  std::atomic<uint32_t> capacity_ = 0;
+  uint32_t size_ = 0;
 };
 
 }  // namespace shardline

@@ -21,6 +21,13 @@ struct ShardPlace {
     return absl::OkStatus();
   }
 
+  // Its buckets are from the first up to the second.
+  int first_bucket() const { return (index * kBuckets + count - 1) / count; }
+  int end_bucket() const { return ShardPlace{index + 1, count}.first_bucket(); }
+  bool Overlaps(ShardPlace other) const {
+    return first_bucket() < other.end_bucket() && other.first_bucket() < end_bucket();
+  }
+
   int index = 0;
   int count = 1;
 };

@@ -4,12 +4,11 @@
 #include <array>
 #include <cstring>
 #include <functional>
+#include <tuple>
 #include <utility>
 
-#include "common/random.h"
 #include "ops/optimizer/optimizer.h"
 #include "rpc/routing.h"
-#include "rpc/table_spec.h"
 
 namespace shardline {
 namespace {
@@ -46,7 +45,7 @@ class SparseTable::Block {
   void Locate(Find find) {
     // A lock stalls the core, so misses overlap only in loops that take none. A slot's address is
     // in its bucket, which with many tables is not in the cache either.
-    for (int64_t i = 0; i < size_; ++i) Prefetch<Access::kWrite>(&bucket(i), sizeof(Bucket));
+    for (int64_t i = 0; i < size_; ++i) Prefetch<Access::kRead>(&bucket(i));
     for (int64_t i = 0; i < size_; ++i) bucket(i).PrefetchSlot(hashes_[i]);
     Sweep(
         kSlotsAhead, [&](int64_t i) { bucket(i).PrefetchSlot(hashes_[i]); },
@@ -85,9 +84,9 @@ class SparseTable::Block {
   void Sweep(int64_t ahead, Fetch prefetch, Visit visit) {
     for (int64_t i = 0; i < std::min(ahead, size_); ++i) prefetch(i);
     for (int64_t i = 0; i < size_;) {
-      Bucket& locked = bucket(i);
-      MutexLock lock(locked.mutex);
-      for (; i < size_ && &bucket(i) == &locked; ++i) {
+      Mutex& locked = table_.LockOf(bucket(i));
+      MutexLock lock(locked);
+      for (; i < size_ && &table_.LockOf(bucket(i)) == &locked; ++i) {
         if (i + ahead < size_) prefetch(i + ahead);
         visit(i);
       }
@@ -107,19 +106,13 @@ SparseTable::SparseTable(proto::TableSpec spec, int64_t updates, bool evictable)
       dim_(spec_.dim()),
       state_floats_(StateShapeOf(spec_).floats()),
       stamped_(!IsDense(spec_) && (evictable || spec_.retention().evict_after() > 0)),
-      initializer_key_(InitializerKey(spec_)),
+      initializer_(spec_),
       storage_(dim_ + state_floats_ + (stamped_ ? 1 : 0)),
       buckets_(kBuckets),
       updates_(updates) {
   if (auto counts = AdmissionSpec(spec_)) {
     admission_counts_ = std::make_shared<SparseTable>(*std::move(counts), updates, evictable);
   }
-}
-
-void SparseTable::Initialize(uint64_t id, float* weights) const {
-  const float range = spec_.initializer().range();
-  Random random(Key(initializer_key_, id));
-  for (int64_t j = 0; j < dim_; ++j) weights[j] = range == 0 ? 0 : range * random.Signed();
 }
 
 float* SparseTable::Add(Bucket& bucket, uint64_t id, uint64_t hash) {
@@ -209,6 +202,33 @@ void SparseTable::Assign(std::span<const uint64_t> ids, const float* weights) {
   }
 }
 
+void SparseTable::Remove(std::span<const uint64_t> ids) {
+  for (uint64_t id : ids) {
+    Bucket& bucket = buckets_[BucketOfHash(HashId(id))];
+    MutexLock lock(LockOf(bucket));
+    if (bucket.Remove(id, storage_)) changes_suffice_ = false;
+  }
+  if (admission_counts_) admission_counts_->Remove(ids);
+}
+
+std::optional<uint64_t> SparseTable::Scan(int bucket, uint64_t from_hash, size_t most,
+                                          Bucket::RowVisitor visit) {
+  std::vector<std::tuple<uint64_t, uint64_t, const float*>> rows;
+  MutexLock lock(LockOf(buckets_[bucket]));
+  buckets_[bucket].ForEach(storage_, [&](uint64_t id, const float* row) {
+    if (HashId(id) >= from_hash) rows.emplace_back(HashId(id), id, row);
+  });
+  std::optional<uint64_t> next;
+  if (rows.size() > most) {
+    std::ranges::nth_element(rows, rows.begin() + most);
+    next = std::get<0>(rows[most]);
+    rows.resize(most);
+  }
+  std::ranges::sort(rows);
+  for (const auto& [hash, id, row] : rows) visit(id, row);
+  return next;
+}
+
 void SparseTable::GatherState(std::span<const uint64_t> ids, float* state) const {
   for (int64_t first = 0; first < std::ssize(ids); first += kBlockIds) {
     Block(*this, ids.subspan(first)).Locate([&](Bucket& bucket, int64_t i, uint64_t hash) {
@@ -273,7 +293,7 @@ void SparseTable::EvictOldest(double share) {
   std::vector<int32_t> ages;
   for (Bucket& bucket : buckets_) {
     if (ages.size() >= kAgeSample) break;
-    MutexLock lock(bucket.mutex);
+    MutexLock lock(LockOf(bucket));
     bucket.ForEach(storage_, [&](uint64_t, const float* row) { ages.push_back(Age(row, update)); });
   }
   if (ages.empty()) return;
@@ -283,7 +303,7 @@ void SparseTable::EvictOldest(double share) {
 }
 
 void SparseTable::Evict(Bucket& bucket, int64_t update, int64_t least_age) {
-  MutexLock lock(bucket.mutex);
+  MutexLock lock(LockOf(bucket));
   const int64_t removed =
       bucket.RemoveIf(storage_, [&](const float* row) { return Age(row, update) >= least_age; });
   if (removed == 0) return;
@@ -294,14 +314,14 @@ void SparseTable::Evict(Bucket& bucket, int64_t update, int64_t least_age) {
 SparseTable::Frozen SparseTable::Freeze(bool changes_only) {
   Frozen frozen{.changes_only = changes_suffice_.exchange(true) && changes_only};
   for (Bucket& bucket : buckets_) {
-    MutexLock lock(bucket.mutex);
+    MutexLock lock(LockOf(bucket));
     frozen.rows += bucket.Freeze(frozen.changes_only);
   }
   return frozen;
 }
 
 void SparseTable::Thaw(int bucket, Bucket::RowVisitor visit) {
-  MutexLock lock(buckets_[bucket].mutex);
+  MutexLock lock(LockOf(buckets_[bucket]));
   buckets_[bucket].Thaw(storage_, visit);
 }
 

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "common/thread_pool.h"
 #include "proto/table.pb.h"
+#include "rpc/table_spec.h"
 #include "server/table/bucket.h"
 
 namespace shardline {
@@ -16,7 +19,7 @@ namespace shardline {
 // inserted are stored; the others are computed from (seed, table name, id) when they are read.
 //
 // Thread-safe, with each row read and updated as a whole. Ids may come in any order, but sorted by
-// HashId they take one lock for each bucket instead of one for each id.
+// HashId they take each lock once.
 class SparseTable {
  public:
   struct Frozen {
@@ -44,6 +47,14 @@ class SparseTable {
   // Replaces the weights of `ids`, and keeps their state.
   void Assign(std::span<const uint64_t> ids, const float* weights);
 
+  // Forgets the rows of `ids`, with their state and their counts toward admission.
+  void Remove(std::span<const uint64_t> ids);
+
+  // Visits the first `most` rows of a bucket whose hash is at least `from_hash`, in the order of
+  // their hashes. Returns the hash of the next, if it has one.
+  std::optional<uint64_t> Scan(int bucket, uint64_t from_hash, size_t most,
+                               Bucket::RowVisitor visit);
+
   // These copy the optimizer's state of stored rows out and in, and pass over other ids.
   void GatherState(std::span<const uint64_t> ids, float* state) const;
   void AssignState(std::span<const uint64_t> ids, const float* state);
@@ -55,7 +66,7 @@ class SparseTable {
   void EvictOldest(double share);
 
   // Begins a snapshot; no change may be under way. It has only the changes since the last one if
-  // that is asked for, there was one, and no row has been evicted since.
+  // that is asked for, there was one, and no row has been removed since.
   Frozen Freeze(bool changes_only);
   // Visits the snapshot's rows in one bucket. Each is the weights, the optimizer's state and any
   // stamp. Every bucket must be thawed before the next Freeze.
@@ -81,8 +92,17 @@ class SparseTable {
 
  private:
   class Block;
+  // Neighbouring buckets share a lock. To take one stalls the core, and with a lock for each bucket
+  // a batch of a thousand ids would do that for nearly every id.
+  struct alignas(kCacheLineBytes) Lock : Mutex {};
+  static constexpr int kLocks = 64;
 
-  void Initialize(uint64_t id, float* weights) const;
+  Mutex& LockOf(const Bucket& bucket) const {
+    return locks_[(&bucket - buckets_.data()) / (kBuckets / kLocks)];
+  }
+  void Initialize(uint64_t id, float* weights) const {
+    initializer_.Fill(id, {weights, weights + dim_});
+  }
   float* Add(Bucket& bucket, uint64_t id, uint64_t hash);
   void Stamp(float* row, uint32_t stamp) const;
   // How many updates before `update` the row had its last.
@@ -97,9 +117,10 @@ class SparseTable {
   const int64_t dim_;
   const int64_t state_floats_;
   const bool stamped_;
-  const uint64_t initializer_key_;
+  const RowInitializer initializer_;
   BucketStorage storage_;
   mutable std::vector<Bucket> buckets_;
+  mutable std::array<Lock, kLocks> locks_;
   std::shared_ptr<SparseTable> admission_counts_;
   std::atomic<int64_t> updates_;
   std::atomic<int64_t> evicted_rows_ = 0;

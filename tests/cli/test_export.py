@@ -1,8 +1,18 @@
 """`shardline export` writes what a pull returns, for plain PyTorch and NumPy."""
 
+import contextlib
+import os
+import pty
+import re
+import shutil
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from safetensors.torch import load_file
+
+from tests.cluster.harness import PROGRAMS
 
 IDS = np.array([*range(0, 900, 3), 2**63, 2**64 - 1], np.uint64)
 
@@ -57,3 +67,51 @@ def test_a_mistake_or_damage_is_named_and_nothing_is_overwritten(lab, expected):
     assert "step-1/shard-2-of-3.safetensors" in error
     assert (lab.folder / "model.safetensors").read_text() == "mine"
     assert not list(lab.folder.glob("*.part"))
+
+
+def test_the_rows_can_be_left_out(lab, expected):
+    assert lab.shardline("export", "saved", "--output=m.safetensors", "--rows=false").wait() == 0
+    assert load_file(lab.folder / "m.safetensors").keys() == {"fc.weight", "fc.bias"}
+
+
+def peak_and_screen(lab, *arguments):
+    """The most memory that a command takes, and what it shows on a terminal."""
+    screen, terminal = pty.openpty()
+    measure = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, timeout=100)"
+    )
+    measure += "; print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    command = [sys.executable, "-c", measure, PROGRAMS / "shardline", *arguments]
+    shown = b""
+    with subprocess.Popen(
+        command, cwd=lab.folder, stdout=subprocess.PIPE, stderr=terminal
+    ) as process:
+        os.close(terminal)
+        with contextlib.suppress(OSError):
+            while more := os.read(screen, 4096):
+                shown += more
+        output = process.stdout.read()
+    os.close(screen)
+    assert process.returncode == 0, shown
+    return int(output.split()[-1]) * 1024, shown.decode()
+
+
+def test_a_large_table_is_sorted_and_verified_in_pieces_behind_a_progress_bar(lab):
+    (trainer,) = lab.job(servers=2).start().trainers
+    trainer.open_table("t", 128)
+    rows = 1_000_000
+    for ids in np.split(np.arange(rows), 20):
+        trainer.push(("t", ids, np.broadcast_to(-ids[:, None], (len(ids), 128))))
+    trainer.save(lab.folder / "saved")
+    idle, _ = peak_and_screen(lab, "--version")
+    peak, screen = peak_and_screen(lab, "export", "saved", "--output=out", "--format=npy")
+    assert peak - idle < rows * 512 / 2
+    assert re.search(r"\[#* *\] exporting +\d+%", screen)
+    np.testing.assert_array_equal(np.load(lab.folder / "out/t.ids.npy"), np.arange(rows))
+    assert (np.load(lab.folder / "out/t.rows.npy", mmap_mode="r") == np.arange(rows)[:, None]).all()
+    assert not list(lab.folder.glob("out.*"))
+    peak, screen = peak_and_screen(lab, "inspect", "saved")
+    assert peak - idle < rows * 512 / 8
+    assert "verifying" in screen
+    for name in ("saved", "out"):
+        shutil.rmtree(lab.folder / name)

@@ -170,6 +170,9 @@ class Trainer(Process):
     def push(self, *parts, **how):
         self.start_push(*parts, **how).reply()
 
+    def delete(self, name, ids):
+        self.send("delete", [(name, ids, [])]).reply()
+
     def start_all_gather(self, purpose, value=""):
         return self.send("all_gather", purpose=purpose, value=value)
 
@@ -179,8 +182,8 @@ class Trainer(Process):
     def save(self, folder, increments=0):
         return Path(self.start_save(folder, increments).reply())
 
-    def start_restore(self, folder, weights_only=False):
-        return self.send("restore", folder=str(folder), weights_only=weights_only)
+    def start_restore(self, folder, weights_only=False, partial=False):
+        return self.send("restore", folder=str(folder), weights_only=weights_only, partial=partial)
 
     def close(self):
         self.send("close").reply()

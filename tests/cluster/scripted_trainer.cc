@@ -10,6 +10,7 @@
 #include "common/file.h"
 #include "common/log.h"
 #include "nlohmann/json.hpp"
+#include "proto/pserver.pb.h"
 #include "rpc/wire.h"
 #include "worker/client/client.h"
 
@@ -67,6 +68,7 @@ class Script {
     if (op == "open_table" || op == "open_tensor") return Open(request, op == "open_tensor");
     if (op == "pull") return Pull(request["floats"]);
     if (op == "push") return Push(request["times"], request["wait"], {.joint = request["joint"]});
+    if (op == "delete") return client_.Delete(tables_[parts_[0].table], parts_[0].ids);
     if (op == "close") return client_.Close();
     if (op == "all_gather") {
       ASSIGN_OR_RETURN(result, client_.AllGather(request["purpose"].get<std::string>(),
@@ -77,9 +79,12 @@ class Script {
     } else if (op == "lost_pushes") {
       ASSIGN_OR_RETURN(result, client_.LostPushes());
     } else if (op == "restore") {
-      RETURN_IF_ERROR(client_.Restore(
-          request["folder"].get<std::string>(),
-          request["weights_only"] ? Restoring::kWeightsOnly : Restoring::kEverything));
+      const Restoring what =
+          request["weights_only"] ? Restoring::kWeightsOnly : Restoring::kEverything;
+      RETURN_IF_ERROR(client_
+                          .Restore(request["folder"].get<std::string>(),
+                                   LoadRequestFor(what, request["partial"]))
+                          .status());
       result = client_.step();
     } else {
       return BadInput("unknown op ", op);

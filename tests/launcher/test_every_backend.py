@@ -215,3 +215,23 @@ print("helper", os.waitpid(helper, os.WNOHANG))
     job.wait()
     assert "helper (0, 0)" in job.output
     assert not launch.processes()
+
+
+@on_every_backend
+def test_read_only_pservers_serve_until_they_are_stopped(lab, launch):
+    train = lab.shardline(*TRAIN[1:], "--use_features=false", "--steps=2", "--json").result()
+    flags = [f"--port={lab.reserve_port()}"] if not launch.site.flags else []
+    servers = 2 if launch.site.flags and "SHARDLINE_TEST_SANDBOX" in os.environ else 1
+    job = launch.start(servers, 0, "shardline", "serve", "checkpoints", flags=flags)
+    await_shown(job, f"serving step-{train['steps']}")
+    wait_until(lambda: len(launch.status()["processes"]) == servers, "all have started")
+    logs = launch("logs", "test")
+    assert logs.wait() == 0, logs.log
+    assert "read-only pserver 0" in logs.output
+    # The user's own token lets a caller in.
+    tokens = {each.get("SHARDLINE_TOKEN") for each in launch.processes().values()} - {None}
+    assert tokens == {lab.token_file.read_text().strip()}
+    assert launch("stop", "test").wait() == 0
+    job.wait()
+    assert launch.status()["state"] == "stopped"
+    assert not launch.processes()

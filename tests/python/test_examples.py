@@ -1,5 +1,6 @@
 """The examples as users run them, and the click model against plain PyTorch."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -85,6 +86,39 @@ def test_the_point_cloud_network_learns_generated_rooms_under_torchrun(lab):
     report = report_of(Process(lab, [*command, ROOT / "examples/point_cloud.py"], PYTHON))
     assert report["data"] == "generated"
     assert float(report["test_accuracy"]) > 0.85
+
+
+def live(lab, *data):
+    variables = PYTHON | {"PATH": f"{PROGRAMS}:{os.environ['PATH']}"}
+    report = report_of(
+        Process(lab, [sys.executable, ROOT / "examples/model_life.py", *data], variables)
+    )
+    assert report["new_in_the_second_version"] == "pair"
+    assert report["deleted_rows"] == "26"
+    assert float(report["served_error"]) <= 1e-6
+    assert float(report["exported_error"]) <= 1e-6
+    return report
+
+
+def test_a_models_life_on_criteos_sample(lab, ctr, record_property):
+    report = live(lab, ctr / "criteo/sample.train")
+    record_property("figures", report)
+    assert 0.05 < float(report["unseen_test_ids"]) < 0.5
+    assert float(report["test_log_loss"]) < 0.52
+
+
+@pytest.mark.slow
+def test_a_models_life_on_a_generated_log(lab):
+    assert live(lab)["data"] == "generated"
+
+
+def test_pytorch_geometric_reaches_0_78_on_cora_with_the_graph_on_two_pservers(
+    lab, graphs, record_property
+):
+    command = sys.executable, ROOT / "examples/pyg_sage.py", graphs / "cora/planetoid"
+    accuracy = float(report_of(lab.launch(2, 2, *command, **PYTHON))["test_accuracy"])
+    record_property("accuracy", accuracy)
+    assert accuracy >= 0.78
 
 
 def train_clicks(path, rule):

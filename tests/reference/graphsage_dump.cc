@@ -33,17 +33,18 @@ absl::Status Dump(const NetworkShape& shape, const char* path) {
   const at::Tensor features = at::randn({kNodes, shape.inputs}, at::kDouble);
   const at::Tensor inputs = features.index_select(0, at::tensor(subgraph.nodes)).requires_grad_();
   const at::Tensor labels = at::randint(shape.classes, {std::ssize(seeds)}, at::kLong);
-  const at::Tensor logits = network.Forward(inputs, false, subgraph);
+  const at::Tensor logits = network.Classify(network.Embed(inputs, false, subgraph));
   at::cross_entropy_loss(logits, labels).backward();
 
-  return WriteDump({{"offsets", at::tensor(subgraph.offsets)},
-                    {"sources", at::tensor(subgraph.sources)},
-                    {"labels", labels},
-                    {"logits", logits},
-                    {"logits_from_whole_graph", network.Forward(features, true, subgraph)},
-                    {"weights/inputs", inputs},
-                    {"gradients/inputs", inputs.grad()}},
-                   network, path);
+  return WriteDump(
+      {{"offsets", at::tensor(subgraph.offsets)},
+       {"sources", at::tensor(subgraph.sources)},
+       {"labels", labels},
+       {"logits", logits},
+       {"logits_from_whole_graph", network.Classify(network.Embed(features, true, subgraph))},
+       {"weights/inputs", inputs},
+       {"gradients/inputs", inputs.grad()}},
+      network, path);
 }
 
 }  // namespace

@@ -25,6 +25,7 @@ LAYERS = [
     "server/coordination",
     "server/durability",
     "server",
+    "server/serving",
     "worker/client",
     "worker/collectives",
     "worker/sync",

@@ -5,6 +5,7 @@
 #include <c10/core/StreamGuard.h>
 #include <torch/nn/module.h>
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -51,6 +52,33 @@ TEST(Worker, TablesAndTensorsTakeOneStepTogetherAndComeBackFromACheckpoint) {
     EXPECT_BAD_INPUT(table.Pull(ids, rows), "the worker is closed");
   }
   EXPECT_BAD_INPUT(Table().Pull(ids, rows), "not opened by a worker");
+}
+
+TEST(Worker, CountsListsAndDeletesRowsAndLoadsWhatMatches) {
+  const std::vector<uint64_t> ids = {1, 2, 3};
+  const std::vector<float> gradients = {-1, -2, -3};
+  auto worker = Alone();
+  const Table old =
+      worker->OpenTable({.name = "t", .dim = 1, .optimizer = Sgd{1}, .init_range = 0}).value();
+  ASSERT_OK(old.Push(ids, gradients));
+  ASSERT_OK(old.Delete(std::span(ids).subspan(1, 1)));
+  ASSERT_OK(worker->Save(TestPath("some")).status());
+  ASSERT_OK(worker->Close());
+
+  worker = Alone();
+  const Table table = worker->OpenTable({.name = "t", .dim = 1}).value();
+  ASSERT_OK(worker->OpenTable({.name = "u", .dim = 1}).status());
+  const LoadReport report = worker->RestoreMatching(TestPath("some")).value();
+  EXPECT_THAT(report.loaded, ElementsAre("t"));
+  EXPECT_THAT(report.missing, ElementsAre("u"));
+  EXPECT_EQ(table.Summarize().value().rows, 2);
+  std::map<uint64_t, float> found;
+  for (TableScan scan{.batch_rows = 1}; !scan.done();) {
+    ASSERT_OK(table.Scan(scan));
+    if (!scan.ids.empty()) found[scan.ids[0]] += scan.rows[0];
+  }
+  EXPECT_THAT(found, ElementsAre(testing::Pair(1, 1), testing::Pair(3, 3)));
+  EXPECT_OK(worker->Close());
 }
 
 TEST(Worker, LogsOnlyWhenAsked) {

@@ -108,7 +108,8 @@ TEST(Client, SavesWhileItPushesAndEachCheckpointHasItsOwnMoment) {
     saves.push_back(client->SaveAsync(TestPath("saved"), {.increments = 2}));
   }
   for (int step = 1; step <= 5; ++step) {
-    ASSERT_OK(client->Restore(saves[step - 1].get().value(), Restoring::kEverything));
+    ASSERT_OK(client->Restore(saves[step - 1].get().value(), LoadRequestFor(Restoring::kEverything))
+                  .status());
     ASSERT_OK(client->Pull({{table, ids, rows}}));
     EXPECT_EQ(client->step(), step);
     EXPECT_THAT(rows, testing::Each(step));

@@ -13,6 +13,7 @@ _LAYERS = [
     "server/coordination",
     "server/durability",
     "server",
+    "server/serving",
     "worker/client",
     "worker/collectives",
     "worker/sync",

@@ -158,22 +158,23 @@ absl::StatusOr<fs::path> Draft::Finish() {
   return folder_ / published->filename();
 }
 
-absl::Status RestoreShards(Session& session, const Checkpoint& checkpoint,
-                           proto::LoadRequest load) {
+absl::Status RestoreShards(Session& session, const fs::path& path, proto::LoadRequest load,
+                           proto::RestoreReport& report) {
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(path));
   load.set_folder(checkpoint.folder().string());
   load.set_token(Nonce());
+  for (int rank = 0; rank < session.trainers(); ++rank)
+    report.add_trainer_steps(ResumedStep(checkpoint.manifest(), rank, session.trainers()));
 
   std::atomic<int64_t> loaded = 0;
-  absl::Status status = session.ForEachShard([&](Shard& shard, int) -> absl::Status {
+  absl::Status status = session.ForEachShard([&](Shard& shard, int index) -> absl::Status {
     ASSIGN_OR_RETURN(const proto::LoadResponse response, shard.checkpoints().Load(load));
     loaded += response.rows();
+    if (index == 0) *report.mutable_tables() = response;
     return absl::OkStatus();
   });
 
-  int64_t listed = 0;
-  for (const proto::SavedTable& table : checkpoint.manifest().tables()) {
-    if (IsLoaded(table.spec(), load)) listed += table.rows();
-  }
+  const int64_t listed = report.tables().listed_rows();
   if (status.ok() && loaded != listed) {
     status = BadInput(load.folder(), ": nothing was loaded, as its files hold ", loaded.load(),
                       " rows where its manifest lists ", listed);
@@ -185,6 +186,13 @@ absl::Status RestoreShards(Session& session, const Checkpoint& checkpoint,
   status.Update(
       session.ForEachShard([&](Shard& shard, int) { return shard.checkpoints().Commit(commit); }));
   return status;
+}
+
+LoadReport ReportOn(const proto::LoadResponse& tables) {
+  const auto list = [](const auto& names) {
+    return std::vector<std::string>(names.begin(), names.end());
+  };
+  return {list(tables.loaded()), list(tables.missing()), list(tables.unexpected())};
 }
 
 }  // namespace shardline::internal

@@ -36,6 +36,9 @@ class Draft {
 };
 
 // Replaces the tables of all shards, or of none. Nobody may pull or push meanwhile.
-absl::Status RestoreShards(Session& session, const Checkpoint& checkpoint, proto::LoadRequest load);
+absl::Status RestoreShards(Session& session, const std::filesystem::path& path,
+                           proto::LoadRequest load, proto::RestoreReport& report);
+
+LoadReport ReportOn(const proto::LoadResponse& tables);
 
 }  // namespace shardline::internal

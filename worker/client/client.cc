@@ -11,6 +11,7 @@
 #include "worker/client/plans.h"
 #include "worker/client/remote_shard.h"
 #include "worker/client/session.h"
+#include "worker/client/stored_rows.h"
 #include "worker/client/transfers.h"
 
 namespace shardline {
@@ -40,12 +41,26 @@ class Client::Impl {
     return handle;
   }
 
+  absl::Status CheckKnown(Table table) const {
+    return known_.contains(table.open_) ? absl::OkStatus()
+                                        : BadInput("a table was not opened by this client");
+  }
+
+  // Also waits for what is queued, which comes first.
+  absl::StatusOr<const internal::OpenTable*> Sparse(Table table) {
+    RETURN_IF_ERROR(CheckKnown(table));
+    if (table.open_->dense())
+      return BadInput(table.open_->spec.name(), " is a dense tensor, and has no rows");
+    RETURN_IF_ERROR(transfers.Flush());
+    return table.open_;
+  }
+
   template <typename Float>
   absl::StatusOr<std::vector<internal::Selection<Float>>> Plan(
       const std::vector<Rows<Float>>& list) {
     std::vector<internal::Selection<Float>> plan;
     for (const auto& [table, ids, values] : list) {
-      if (!known_.contains(table.open_)) return BadInput("a table was not opened by this client");
+      RETURN_IF_ERROR(CheckKnown(table));
       ASSIGN_OR_RETURN(auto selection,
                        internal::Selection<Float>::Create(*table.open_, ids, values));
       plan.push_back(std::move(selection));
@@ -69,9 +84,8 @@ class Client::Impl {
       }
     }
     PackedPushes pushes(session.shards());
-    RETURN_IF_ERROR(session.ForEachShard([&](Shard& shard, int index) -> absl::Status {
-      ASSIGN_OR_RETURN(pushes[index],
-                       internal::PackForShard(plan, header, shard, index, session.shards()));
+    RETURN_IF_ERROR(session.ForEachShard([&](Shard&, int index) -> absl::Status {
+      ASSIGN_OR_RETURN(pushes[index], internal::PackForShard(plan, header, session, index));
       return absl::OkStatus();
     }));
     return pushes;
@@ -238,6 +252,29 @@ absl::Status Client::Assign(const std::vector<Rows<const float>>& weights) {
   return impl_->SendValues(weights, proto::PushHeader::VALUES);
 }
 
+absl::StatusOr<TableSummary> Client::Summarize(Table table) {
+  ASSIGN_OR_RETURN(const internal::OpenTable* open, impl_->Sparse(table));
+  return internal::SummarizeRows(session(), *open);
+}
+
+absl::Status Client::Scan(Table table, TableScan& scan) {
+  ASSIGN_OR_RETURN(const internal::OpenTable* open, impl_->Sparse(table));
+  return internal::ScanRows(session(), *open, scan);
+}
+
+absl::Status Client::Delete(Table table, std::span<const uint64_t> ids) {
+  ASSIGN_OR_RETURN(const internal::OpenTable* open, impl_->Sparse(table));
+  ASSIGN_OR_RETURN(const PackedPushes pushes, internal::PackRemovals(session(), *open, ids));
+  impl_->assigned = true;
+  return impl_->transfers.Push(pushes);
+}
+
+absl::Status Client::CheckGradients(const std::vector<Rows<const float>>& gradients) {
+  proto::PushHeader header;
+  header.set_step(step() + 1);
+  return impl_->Pack(gradients, header).status();
+}
+
 void Client::Tune(Table table, const proto::Optimizer& optimizer) {
   table.open_->tuned = optimizer;
 }
@@ -368,13 +405,15 @@ absl::Status Client::CheckCanSave(const std::filesystem::path& folder) {
       [&](Shard& shard, int) { return shard.checkpoints().ConfirmSave(request); });
 }
 
-absl::Status Client::Restore(const std::filesystem::path& path, Restoring what) {
+proto::LoadRequest LoadRequestFor(Restoring what, bool partial) {
   proto::LoadRequest load;
   load.set_weights_only(what == Restoring::kWeightsOnly);
-  return Restore(path, load);
+  load.set_partial(partial);
+  return load;
 }
 
-absl::Status Client::Restore(const std::filesystem::path& path, proto::LoadRequest load) {
+absl::StatusOr<proto::LoadResponse> Client::Restore(const std::filesystem::path& path,
+                                                    proto::LoadRequest load) {
   *load.mutable_caller() = session().caller();
   RETURN_IF_ERROR(Flush());
   impl_->AwaitSave();
@@ -384,12 +423,8 @@ absl::Status Client::Restore(const std::filesystem::path& path, proto::LoadReque
   RETURN_IF_ERROR(AllGather("the start of a restore").status());
   // Trainer 0 does the work, and tells the others how it went and where each of them stands.
   proto::RestoreReport report;
-  if (rank() == 0) {
-    const absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(path);
-    *report.mutable_outcome() = ToOutcome(
-        checkpoint.ok() ? RestoreShards(impl_->session, *checkpoint, load) : checkpoint.status());
-    if (checkpoint.ok()) *report.mutable_trainer_steps() = checkpoint->manifest().trainer_steps();
-  }
+  if (rank() == 0)
+    *report.mutable_outcome() = ToOutcome(RestoreShards(session(), path, load, report));
   ASSIGN_OR_RETURN(const std::vector<std::string> reports,
                    AllGather("the end of a restore", report.SerializeAsString()));
   if (!report.ParseFromString(reports.at(0)) || !report.has_outcome()) {
@@ -400,13 +435,14 @@ absl::Status Client::Restore(const std::filesystem::path& path, proto::LoadReque
   impl_->arrival.begun_step = 0;
   session().NoteAcknowledged(impl_->step);
   impl_->others_step = 0;
-  return absl::OkStatus();
+  return report.tables();
 }
 
 absl::Status Client::Close(absl::Status outcome) { return impl_->Close(std::move(outcome)); }
 
 internal::Session& Client::session() { return impl_->session; }
 int64_t Client::step() const { return impl_->step; }
+bool Client::stepped() const { return impl_->stepped; }
 bool Client::restarted() const { return impl_->arrival.replaces_another; }
 bool Client::rejoined() const { return impl_->arrival.phase >= kStartPhase; }
 bool Client::has_torn_push() const {

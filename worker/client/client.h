@@ -27,6 +27,7 @@ class Shard;
 
 namespace proto {
 class LoadRequest;
+class LoadResponse;
 class Manifest;
 class Optimizer;
 }  // namespace proto
@@ -73,6 +74,12 @@ class Client {
   absl::Status Push(const std::vector<Rows<const float>>& gradients, PushOptions options = {});
   absl::Status PushAsync(const std::vector<Rows<const float>>& gradients, PushOptions options = {});
   absl::Status Assign(const std::vector<Rows<const float>>& weights);
+  // These are as the Table's.
+  absl::StatusOr<TableSummary> Summarize(Table table);
+  absl::Status Scan(Table table, TableScan& scan);
+  absl::Status Delete(Table table, std::span<const uint64_t> ids);
+  // Fails if Push would refuse them.
+  absl::Status CheckGradients(const std::vector<Rows<const float>>& gradients);
   // Has later pushes update `table` by `optimizer`, which must have passed ValidateTuning.
   static void Tune(Table table, const proto::Optimizer& optimizer);
 
@@ -141,8 +148,8 @@ class Client {
 
   // Loads a checkpoint into the open tables, wholly or not at all. Every trainer calls it. They
   // must match those of the checkpoint's that `load` covers, which needs no caller or folder.
-  absl::Status Restore(const std::filesystem::path& path, proto::LoadRequest load);
-  absl::Status Restore(const std::filesystem::path& path, Restoring what);
+  absl::StatusOr<proto::LoadResponse> Restore(const std::filesystem::path& path,
+                                              proto::LoadRequest load);
 
   // Flushes and leaves the job. An `outcome` that is an error ends the job for all, with that
   // error. Returns `outcome`, or else the result of the flush.
@@ -150,6 +157,8 @@ class Client {
 
   // The steps that this trainer has taken, counting queued ones and those of a restored checkpoint.
   int64_t step() const;
+  // Whether this process has pushed a step.
+  bool stepped() const;
   // Whether an earlier process was this trainer. step() then goes on from its last push.
   bool restarted() const;
   // Whether, when this process joined, the job had ended an all-gather beyond phase 0.
@@ -173,5 +182,8 @@ class Client {
 
   std::unique_ptr<Impl> impl_;
 };
+
+// A request for what Worker::Restore is asked, which has no caller or folder yet.
+proto::LoadRequest LoadRequestFor(Restoring what, bool partial = false);
 
 }  // namespace shardline

@@ -4,6 +4,8 @@
 #include <deque>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
+#include "common/file.h"
 #include "common/status.h"
 #include "rpc/graph_part.h"
 #include "worker/client/session.h"
@@ -18,13 +20,40 @@ absl::Status Expect(bool fits) {
   return fits ? absl::OkStatus() : Failure("a pserver's answer does not fit a query of the graph");
 }
 
+// A pserver may have been started in another folder.
+std::string Absolute(const std::string& path) {
+  return path.empty() ? path : RealPath(path).string();
+}
+
+proto::GraphSpec SpecOf(const std::string& path, const GraphSource& source, uint64_t seed) {
+  proto::GraphSpec spec;
+  spec.set_path(path == "demo" ? path : Absolute(path));
+  spec.set_edges(Absolute(source.edges));
+  spec.set_labels(Absolute(source.labels));
+  spec.set_features(Absolute(source.features));
+  spec.set_id_column(source.id_column);
+  spec.set_label_column(source.label_column);
+  spec.set_edge_columns(source.edge_columns);
+  spec.set_feature_columns(source.feature_columns);
+  spec.set_layout(source.layout);
+  spec.set_use_features(source.view.use_features);
+  spec.set_symmetry(source.view.symmetry);
+  spec.set_normalize(source.view.normalize);
+  spec.set_seed(seed);
+  if (source.view.encoding) spec.set_encoding(source.view.encoding->ToJson());
+  spec.set_may_encode_afresh(source.view.may_encode_afresh);
+  spec.set_to_predict(source.view.to_predict);
+  return spec;
+}
+
 }  // namespace
 
-absl::StatusOr<GraphClient> GraphClient::Open(Client& client, const proto::GraphSpec& spec) {
+absl::StatusOr<GraphClient> GraphClient::Open(Client& client, const std::string& path,
+                                              const GraphSource& source, uint64_t seed) {
   GraphClient graph;
   graph.session_ = &client.session();
   auto request = graph.session_->NewRequest<proto::OpenGraphRequest>();
-  *request.mutable_spec() = spec;
+  *request.mutable_spec() = SpecOf(path, source, seed);
   std::vector<proto::GraphSummary> parts(graph.session_->shards());
   RETURN_IF_ERROR(graph.session_->ForEachShard([&](Shard& shard, int index) -> absl::Status {
     ASSIGN_OR_RETURN(parts[index], shard.graph().OpenGraph(request));
@@ -104,19 +133,43 @@ absl::StatusOr<GraphClient::Lists> GraphClient::Labels(Split split,
   return AskForLists(query, samples, 1 + (summary_.multi_label() ? summary_.classes() : 1));
 }
 
-absl::StatusOr<GraphClient::Lists> GraphClient::SampleNeighbors(std::span<const int64_t> nodes,
-                                                                int fanout, uint64_t key) const {
+// It relabels with a hash map, as an array would grow with the graph.
+absl::StatusOr<Subgraph> GraphClient::Sample(std::span<const int64_t> seeds,
+                                             std::span<const int> fanouts, uint64_t key) const {
+  RETURN_IF_ERROR(ValidateFanouts(fanouts));
+  Subgraph subgraph{.within_hops = {std::ssize(seeds)}, .offsets = {0}};
+  absl::flat_hash_map<int64_t, int64_t> numbers;
+  const auto relabel = [&](int64_t node) {
+    const auto [entry, is_new] = numbers.try_emplace(node, std::ssize(subgraph.nodes));
+    if (is_new) subgraph.nodes.push_back(node);
+    return entry->second;
+  };
+  for (int64_t seed : seeds) {
+    if (seed < 0 || seed >= summary_.nodes() || numbers.contains(seed))
+      return BadSeed(seed, summary_.nodes());
+    relabel(seed);
+  }
   proto::GraphQuery query;
-  query.mutable_neighbors()->set_fanout(fanout);
   query.mutable_neighbors()->set_key(key);
-  return AskForLists(query, nodes, std::clamp<int64_t>(fanout, 0, summary_.max_degree()));
+  for (int fanout : fanouts) {
+    query.mutable_neighbors()->set_fanout(fanout);
+    const auto frontier = std::span(subgraph.nodes).subspan(subgraph.offsets.size() - 1);
+    ASSIGN_OR_RETURN(
+        const Lists found,
+        AskForLists(query, frontier, std::min<int64_t>(fanout, summary_.max_degree())));
+    const int64_t first = std::ssize(subgraph.sources);
+    for (int64_t end : std::span(found.offsets).subspan(1)) subgraph.offsets.push_back(first + end);
+    for (int32_t node : found.items) subgraph.sources.push_back(relabel(node));
+    subgraph.within_hops.push_back(std::ssize(subgraph.nodes));
+  }
+  return subgraph;
 }
 
 absl::Status GraphClient::Features(std::span<const int64_t> nodes, float* rows) const {
   const int64_t dim = summary_.feature_dim();
   if (dim == 0) return absl::OkStatus();
   proto::GraphQuery query;
-  query.mutable_inputs();
+  query.mutable_features();
   return Ask(query, nodes, dim * sizeof(float),
              [&](std::span<const size_t> positions, proto::GraphAnswer& answer) {
                RETURN_IF_ERROR(Expect(answer.features_size() == std::ssize(positions) * dim));
@@ -129,7 +182,7 @@ absl::Status GraphClient::Features(std::span<const int64_t> nodes, float* rows) 
 
 absl::StatusOr<std::vector<uint64_t>> GraphClient::Keys(std::span<const int64_t> nodes) const {
   proto::GraphQuery query;
-  query.mutable_inputs();
+  query.mutable_keys();
   std::vector<uint64_t> keys(nodes.size());
   const auto receive = [&](std::span<const size_t> positions, proto::GraphAnswer& answer) {
     RETURN_IF_ERROR(Expect(answer.keys_size() == std::ssize(positions)));
@@ -138,6 +191,20 @@ absl::StatusOr<std::vector<uint64_t>> GraphClient::Keys(std::span<const int64_t>
   };
   RETURN_IF_ERROR(Ask(query, nodes, sizeof(uint64_t), receive));
   return keys;
+}
+
+absl::StatusOr<std::vector<std::string>> GraphClient::Names(std::span<const int64_t> nodes) const {
+  constexpr int64_t kLongName = 1024;
+  proto::GraphQuery query;
+  query.mutable_names();
+  std::vector<std::string> names(nodes.size());
+  const auto receive = [&](std::span<const size_t> positions, proto::GraphAnswer& answer) {
+    RETURN_IF_ERROR(Expect(answer.names_size() == std::ssize(positions)));
+    for (int i = 0; i < answer.names_size(); ++i) names[positions[i]] = answer.names(i);
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(Ask(query, nodes, kLongName, receive));
+  return names;
 }
 
 }  // namespace shardline

@@ -6,6 +6,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "data/graph/reader.h"
+#include "ops/neighbor_sampler/neighbor_sampler.h"
 #include "proto/graph.pb.h"
 #include "shardline/split.h"
 #include "worker/client/client.h"
@@ -22,20 +24,23 @@ class GraphClient {
     std::vector<int32_t> items;
   };
 
-  // Waits for the pservers to read the graph. `client` must outlive the result.
-  static absl::StatusOr<GraphClient> Open(Client& client, const proto::GraphSpec& spec);
+  // Waits for the pservers to read the graph, as ReadGraph would. `client` must outlive the result.
+  static absl::StatusOr<GraphClient> Open(Client& client, const std::string& path,
+                                          const GraphSource& source, uint64_t seed);
 
   // Of the whole graph.
   const proto::GraphSummary& summary() const { return summary_; }
 
   // For each of a split's `samples`, its node and then its classes.
   absl::StatusOr<Lists> Labels(Split split, std::span<const int64_t> samples) const;
-  absl::StatusOr<Lists> SampleNeighbors(std::span<const int64_t> nodes, int fanout,
-                                        uint64_t key) const;
+  // As NeighborSampler::Sample, with one round trip for each hop.
+  absl::StatusOr<Subgraph> Sample(std::span<const int64_t> seeds, std::span<const int> fanouts,
+                                  uint64_t key) const;
   // Writes a row for each node.
   absl::Status Features(std::span<const int64_t> nodes, float* rows) const;
-  // For a graph without features.
+  // As in Graph.
   absl::StatusOr<std::vector<uint64_t>> Keys(std::span<const int64_t> nodes) const;
+  absl::StatusOr<std::vector<std::string>> Names(std::span<const int64_t> nodes) const;
 
  private:
   // Takes the answer about the nodes at `positions`. Runs on several threads at once.

@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "common/limits.h"
 #include "common/status.h"
@@ -125,8 +126,8 @@ absl::Status SumRows(const Run<const float>& run, char* bytes) {
   const auto encode = WireCodec::Of(run.wire).encode;
   const size_t row_bytes = run.row_bytes();
   // If that fails, the loop finds the id.
-  if (run.begin == run.end || (selection.in_order() && encode(selection.row(run.begin).data(),
-                                                              (run.end - run.begin) * dim, bytes)))
+  if (selection.in_order() &&
+      encode(selection.row(run.begin).data(), (run.end - run.begin) * dim, bytes))
     return absl::OkStatus();
   std::vector<float> sum;
   for (int64_t group = run.begin; group < run.end; ++group, bytes += row_bytes) {
@@ -146,6 +147,26 @@ absl::Status SumRows(const Run<const float>& run, char* bytes) {
         table.dense() ? "" : absl::StrCat(" for id ", selection.groups().ids()[group]),
         " is not finite", AllFinite(row) ? absl::StrCat(" as a ", WireName(run.wire)) : ""));
   }
+  return absl::OkStatus();
+}
+
+// Writes the runs one after another.
+absl::Status SumInPieces(std::span<const Run<const float>> runs, char* bytes, ThreadPool& threads) {
+  std::vector<std::pair<Run<const float>, char*>> pieces;
+  for (const Run<const float>& run : runs) {
+    const int64_t rows = kChunkBytes / run.row_bytes() + 1;
+    for (int64_t begin = run.begin; begin < run.end; begin += rows) {
+      const Run<const float> piece{run.selection, begin, std::min(begin + rows, run.end), run.wire};
+      pieces.emplace_back(piece, std::exchange(bytes, bytes + piece.bytes()));
+    }
+  }
+  if (pieces.empty()) return absl::OkStatus();
+  std::vector<absl::Status> outcomes(pieces.size());
+  const int64_t grain = std::ssize(pieces) * kChunkBytes / (bytes - pieces[0].second) + 1;
+  threads.ParallelFor(std::ssize(pieces), grain, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) outcomes[i] = SumRows(pieces[i].first, pieces[i].second);
+  });
+  for (const absl::Status& outcome : outcomes) RETURN_IF_ERROR(outcome);
   return absl::OkStatus();
 }
 
@@ -196,12 +217,12 @@ absl::Status PullFromShard(const PullPlan& plan, const proto::Caller& caller, Sh
 }
 
 absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, const proto::PushHeader& header,
-                                        Shard& shard, int index, int shards) {
+                                        Session& session, int index) {
   PackedPush push{header};
   std::vector<Run<const float>> runs;
   size_t bytes = 0;
   for (const Selection<const float>& selection : plan) {
-    Run<const float>& run = runs.emplace_back(RunOfShard(selection, index, shards));
+    Run<const float>& run = runs.emplace_back(RunOfShard(selection, index, session.shards()));
     // Only gradients are rounded.
     if (header.step() == 0) run.wire = Wire::kFloat32;
     proto::PushHeader::Part& part = *push.header.add_parts();
@@ -212,16 +233,13 @@ absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, const proto::PushH
       *part.mutable_optimizer() = *tuned;
     bytes += run.ids().size_bytes() + run.bytes();
   }
-  push.payload = shard.rows().Lend(bytes);
+  push.payload = session.shard(index).rows().Lend(bytes);
   char* next = push.payload.data();
   for (const Run<const float>& run : runs) {
     std::ranges::copy(run.ids(), reinterpret_cast<uint64_t*>(next));
     next += run.ids().size_bytes();
   }
-  for (const Run<const float>& run : runs) {
-    RETURN_IF_ERROR(SumRows(run, next));
-    next += run.bytes();
-  }
+  RETURN_IF_ERROR(SumInPieces(runs, next, session.threads()));
   return push;
 }
 

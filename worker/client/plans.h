@@ -12,6 +12,7 @@
 #include "common/prefetch.h"
 #include "rpc/shard.h"
 #include "worker/client/open_table.h"
+#include "worker/client/session.h"
 
 namespace shardline::internal {
 
@@ -73,6 +74,6 @@ struct PackedPush {
 
 // Sums the rows of equal ids, and fails if a sum is not finite. `header` has no parts yet.
 absl::StatusOr<PackedPush> PackForShard(const PushPlan& plan, const proto::PushHeader& header,
-                                        Shard& shard, int index, int shards);
+                                        Session& session, int index);
 
 }  // namespace shardline::internal

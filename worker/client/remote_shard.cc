@@ -123,6 +123,10 @@ class RemoteShard final : public Shard,
     return Unary(&Stub::OpenTable, request, Progress("a request to open a table"));
   }
 
+  absl::StatusOr<proto::ScanResponse> Scan(const proto::ScanRequest& request) override {
+    return Unary(&Stub::Scan, request, Progress("a scan of a table"));
+  }
+
   absl::Status Pull(proto::PullRequest request, size_t bytes, Sink sink) override {
     return rows_.Pull(Progress("a pull"), std::move(request), bytes, sink);
   }

@@ -6,16 +6,20 @@
 
 #include "absl/time/clock.h"
 #include "common/limits.h"
+#include "common/machine.h"
 #include "common/random.h"
 #include "common/status.h"
 
 namespace shardline::internal {
 
+// Packing is bound by memory, which a few cores keep busy.
+constexpr int kMostPackingThreads = 4;
+
 Session::Session(const Cluster& cluster, std::vector<std::unique_ptr<Shard>> shards)
     : cluster_(cluster),
       shards_(std::move(shards)),
       incarnation_(Nonce()),
-      pool_(this->shards() - 1) {}
+      pool_(std::max(this->shards(), std::min(ComputeThreads(), kMostPackingThreads)) - 1) {}
 
 proto::Caller Session::caller() const {
   proto::Caller caller;

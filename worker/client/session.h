@@ -42,6 +42,8 @@ class Session {
 
   // Runs `call(shard, index)` for all shards at once, and returns the first error. Thread-safe.
   absl::Status ForEachShard(absl::FunctionRef<absl::Status(Shard&, int)> call);
+  // Those of that, which also share the work on large batches.
+  ThreadPool& threads() { return pool_; }
 
   // Every shard has applied this trainer's pushes up to `step`.
   void NoteAcknowledged(int64_t step);

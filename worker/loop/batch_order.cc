@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <utility>
 
 #include "common/random.h"
 
@@ -31,10 +32,11 @@ uint64_t Permute(uint64_t position, uint64_t count, uint64_t key) {
 }  // namespace
 
 BatchOrder::BatchOrder(int64_t samples, const std::vector<int64_t>& batch_sizes, int rank,
-                       uint64_t seed, Policy policy)
+                       uint64_t seed, Policy policy, std::vector<Done> done)
     : samples_(samples),
       seed_(seed),
       policy_(policy),
+      done_(std::move(done)),
       joint_size_(std::reduce(batch_sizes.begin(), batch_sizes.end())),
       begin_(std::reduce(batch_sizes.begin(), batch_sizes.begin() + rank)),
       end_(begin_ + batch_sizes[rank]) {}
@@ -53,6 +55,12 @@ std::vector<int64_t> BatchOrder::SamplesAt(int64_t step) const {
   const uint64_t key = Key(seed_, Fingerprint("epoch"), step / steps_per_epoch());
   std::vector<int64_t> samples(shrink(end_) - shrink(begin_));
   std::iota(samples.begin(), samples.end(), first + shrink(begin_));
+  for (const Done& part : done_) {
+    if (step >= part.end_step) continue;
+    std::erase_if(samples, [&](int64_t sample) {
+      return sample - first >= shrink(part.begin) && sample - first < shrink(part.end);
+    });
+  }
   if (!policy_.shuffle) return samples;
   for (int64_t& sample : samples) sample = Permute(sample, samples_, key);
   return samples;

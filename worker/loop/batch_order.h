@@ -20,9 +20,17 @@ class BatchOrder {
     bool drop_last;
   };
 
+  // A part of every joint batch that has been trained on already, in the steps before `end_step`.
+  // Trainers that were ahead leave such parts when a run is resumed on another number of them.
+  struct Done {
+    int64_t begin = 0;
+    int64_t end = 0;
+    int64_t end_step = 0;
+  };
+
   // `batch_sizes` are by rank.
   BatchOrder(int64_t samples, const std::vector<int64_t>& batch_sizes, int rank, uint64_t seed,
-             Policy policy = {.shuffle = true, .drop_last = false});
+             Policy policy = {.shuffle = true, .drop_last = false}, std::vector<Done> done = {});
 
   int64_t steps_per_epoch() const;
 
@@ -33,6 +41,7 @@ class BatchOrder {
   const int64_t samples_;
   const uint64_t seed_;
   const Policy policy_;
+  const std::vector<Done> done_;
   const int64_t joint_size_;
   // This trainer's part of a whole joint batch.
   const int64_t begin_;

@@ -9,7 +9,6 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "common/status.h"
 
@@ -20,7 +19,6 @@ namespace fs = std::filesystem;
 
 constexpr const char* kId = "run.id";
 constexpr const char* kJob = "run.job";
-constexpr const char* kBatchSizes = "run.batch_sizes";
 constexpr const char* kSkippedSteps = "run.skipped_steps";
 constexpr const char* kBestScore = "run.best";
 constexpr const char* kData = "run.data";
@@ -40,7 +38,7 @@ RunRecord::Settings RunRecord::Identify(Settings settings, const std::string& da
 RunRecord RunRecord::New(const std::vector<int64_t>& batch_sizes) {
   std::random_device random;
   return {.id = absl::StrFormat("%08x%08x", random(), random()),
-          .batch_sizes = absl::StrJoin(batch_sizes, ",")};
+          .batch = BatchShares::New(batch_sizes)};
 }
 
 absl::StatusOr<RunRecord> RunRecord::Resume(const fs::path& path,
@@ -54,15 +52,17 @@ absl::StatusOr<RunRecord> RunRecord::Resume(const fs::path& path,
                     "; to change it, use --warm_start_from_dir instead of --resume");
   };
   // These decide which samples each step takes, and what the tables hold.
-  const std::string sizes = checkpoint.setting(kBatchSizes);
-  const auto trainers = sizes.empty() ? "" : absl::StrCat(std::ranges::count(sizes, ',') + 1);
-  RETURN_IF_ERROR(check("a trainer count of", trainers, absl::StrCat(batch_sizes.size())));
-  RETURN_IF_ERROR(check("batch_size", sizes, record.batch_sizes));
-  for (const char* name : {"seed", "CPU_NUM", "accumulate", "shuffle", "drop_last", "mode"}) {
+  ASSIGN_OR_RETURN(record.batch, BatchShares::Resume(checkpoint, batch_sizes));
+  for (const char* name : {"seed", "CPU_NUM", "accumulate", "shuffle", "drop_last"}) {
     if (settings.contains(name))
       RETURN_IF_ERROR(check(name, checkpoint.setting(name), settings.at(name)));
   }
-
+  // Another number of trainers may need another mode. Only geo keeps other things than the rest.
+  if (const std::string mode = checkpoint.setting("mode"); settings.contains("mode")) {
+    const bool resized = BatchShares::TrainersOf(checkpoint) != std::ssize(batch_sizes);
+    if (!resized || mode == "geo" || settings.at("mode") == "geo")
+      RETURN_IF_ERROR(check("mode", mode, settings.at("mode")));
+  }
   if (const std::string data = checkpoint.setting(kData);
       !other_data && !data.empty() && data != settings.at(kData)) {
     return BadInput(path.string(),
@@ -83,7 +83,7 @@ std::string RunRecord::JobOf(const Checkpoint& checkpoint) { return checkpoint.s
 RunRecord::Settings RunRecord::AddedTo(Settings settings) const {
   settings[kId] = id;
   if (!job.empty()) settings[kJob] = job;
-  settings[kBatchSizes] = batch_sizes;
+  batch.AddTo(settings);
   settings[kSkippedSteps] = absl::StrCat(skipped_steps);
   if (best) settings[kBestScore] = absl::StrFormat("%.17g", *best);
   return settings;
@@ -100,7 +100,7 @@ absl::Status RunRecord::CheckMayUse(const fs::path& folder, const Settings& sett
   if (latest->setting(kData).empty()) return refuse("whose data is not known");
   if (latest->setting(kData) != settings.at(kData)) return refuse("on other data");
   Settings own = settings;
-  own[kBatchSizes] = batch_sizes;
+  batch.AddTo(own);
   for (const auto& [name, value] : own) {
     const std::string other = latest->setting(name);
     if (other != value)

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "checkpoint/checkpoint.h"
+#include "worker/loop/batch_shares.h"
 
 namespace shardline {
 
@@ -45,8 +46,7 @@ struct RunRecord {
   std::string id;
   // SHARDLINE_JOB.
   std::string job;
-  // By rank, between commas.
-  std::string batch_sizes;
+  BatchShares batch;
   int64_t skipped_steps = 0;
   // The highest validation score so far.
   std::optional<double> best;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/log.h"
 #include "worker/loop/phases.h"
@@ -36,9 +37,13 @@ absl::StatusOr<RunRecord> Resume(Bridge& bridge, const TrainOptions& options,
   for (const std::string& path : paths) {
     ASSIGN_OR_RETURN(RunRecord record,
                      RunRecord::Resume(path, batch_sizes, settings, options.resume_other_data));
-    absl::Status status = bridge.Restore(path, Restoring::kEverything);
+    absl::Status status = bridge.Restore(path, Restoring::kEverything).status();
     if (status.ok()) {
       LogInfo("resumed from ", path, " at step ", bridge.step());
+      if (record.batch.shares != batch_sizes) {
+        LogInfo("the run keeps the size of its batch, of which the trainers now take ",
+                absl::StrJoin(record.batch.shares, ", "));
+      }
       return record;
     }
     if (!absl::IsInvalidArgument(status)) return status;
@@ -55,7 +60,7 @@ absl::StatusOr<RunRecord> Load(Job& job, Bridge& bridge, const TrainOptions& opt
   RETURN_IF_ERROR(CheckSameStart(job.client(), job.cluster().restarts, options));
   if (!options.resume.empty()) return Resume(bridge, options, settings, batch_sizes);
   if (!options.warm_start.empty()) {
-    RETURN_IF_ERROR(bridge.Restore(options.warm_start, Restoring::kWeightsOnly));
+    RETURN_IF_ERROR(bridge.Restore(options.warm_start, Restoring::kWeightsOnly).status());
     LogInfo("took all weights from ", options.warm_start);
   }
   return RunRecord::New(batch_sizes);

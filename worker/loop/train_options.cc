@@ -220,7 +220,10 @@ void TrainOptions::AddTrainingTo(Options& options) {
 }
 
 absl::Status TrainOptions::Resolve(const Cluster& cluster, const Options& options) {
-  if (mode == "auto") mode = ModeName(DefaultMode(cluster));
+  // A run may be resumed in a job of another shape.
+  const bool outgrown = options.SourceOf("mode") == Source::kCheckpoint && mode != "auto" &&
+                        !CheckMode(ModeNamed(mode), cluster, "--mode").ok();
+  if (mode == "auto" || outgrown) mode = ModeName(DefaultMode(cluster));
   const Mode chosen = ModeNamed(mode);
   RETURN_IF_ERROR(CheckMode(chosen, cluster, "--mode"));
   // Asking for steps overrides a number of epochs that was not asked for in the same way.

@@ -116,9 +116,20 @@ class TrainingRun {
     return absl::OkStatus();
   }
 
+  // The schedule needs the length of the run before the checkpoint can be loaded.
+  absl::StatusOr<BatchShares> ExpectedShares() const {
+    if (options_.resume.empty()) return BatchShares::New(batch_sizes_);
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(options_.resume));
+    return BatchShares::Resume(checkpoint, batch_sizes_);
+  }
+
+  BatchOrder OrderFor(const BatchShares& shares) const {
+    return shares.Order(model_.SampleCount(Split::kTrain), options_.batches_per_step(),
+                        client_.rank(), options_.seed, {options_.shuffle, options_.drop_last});
+  }
+
   absl::StatusOr<StepLoop::Plan> Prepare() {
-    const int64_t samples = model_.SampleCount(Split::kTrain);
-    if (samples == 0) return BadInput("the training split is empty");
+    if (model_.SampleCount(Split::kTrain) == 0) return BadInput("the training split is empty");
     if (options_.validate_every > 0 && model_.SampleCount(Split::kValidation) == 0) {
       return BadInput("--validate_every needs a validation split, and the data has none");
     }
@@ -126,11 +137,8 @@ class TrainingRun {
     ASSIGN_OR_RETURN(runner_, ModelRunner::Create(model_, job_, options_.bf16));
     RETURN_IF_ERROR(Agree());
 
-    std::vector<int64_t> step_sizes = batch_sizes_;
-    for (int64_t& size : step_sizes) size *= options_.batches_per_step();
-    const BatchOrder order(samples, step_sizes, client_.rank(), options_.seed,
-                           {options_.shuffle, options_.drop_last});
-    const int64_t by_epochs = options_.epochs * order.steps_per_epoch();
+    ASSIGN_OR_RETURN(const BatchShares expected, ExpectedShares());
+    const int64_t by_epochs = options_.epochs * OrderFor(expected).steps_per_epoch();
     const int64_t total = options_.steps > 0 ? std::min(options_.steps, by_epochs) : by_epochs;
     ASSIGN_OR_RETURN(const DistributeOptions updates, options_.MakeUpdates(total));
     RETURN_IF_ERROR(runner_->Distribute(updates));
@@ -144,7 +152,8 @@ class TrainingRun {
     first_step_ = start.first_step;
     // Outside lockstep each trainer skips by itself, and a checkpoint has only trainer 0's count.
     const bool counted = client_.rank() == 0 || IsLockstep(runner_->bridge().mode());
-    return StepLoop::Plan{order, total, updates.rule, counted ? record_.skipped_steps : 0};
+    return StepLoop::Plan{OrderFor(record_.batch), total, updates.rule,
+                          counted ? record_.skipped_steps : 0};
   }
 
   // The same for all trainers, whatever their steps. One that rejoins goes to the pause that it was
@@ -250,7 +259,7 @@ absl::StatusOr<Metrics> Evaluate(Model& model, Job& job, const TrainOptions& opt
                    CheckAgreement(job.client(), runner->layout(), SampleCounts(model),
                                   options.OwnBatchSize(job.cluster())));
   RETURN_IF_ERROR(runner->Distribute({}));
-  RETURN_IF_ERROR(runner->bridge().Restore(checkpoint, Restoring::kWeightsOnly));
+  RETURN_IF_ERROR(runner->bridge().Restore(checkpoint, Restoring::kWeightsOnly).status());
   Evaluator evaluator = MakeEvaluator(model, *runner, job.client(), batch_sizes, options);
   evaluator.predictions = predictions;
   ASSIGN_OR_RETURN(Metrics metrics, evaluator.Measure({Split::kValidation, Split::kTest}));

@@ -7,6 +7,7 @@
 #include "common/thread_pool.h"
 #include "common/vector_math.h"
 #include "ops/optimizer/optimizer.h"
+#include "worker/client/checkpointing.h"
 #include "worker/sync/geo.h"
 #include "worker/sync/replica.h"
 
@@ -51,7 +52,7 @@ absl::Status Bridge::Connect() {
     return StateLost(
         "in sync mode a trainer that was killed in the middle of a push cannot rejoin");
   }
-  if (mode_ == Mode::kAllReduce) {
+  if (mode_ == Mode::kAllReduce && !job_.cluster().alone()) {
     ASSIGN_OR_RETURN(own_client_, ConnectToOwnShard());
     client_ = own_client_.get();
   }
@@ -272,6 +273,7 @@ absl::StatusOr<StepTotals> Bridge::TakeStep(const Share& own) {
   RETURN_IF_ERROR(rows_->Apply(std::move(rows), outgoing_));
   // A step without an update is pushed too, because the count is the position in the data.
   ++unpushed_steps_;
+  has_added_ = false;
   if (number % (mode_ == Mode::kGeo ? options_.geo_steps : options_.merge_steps) == 0)
     RETURN_IF_ERROR(Push());
   if (replicated_) RETURN_IF_ERROR(apply_dense());
@@ -328,11 +330,11 @@ SaveOptions Bridge::WithModel(SaveOptions options) {
   return options;
 }
 
-absl::Status Bridge::Restore(const std::filesystem::path& path, Restoring what) {
-  return WithView([&] {
+absl::StatusOr<LoadReport> Bridge::Restore(const std::filesystem::path& path, Restoring what,
+                                           bool partial) {
+  return WithView([&]() -> absl::StatusOr<LoadReport> {
     ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(path));
-    proto::LoadRequest request;
-    request.set_weights_only(what == Restoring::kWeightsOnly);
+    proto::LoadRequest request = LoadRequestFor(what, partial);
     // Before format 3 there were no plain tensors, and the training loop saved every name of a
     // weight.
     const bool has_plain = checkpoint.manifest().format_version() >= 3;
@@ -341,18 +343,41 @@ absl::Status Bridge::Restore(const std::filesystem::path& path, Restoring what) 
     }
     ASSIGN_OR_RETURN(const DenseSync::Commit commit, dense_->Load(checkpoint, request));
     ASSIGN_OR_RETURN(const Safetensors plain, ReadPlainTensors(checkpoint));
-    if (has_plain)
+    if (has_plain && !partial)
       RETURN_IF_ERROR(WithContext(view_->LoadPlainTensors(plain, /*assign=*/false),
                                   checkpoint.folder().string()));
 
-    RETURN_IF_ERROR(client_->Restore(path, request));
-    RETURN_IF_ERROR(commit());
-    if (has_plain) RETURN_IF_ERROR(view_->LoadPlainTensors(plain, /*assign=*/true));
+    ASSIGN_OR_RETURN(proto::LoadResponse names, client_->Restore(path, request));
+    RETURN_IF_ERROR(commit(names));
+    LoadReport report = internal::ReportOn(names);
+    const std::vector<PlainTensor> own =
+        has_plain ? view_->PlainTensors() : std::vector<PlainTensor>();
+    const Safetensors matching = MatchPlainTensors(plain, own, request.weights_only(), report);
+    if (has_plain)
+      RETURN_IF_ERROR(view_->LoadPlainTensors(partial ? matching : plain, /*assign=*/true));
     view_->ZeroGrad();
+    outgoing_ = {};
+    has_added_ = false;
     RETURN_IF_ERROR(Resume());
+    view_->RenewRows(/*stale_will_do=*/false);
+    return report;
+  });
+}
+
+absl::Status Bridge::NoteChangedRows(size_t embedding, std::span<const uint64_t> deleted) {
+  return WithView([&] {
+    if (!deleted.empty()) RETURN_IF_ERROR(rows_->Forget(embedding, deleted));
     view_->RenewRows(/*stale_will_do=*/false);
     return absl::OkStatus();
   });
+}
+
+void Bridge::AddToStep(const std::vector<Rows<const float>>& gradients) {
+  const std::lock_guard lock(turn_);
+  for (const Rows<const float>& part : gradients) {
+    outgoing_.AddCopy(part);
+    has_added_ |= !part.values.empty();
+  }
 }
 
 }  // namespace shardline

@@ -84,7 +84,18 @@ class Bridge {
   // After a Flush, client() saves the whole model if it is given the result.
   SaveOptions WithModel(SaveOptions options);
   // As the Client's, and leaves the weights in the model.
-  absl::Status Restore(const std::filesystem::path& path, Restoring what);
+  absl::StatusOr<LoadReport> Restore(const std::filesystem::path& path, Restoring what,
+                                     bool partial = false);
+
+  // The client's table of each embedding. Flush before you use one, and call NoteChangedRows after
+  // a change.
+  const std::vector<Table>& tables() const { return rows_->tables(); }
+  absl::Status NoteChangedRows(size_t embedding, std::span<const uint64_t> deleted = {});
+  // Whether each trainer has its own copy of those.
+  bool copies_rows() const { return own_client_ != nullptr; }
+  // Adds gradients of the client's other tables to the next step's push.
+  void AddToStep(const std::vector<Rows<const float>>& gradients);
+  bool has_added() const { return has_added_; }
 
   // The steps that this trainer has taken, counting those of a restored checkpoint.
   int64_t step() const { return client_->step() + unpushed_steps_; }
@@ -136,6 +147,7 @@ class Bridge {
   std::string tuning_;
   std::string followed_;
   int64_t unpushed_steps_ = 0;
+  bool has_added_ = false;
   std::recursive_mutex turn_;
 };
 

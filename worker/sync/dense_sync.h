@@ -35,14 +35,15 @@ class DenseSync {
   virtual absl::Status TakeUpChanges() { return absl::OkStatus(); }
 
   // These two do nothing if the pservers have the weights. Load narrows `request` to the rest, and
-  // returns what completes the load, to be called once that has succeeded.
-  using Commit = std::function<absl::Status()>;
+  // returns what completes the load, to be called once that has succeeded. That adds its weights'
+  // names.
+  using Commit = std::function<absl::Status(proto::LoadResponse& names)>;
   virtual absl::Status Save(const std::filesystem::path& /*draft*/, proto::Manifest& /*manifest*/) {
     return absl::OkStatus();
   }
   virtual absl::StatusOr<Commit> Load(const Checkpoint& /*checkpoint*/,
                                       proto::LoadRequest& /*request*/) {
-    return absl::OkStatus;
+    return [](proto::LoadResponse&) { return absl::OkStatus(); };
   }
   // The trainer has joined the job, or has loaded a checkpoint, and has taken `steps`.
   virtual absl::Status Resume(int64_t /*steps*/) { return absl::OkStatus(); }

@@ -41,9 +41,9 @@ absl::StatusOr<GeoState> GeoState::Open(Client& client, const proto::TableSpec& 
   return made;
 }
 
-std::vector<uint64_t> GeoState::OwnIds(std::span<const uint64_t> ids) const {
+std::vector<uint64_t> GeoState::IdsOf(int rank, std::span<const uint64_t> ids) {
   std::vector<uint64_t> own(ids.size());
-  std::ranges::transform(ids, own.begin(), [&](uint64_t id) { return Key(id, client_->rank()); });
+  std::ranges::transform(ids, own.begin(), [&](uint64_t id) { return Key(id, rank); });
   return own;
 }
 
@@ -65,6 +65,12 @@ void GeoState::Upload(std::span<const uint64_t> ids, std::span<const float> stat
   push.AddRows(state_, std::move(rows));
   // A float counts exactly for far longer than Adam's correction depends on the count.
   push.AddRows(updates_, {{id_}, {-static_cast<float>(updates)}});
+}
+
+absl::Status GeoState::Delete(std::span<const uint64_t> ids) const {
+  for (int rank = 0; client_ != nullptr && rank < client_->trainers(); ++rank)
+    RETURN_IF_ERROR(client_->Delete(state_, IdsOf(rank, ids)));
+  return absl::OkStatus();
 }
 
 }  // namespace shardline

@@ -34,9 +34,14 @@ class GeoState {
   absl::StatusOr<int64_t> DownloadUpdates() const;
   void Upload(std::span<const uint64_t> ids, std::span<const float> state, int64_t updates,
               Outgoing& push) const;
+  // That of every trainer.
+  absl::Status Delete(std::span<const uint64_t> ids) const;
 
  private:
-  std::vector<uint64_t> OwnIds(std::span<const uint64_t> ids) const;
+  std::vector<uint64_t> OwnIds(std::span<const uint64_t> ids) const {
+    return IdsOf(client_->rank(), ids);
+  }
+  static std::vector<uint64_t> IdsOf(int rank, std::span<const uint64_t> ids);
 
   Client* client_ = nullptr;
   size_t floats_per_row_ = 0;

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
+#include "absl/container/flat_hash_map.h"
 #include "server/local_shard.h"
 #include "worker/sync/geo.h"
 
@@ -42,16 +42,19 @@ class GeoRows final : public RowSync {
   absl::Status Read(std::span<const RowsView> wanted, bool training,
                     std::vector<Rows<float>>& reads) override {
     if (!training) return Peek(wanted, reads);
-    for (const auto& [i, ids, values] : wanted) {
-      RETURN_IF_ERROR(CopyMissing(i, ids));
-      copies_[i].table->Gather(ids, values.data());
-    }
+    RETURN_IF_ERROR(CopyMissing(wanted));
+    for (const auto& [i, ids, values] : wanted) copies_[i].table->Gather(ids, values.data());
     return absl::OkStatus();
   }
 
   absl::Status Apply(std::vector<OwnedRows> gradients, Outgoing& /*push*/) override {
     // A flush since the lookup would have ended the round that it was part of.
-    for (size_t i = 0; i < gradients.size(); ++i) RETURN_IF_ERROR(CopyMissing(i, gradients[i].ids));
+    std::vector<RowsView> used(gradients.size());
+    for (size_t i = 0; i < gradients.size(); ++i) used[i] = {i, gradients[i].ids};
+    RETURN_IF_ERROR(CopyMissing(used));
+    for (const RowsView& part : used) {
+      for (uint64_t id : part.ids) copies_[part.embedding].seen[id] = true;
+    }
     Outgoing step;
     RETURN_IF_ERROR(local_.Apply(std::move(gradients), step));
     return local_client_->Push(step.List());
@@ -61,9 +64,8 @@ class GeoRows final : public RowSync {
 
   absl::Status Drain(Outgoing* push) override {
     for (size_t i = 0; i < copies_.size(); ++i) {
-      auto& [table, state, seen, start] = copies_[i];
-      seen.clear();
-      OwnedRows change = std::exchange(start, {});
+      const auto& [table, state, seen, start] = copies_[i];
+      OwnedRows change = TakeUpdated(copies_[i]);
       if (push == nullptr) continue;
       std::vector<float> floats(change.values.size());
       table->Gather(change.ids, floats.data());
@@ -76,15 +78,36 @@ class GeoRows final : public RowSync {
     return absl::OkStatus();
   }
 
+  absl::Status Forget(size_t embedding, std::span<const uint64_t> ids) override {
+    copies_[embedding].table->Remove(ids);
+    return copies_[embedding].state.Delete(ids);
+  }
+
  private:
   // The trainer's own copy of an embedding.
   struct LocalCopy {
     std::shared_ptr<SparseTable> table;
     GeoState state;
-    // The rows that this round has copied, as they were then.
-    absl::flat_hash_set<uint64_t> seen;
+    // The rows that this round has copied: whether each has had a gradient, and how they were then.
+    absl::flat_hash_map<uint64_t, bool> seen;
     OwnedRows start;
   };
+
+  // Ends its round. A row that was only read is left out, or the pservers would store it, even if
+  // it has been deleted since.
+  static OwnedRows TakeUpdated(LocalCopy& copy) {
+    const auto [ids, values] = std::exchange(copy.start, {});
+    const size_t dim = copy.table->spec().dim();
+    OwnedRows updated;
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (!copy.seen[ids[i]]) continue;
+      updated.ids.push_back(ids[i]);
+      updated.values.insert(updated.values.end(), values.begin() + i * dim,
+                            values.begin() + (i + 1) * dim);
+    }
+    copy.seen.clear();
+    return updated;
+  }
 
   // Copies no row. But within a round, those that it has copied are the ones that go with the dense
   // weights, as a checkpointed activation needs.
@@ -102,17 +125,35 @@ class GeoRows final : public RowSync {
     return absl::OkStatus();
   }
 
-  absl::Status CopyMissing(size_t index, std::span<const uint64_t> wanted) {
-    auto& [table, state, seen, start] = copies_[index];
-    const size_t known = start.ids.size();
-    for (uint64_t id : wanted) {
-      if (seen.insert(id).second) start.ids.push_back(id);
+  // With one pull for all embeddings.
+  absl::Status CopyMissing(std::span<const RowsView> wanted) {
+    for (const RowsView& part : wanted) {
+      LocalCopy& copy = copies_[part.embedding];
+      for (uint64_t id : part.ids) {
+        if (copy.seen.try_emplace(id).second) copy.start.ids.push_back(id);
+      }
     }
-    const std::span<const uint64_t> ids = std::span(start.ids).subspan(known);
-    if (ids.empty()) return absl::OkStatus();
-    start.values.resize(start.ids.size() * table->spec().dim());
-    const std::span<float> values = std::span(start.values).last(ids.size() * table->spec().dim());
-    RETURN_IF_ERROR(client_.Pull({{tables_[index], ids, values}}));
+    std::vector<RowsView> missing;
+    for (size_t i = 0; i < copies_.size(); ++i) {
+      auto& [ids, values] = copies_[i].start;
+      const size_t dim = options_[i].dim;
+      const size_t known = values.size() / dim;
+      values.resize(ids.size() * dim);
+      if (known < ids.size())
+        missing.push_back(
+            {i, std::span(ids).subspan(known), std::span(values).subspan(known * dim)});
+    }
+    if (missing.empty()) return absl::OkStatus();
+    std::vector<Rows<float>> reads;
+    RETURN_IF_ERROR(RowSync::Read(missing, /*training=*/true, reads));
+    RETURN_IF_ERROR(client_.Pull(reads));
+    for (const RowsView& part : missing) RETURN_IF_ERROR(Keep(part));
+    return absl::OkStatus();
+  }
+
+  absl::Status Keep(const RowsView& pulled) {
+    const auto& [index, ids, values] = pulled;
+    const auto& [table, state, seen, start] = copies_[index];
     // The state of a row that the local copy has had before is the newer one.
     std::vector<uint64_t> unseen;
     if (inherits_) {

@@ -68,8 +68,8 @@ class GeoWeights final : public Replica {
   absl::Status Save(const std::filesystem::path&, proto::Manifest&) override {
     return absl::OkStatus();
   }
-  absl::StatusOr<Commit> Load(const Checkpoint&, proto::LoadRequest&) override {
-    return absl::OkStatus;
+  absl::StatusOr<Commit> Load(const Checkpoint& checkpoint, proto::LoadRequest& request) override {
+    return DenseSync::Load(checkpoint, request);  // NOLINT(bugprone-parent-virtual-call)
   }
 
  private:

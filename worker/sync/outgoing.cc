@@ -1,5 +1,6 @@
 #include "worker/sync/outgoing.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/vector_math.h"
@@ -28,6 +29,16 @@ void Outgoing::AddTensor(Table table, std::span<float> values, const Buffer& own
   if (!part.tensor.empty() && !replace) return AddTo(part.tensor.data(), values);
   part.tensor = values;
   part.owner = owner;
+}
+
+void Outgoing::AddCopy(const Rows<const float>& gradient) {
+  const auto& [table, ids, values] = gradient;
+  if (values.empty()) return;
+  if (!ids.empty())
+    return AddRows(table, {{ids.begin(), ids.end()}, {values.begin(), values.end()}});
+  const Buffer copy(values.size_bytes());
+  std::ranges::copy(values, copy.As<float>().begin());
+  AddTensor(table, copy.As<float>(), copy);
 }
 
 std::vector<Rows<const float>> Outgoing::List() const {

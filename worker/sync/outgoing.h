@@ -15,6 +15,8 @@ class Outgoing {
   // Adds `values` to those of an earlier step, unless they `replace` them. `owner` keeps them
   // alive.
   void AddTensor(Table table, std::span<float> values, const Buffer& owner, bool replace = false);
+  // Of rows or of a tensor.
+  void AddCopy(const Rows<const float>& gradient);
   std::vector<Rows<const float>> List() const;
 
  private:

@@ -201,17 +201,21 @@ absl::StatusOr<DenseSync::Commit> Replica::Load(const Checkpoint& checkpoint,
   for (const Weight& weight : weights_)
     tables.push_back(std::make_shared<SparseTable>(weight.table.spec));
   request.set_tables(proto::LoadRequest::DENSE);
-  ASSIGN_OR_RETURN(tables, LoadTables(request, checkpoint, tables, {}, {}));
+  ASSIGN_OR_RETURN(const LoadedTables loaded, LoadTables(request, checkpoint, tables, {}, {}));
   request.set_tables(proto::LoadRequest::SPARSE);
-  for (size_t i = 0; i < weights_.size(); ++i) {
-    if (tables[i]->rows() == std::ssize(weights_[i].table.slice_ids)) continue;
+  const std::vector<size_t> members =
+      DenseWhere(view_.layout(), [&](size_t i) { return loaded.tables[i] != tables[i]; });
+  for (size_t i : members) {
+    if (loaded.tables[i]->rows() == std::ssize(weights_[i].table.slice_ids)) continue;
     return BadInput(checkpoint.folder().string(), ": nothing was loaded, as it lacks values of ",
                     dense_[i].name);
   }
-  return [this, tables = std::move(tables)] {
-    Packed values(view_.layout(), DenseWhere(view_.layout()));
+  return [this, loaded, members](proto::LoadResponse& names) {
+    const TableList& tables = loaded.tables;
+    names.MergeFrom(loaded.report);
+    Packed values(view_.layout(), members);
     values.buffer = view_.device().AllocateHost(values.bytes());
-    for (size_t i = 0; i < weights_.size(); ++i) {
+    for (size_t i : members) {
       Weight& weight = weights_[i];
       tables[i]->Gather(weight.table.slice_ids, values[i].data());
       weight.updates = tables[i]->updates();

@@ -29,6 +29,12 @@ class RowSync {
   // As DenseSync's. A null `push` says that there has been no step since the last.
   virtual absl::Status Drain(Outgoing* /*push*/) { return absl::OkStatus(); }
   virtual absl::Status Resume(int64_t /*steps*/) { return absl::OkStatus(); }
+  // Drops what it keeps of rows that have been deleted from an embedding's table.
+  virtual absl::Status Forget(size_t /*embedding*/, std::span<const uint64_t> /*ids*/) {
+    return absl::OkStatus();
+  }
+
+  const std::vector<Table>& tables() const { return tables_; }
 
  protected:
   std::vector<Table> tables_;

@@ -13,6 +13,9 @@ namespace shardline {
 
 using internal::DistributedModel;
 
+constexpr const char* kNotDistributed =
+    ": its network has no DistributedOptimizer, or the worker is closed";
+
 // The inputs of one or more modules, for one lookup. It throws on an error.
 class internal::EmbeddingCall {
  public:
@@ -42,8 +45,7 @@ class internal::EmbeddingCall {
 
  private:
   void Add(const Embedding& module, const EmbeddingCollection::Input& input, bool pools) {
-    TORCH_CHECK(!module.model_.expired(), "embedding ", module.table_,
-                ": its network has no DistributedOptimizer, or the worker is closed");
+    TORCH_CHECK(!module.model_.expired(), "embedding ", module.table_, kNotDistributed);
     model_ = ops::ValueOrThrow("embedding", DistributedModel::Use(module.model_));
     Pooling pooling = Pooling::kNone;
     if (const auto* bag = module.as<EmbeddingBag>(); bag != nullptr && pools)
@@ -69,6 +71,13 @@ at::Tensor Embedding::forward(const at::Tensor& ids) {
 
 void Embedding::Prefetch(const at::Tensor& ids) {
   EmbeddingCall(*this, {ids}, /*pools=*/false).Prefetch();
+}
+
+Table Embedding::table() const {
+  TORCH_CHECK(!model_.expired(), "embedding ", table_, kNotDistributed);
+  const auto model = ops::ValueOrThrow("embedding", DistributedModel::Use(model_));
+  return model->TableOf(
+      ops::ValueOrThrow("embedding", TorchModel::Of(*model->bridge()).FindEmbedding(table_)));
 }
 
 EmbeddingBag::EmbeddingBag(std::string name, int dim, Mode mode, float init_range,

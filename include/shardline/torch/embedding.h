@@ -10,6 +10,7 @@
 #include <memory>
 #include <string>
 
+#include "shardline/table.h"
 #include "shardline/table_options.h"
 
 namespace shardline {
@@ -31,6 +32,9 @@ class Embedding : public torch::nn::Module {
   // Starts to fetch the rows for a later forward with these ids. In async and stale mode they may
   // then lack the steps that are taken in between. In the others it changes no result.
   void Prefetch(const at::Tensor& ids);
+
+  // That of its rows, to count, list, assign or delete them.
+  Table table() const;
 
  private:
   friend class DistributedOptimizer;

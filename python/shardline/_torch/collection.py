@@ -25,7 +25,40 @@ class KeyedJaggedTensor(Protocol):
 Inputs: TypeAlias = Mapping[str, Tensor | tuple[Tensor | None, ...]] | KeyedJaggedTensor
 
 
-class EmbeddingCollection(torch.nn.ModuleDict):
+class KeyedModules(torch.nn.ModuleDict):
+    """Deals a collection's inputs out to its members."""
+
+    def _arguments(self, inputs: Inputs) -> tuple[list[str], list[Any], list[Any]]:
+        given = inputs if isinstance(inputs, Mapping) else self._take_apart(inputs)
+        keys = list(given)
+        for key in keys:
+            if key not in self._modules:
+                raise KeyError(f"the collection has no embedding for the key {key!r}")
+        arguments = [
+            each if isinstance(each, (tuple, list)) else (each,) for each in given.values()
+        ]
+        return keys, [self._modules[key] for key in keys], arguments
+
+    def _take_apart(self, batch: KeyedJaggedTensor) -> dict[str, tuple[Tensor | None, ...]]:
+        parts: dict[str, tuple[Tensor | None, ...]] = {}
+        bags, weights, end = batch.stride(), batch.weights_or_none(), 0
+        for place, (key, count) in enumerate(
+            zip(batch.keys(), batch.length_per_key(), strict=True)
+        ):
+            begin, end = end, end + count
+            module: Any = self._modules.get(key)
+            if hasattr(module, "include_last_offset"):
+                offsets = (
+                    batch.offsets()[place * bags :][: bags + module.include_last_offset] - begin
+                )
+                own = None if weights is None else weights[begin:end]
+                parts[key] = batch.values()[begin:end], offsets.long(), own
+            elif module is not None:
+                parts[key] = (batch.values()[begin:end],)
+        return parts
+
+
+class EmbeddingCollection(KeyedModules):
     """Looks up rows in all its `Embedding` and `EmbeddingBag` members at once.
 
     That takes one call to each pserver, in which each distinct id of a table is sent once. On a GPU
@@ -75,17 +108,6 @@ class EmbeddingCollection(torch.nn.ModuleDict):
         ]:
             lookup.prefetch(features.gather(wanted))
 
-    def _arguments(self, inputs: Inputs) -> tuple[list[str], list[Any], list[Any]]:
-        given = inputs if isinstance(inputs, Mapping) else self._take_apart(inputs)
-        keys = list(given)
-        for key in keys:
-            if key not in self._modules:
-                raise KeyError(f"the collection has no embedding for the key {key!r}")
-        arguments = [
-            each if isinstance(each, (tuple, list)) else (each,) for each in given.values()
-        ]
-        return keys, [self._modules[key] for key in keys], arguments
-
     def _joint_call(self, batch: Inputs) -> lookup.Call | None:
         """A call on a KeyedJaggedTensor's own tensors, if the operator can do all that is asked."""
         if isinstance(batch, Mapping):
@@ -120,20 +142,3 @@ class EmbeddingCollection(torch.nn.ModuleDict):
             )
         plain = None if weights is None else weights.detach().float()
         return features.call_of(modules, sizes, ids[:used], offsets, plain, joint=True)
-
-    def _take_apart(self, batch: KeyedJaggedTensor) -> dict[str, tuple[Tensor | None, ...]]:
-        parts: dict[str, tuple[Tensor | None, ...]] = {}
-        bags, weights, end = batch.stride(), batch.weights_or_none(), 0
-        for place, (key, count) in enumerate(
-            zip(batch.keys(), batch.length_per_key(), strict=True)
-        ):
-            begin, end, module = end, end + count, self._modules.get(key)
-            if isinstance(module, EmbeddingBag):
-                offsets = (
-                    batch.offsets()[place * bags :][: bags + module.include_last_offset] - begin
-                )
-                own = None if weights is None else weights[begin:end]
-                parts[key] = batch.values()[begin:end], offsets.long(), own
-            elif module is not None:
-                parts[key] = (batch.values()[begin:end],)
-        return parts

@@ -1,12 +1,13 @@
 """The modules whose rows the job holds."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
 
 from shardline import optim
+from shardline._table import Table
 from shardline._torch import features, lookup
 from shardline._torch.features import Feature
 from shardline._torch.links import Link
@@ -19,6 +20,9 @@ def dense_parameters(model: torch.nn.Module) -> Iterator[torch.nn.Parameter]:
 
 
 class Rows(torch.nn.Module):
+    # TorchScript's tracer reads every other property.
+    __jit_unused_properties__: ClassVar[list[str]] = ["table"]
+
     def __init__(
         self,
         name: str,
@@ -40,6 +44,14 @@ class Rows(torch.nn.Module):
         self.admit_after = admit_after
         self.evict_after = evict_after
         self._adopt()
+
+    @property
+    def table(self) -> Table:
+        """The job's table of these rows, to count, scan, assign or delete them."""
+        if self._link.require_live() is not self._link or self._link.table is None:
+            raise ValueError(f"embedding {self.name}: a copy has no table; use the model's own")
+        public: Table = self._link.table.public
+        return public
 
     def prefetch(self, ids: Tensor) -> None:
         """Starts to fetch the rows for a later call with these ids.
@@ -205,21 +217,35 @@ class EmbeddingBag(Rows):
         offsets: Tensor | None = None,
         weights: Tensor | None = None,
     ) -> Tensor:
-        places = torch.arange(rows.shape[0], device=ids.device).view(ids.shape)
-        padding = None
-        if self.padding_idx is not None:
-            padding = rows.shape[0]
-            places.masked_fill_(ids == self.padding_idx, padding)
-            rows = torch.nn.functional.pad(rows, (0, 0, 0, 1))
+        return pool_in_pytorch(self, rows, ids, offsets, weights)
+
+
+def pool_in_pytorch(
+    bag: Any, rows: Tensor, ids: Tensor, offsets: Tensor | None, weights: Tensor | None
+) -> Tensor:
+    """From a row for each id to the result of `bag`, which has an `EmbeddingBag`'s settings."""
+    places = torch.arange(ids.numel(), device=ids.device).view(ids.shape)
+
+    def pool(values: Tensor, mode: str, factors: Tensor | None = None) -> Tensor:
         return torch.nn.functional.embedding_bag(
             places,
-            rows,
+            values,
             offsets,
-            mode=self.mode,
-            per_sample_weights=weights,
-            include_last_offset=self.include_last_offset,
-            padding_idx=padding,
+            mode=mode,
+            per_sample_weights=factors,
+            include_last_offset=bag.include_last_offset,
         )
+
+    if bag.padding_idx is None:
+        return pool(rows, bag.mode, weights)
+    # PyTorch's own `padding_idx` would fix the batch size of an exported program.
+    real = (ids != bag.padding_idx).reshape(-1, 1)
+    if bag.mode == "sum" or weights is not None:
+        return pool(rows.where(real, 0), bag.mode, weights)
+    counts = pool(real.to(rows.dtype), "sum")
+    if bag.mode == "mean":
+        return pool(rows.where(real, 0), "sum") / counts.clamp(min=1)
+    return pool(rows.where(real, -torch.inf), bag.mode).where(counts > 0, 0)
 
 
 def look_up(

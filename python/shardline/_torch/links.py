@@ -4,9 +4,12 @@ import functools
 import random
 import uuid
 import weakref
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from shardline import _core
@@ -19,21 +22,44 @@ UNIT = 2.0**-40
 _RANDOM = random.SystemRandom()
 
 
+class RowSource(Protocol):
+    """A distributed model's core, or read-only pservers."""
+
+    def pull(self, embedding: int, ids: Tensor, rows: Tensor) -> None: ...
+
+    def fetch(
+        self,
+        lookup: _core.Lookup,
+        embeddings: Sequence[int],
+        distinct: Tensor,
+        training: bool,
+        rows: Tensor | None,
+    ) -> None: ...
+
+
 class Table:
-    """One table of a distributed model."""
+    """One table of a distributed model, or of one that is bound to read-only pservers."""
+
+    # What `Embedding.table` is.
+    public: Any
 
     def __init__(self, name: str, dim: int, index: int, gradient: RowGradient) -> None:
         self.name, self.dim, self.index, self.gradient = name, dim, index, gradient
         self.links: list[Link] = []
         self.changed_at = 0
 
-    def attach(self, model: _core.Model, history: History) -> None:
+    def attach(self, model: RowSource, history: History) -> None:
         self.model, self.history = model, history
 
     def pull(self, ids: Tensor) -> Tensor:
         rows = torch.empty((len(ids), self.dim), dtype=torch.float32, device="cpu")
         self.model.pull(self.index, ids, rows)
         return rows
+
+    def keep_in_copies(self, ids: NDArray[np.uint64]) -> None:
+        """Before the program assigns or deletes these rows."""
+        for copy in self.copies():
+            copy.keep_rows(self, torch.from_numpy(ids.view(np.int64).flatten()))
 
     def copies(self) -> list["Link"]:
         return [copy for link in self.links for copy in link.copies if copy.live() is link]
@@ -166,6 +192,10 @@ class Link:
                 "Make a new copy, or have it use the model's own embedding module"
             )
 
+    def ids_of_copy(self) -> Tensor:
+        """Those whose rows may differ from the table's."""
+        return _vector(list(self._places))
+
     def rows_of_copy(self, ids: Tensor) -> Tensor:
         table = self.require_live().table
         assert table is not None
@@ -206,7 +236,7 @@ class Link:
         else:
             self._stamp = _new_stamp()
             if self._places and not self._fault:
-                current = live.table.pull(_vector(list(self._places)))
+                current = live.table.pull(self.ids_of_copy())
                 self._rows[: len(current)].lerp_(current, other)
         self.mark()
 

@@ -56,7 +56,7 @@ class Plan:
         if len(links) < len(self.links):
             raise ValueError(
                 "this program looks up rows in an embedding that no longer exists, or is another "
-                "process's; `shardline export` writes rows for use elsewhere"
+                "process's; for use elsewhere, export `shardline.nn.to_torch(model)`"
             )
         return links
 

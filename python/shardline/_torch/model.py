@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from shardline import _core, optim
+from shardline import _core, _table, optim
 from shardline._torch import devices, links, plain
 from shardline._torch.batch_norm import SyncBatchNorm
 from shardline._torch.embedding import Rows
@@ -55,6 +55,9 @@ class SharedModel:
         self._rows_shared = True
         self._average_queued = False
         self.loading_weights_only = False
+        self.loading_strictly = True
+        # Whether the last load that was not strict has passed over the state of `own`.
+        self.kept_own_state = False
         self._hooks: dict[int, Any] = {}
         self._copied: dict[int, Tensor] = {}
         self._written: list[tuple[Tensor, Tensor]] = []
@@ -91,6 +94,9 @@ class SharedModel:
             norm._model = self.native
         for table in self.tables.values():
             table.attach(self.native, self.history)
+            table.public = _table.Table(
+                worker, self.native.table(table.index), table.name, table.dim, table.keep_in_copies
+            )
         for each in self.embeddings:
             each._link.distribute(self.tables[each.name])
         self._hook()
@@ -320,6 +326,11 @@ class SharedModel:
             [len(each["params"]) for each in groups]
             for groups in (state["param_groups"], self.own.param_groups)
         ]
+        if not self.loading_strictly:
+            settings = state["param_groups"][0].keys() >= self.own.defaults.keys()
+            self.kept_own_state = sizes[0] != sizes[1] or not settings
+            if self.kept_own_state:
+                return []
         if sizes[0] != sizes[1]:
             return [f"the optimizer was saved with groups of {sizes[0]} parameters, not {sizes[1]}"]
         if assign:

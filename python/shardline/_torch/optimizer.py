@@ -349,9 +349,10 @@ class DistributedOptimizer(torch.optim.Optimizer):
         self._model.check_expected()
 
     @contextlib.contextmanager
-    def _loading(self, weights_only: bool) -> Iterator[None]:
+    def _loading(self, weights_only: bool, strict: bool) -> Iterator[None]:
         self._rebind()
-        self._model.loading_weights_only = weights_only
+        self._model.loading_weights_only, self._model.loading_strictly = weights_only, strict
+        self._model.kept_own_state = False
         yield
         self._model.note_load(weights_only)
         self._changed_at = 0

@@ -1,6 +1,6 @@
 """Tells whether a `state_dict` goes with what the job holds outside it, such as rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from shardline import _core
@@ -14,7 +14,7 @@ UNTOUCHED = (0, 0, 0)
 class History:
     """A job's steps since its start or its last load. All its trainers have the same."""
 
-    worker: _core.Worker
+    count_steps: Callable[[], int]
     number: int
     step: int
     loaded: bool = False
@@ -23,10 +23,10 @@ class History:
 
     @classmethod
     def of(cls, worker: _core.Worker) -> "History":
-        return cls(worker, worker.run() % 2**62 + 1, worker.step())
+        return cls(worker.step, worker.run() % 2**62 + 1, worker.step())
 
     def note_steps(self) -> None:
-        self.step = self.worker.step()
+        self.step = self.count_steps()
 
     def note_load(self, weights_only: bool) -> None:
         self.note_steps()

@@ -1,6 +1,5 @@
 #include "worker/loop/reports/progress.h"
 
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "common/log.h"
+#include "common/progress_bar.h"
 
 namespace shardline {
 namespace {
@@ -15,12 +15,6 @@ namespace {
 constexpr absl::Duration kLogInterval = absl::Seconds(30);
 constexpr absl::Duration kDrawInterval = absl::Milliseconds(100);
 constexpr int64_t kEpochLines = 20;
-constexpr int kBarWidth = 20;
-
-size_t TerminalColumns() {
-  winsize size{};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
 
 }  // namespace
 
@@ -55,7 +49,7 @@ void Progress::Record(int64_t step, int64_t samples, double loss) {
     samples_ = 0;
     loss_sum_ = 0;
   } else if (terminal_ && Since(drawn_) > kDrawInterval) {
-    DrawBar(step);
+    Draw(step);
   }
 }
 
@@ -65,14 +59,11 @@ std::string Progress::Rates() const {
                          rate);
 }
 
-void Progress::DrawBar(int64_t step) {
-  const auto filled = static_cast<size_t>(static_cast<double>(step) / total_steps_ * kBarWidth);
+void Progress::Draw(int64_t step) {
   const absl::Duration left = Since(started_) / (step - first_step_) * (total_steps_ - step);
-  const std::string line =
-      absl::StrFormat("[%-*s] %d/%d  %s  %v left", kBarWidth, std::string(filled, '#'), step,
-                      total_steps_, Rates(), absl::Ceil(left, absl::Seconds(1)));
-  // A line that wraps could not be erased.
-  ShowTransientLine(line.substr(0, TerminalColumns() - 1));
+  DrawBar(static_cast<double>(step) / total_steps_,
+          absl::StrFormat("%d/%d  %s  %v left", step, total_steps_, Rates(),
+                          absl::Ceil(left, absl::Seconds(1))));
   drawn_ = Now();
 }
 

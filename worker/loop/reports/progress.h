@@ -24,7 +24,7 @@ class Progress {
 
  private:
   std::string Rates() const;
-  void DrawBar(int64_t step);
+  void Draw(int64_t step);
 
   const int64_t first_step_;
   const int64_t total_steps_;

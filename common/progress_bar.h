@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "common/mutex.h"
+
+namespace shardline {
+
+// Draws a bar that is `share` full on the terminal's last line, with `text` after it.
+void DrawBar(double share, std::string_view text);
+
+// Shows how far a long task is: as a bar on a terminal, and anywhere else as a message now and
+// then. A task that is soon over shows nothing.
+class ProgressBar {
+ public:
+  // `task` is such as "exporting".
+  ProgressBar(std::string task, int64_t total);
+  ~ProgressBar();
+
+  void Advance(int64_t amount);
+
+ private:
+  const std::string task_;
+  const int64_t total_;
+  const bool terminal_;
+  const Deadline started_ = Now();
+  Deadline shown_ = started_;
+  int64_t done_ = 0;
+};
+
+}  // namespace shardline
