@@ -10,7 +10,7 @@ namespace {
 using Row = std::span<const float>;
 
 // A bucket is compacted when it has a changed row for this many in its base.
-constexpr size_t kBaseRowsPerChange = 20;
+constexpr size_t kBaseRowsPerChange = 25;
 // Their old bases take memory until no lookup reads them.
 constexpr int kBucketsPerCompaction = 16;
 
