@@ -10,8 +10,8 @@
 #include "checkpoint/rows_by_id.h"
 #include "cli/command.h"
 #include "cli/npy_folder.h"
+#include "cli/progress_bar.h"
 #include "cli/report.h"
-#include "common/progress_bar.h"
 #include "rpc/routing.h"
 #include "rpc/table_spec.h"
 

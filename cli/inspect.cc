@@ -2,8 +2,8 @@
 
 #include "checkpoint/plain_tensors.h"
 #include "cli/command.h"
+#include "cli/progress_bar.h"
 #include "cli/report.h"
-#include "common/progress_bar.h"
 #include "data/graph/reader.h"
 #include "data/points/reader.h"
 #include "rpc/table_spec.h"

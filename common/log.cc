@@ -1,5 +1,8 @@
 #include "common/log.h"
 
+#include <sys/ioctl.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <cstdlib>
 #include <fstream>
@@ -18,6 +21,11 @@ namespace {
 
 std::atomic<LogSink> current_sink = nullptr;
 std::atomic<bool> transient_line_shown = false;
+
+size_t TerminalColumns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
 
 void EraseTransientLine() {
   if (transient_line_shown.exchange(false)) std::cerr << kEraseLine;
@@ -81,6 +89,14 @@ void ShowTransientLine(std::string_view text) {
   if (current_sink != LogThroughGlog) return;
   std::cerr << absl::StrCat(kEraseLine, text);
   transient_line_shown = !text.empty();
+}
+
+void DrawBar(double share, std::string_view text) {
+  constexpr int kBarWidth = 20;
+  const std::string filled(static_cast<size_t>(share * kBarWidth), '#');
+  // A line that wraps could not be erased.
+  ShowTransientLine(
+      absl::StrFormat("[%-*s] %s", kBarWidth, filled, text).substr(0, TerminalColumns() - 1));
 }
 
 int ReportExit(const absl::Status& status) {

@@ -33,6 +33,8 @@ inline constexpr std::string_view kEraseLine = "\r\x1b[K";
 
 // Shows `text` on the terminal's last line, until the next call or the next message replaces it.
 void ShowTransientLine(std::string_view text);
+// The same, after a bar that is `share` full.
+void DrawBar(double share, std::string_view text);
 
 // Prints an error, if there is one, and returns the exit code for it.
 int ReportExit(const absl::Status& status);

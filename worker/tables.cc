@@ -22,17 +22,20 @@ std::optional<size_t> EmbeddingOf(const WorkerState& state, Table table) {
   return index < tables.size() ? std::optional(index) : std::nullopt;
 }
 
-// Returns the client that has `table`, once that has all of this trainer's steps.
-absl::StatusOr<Client*> Settled(const WorkerState& state, Table table) {
+// Returns the client, once that has all of this trainer's steps. A model may be keeping several to
+// push them together.
+absl::StatusOr<Client*> Settled(const WorkerState& state) {
   RETURN_IF_ERROR(state.CheckOpen());
-  if (EmbeddingOf(state, table)) RETURN_IF_ERROR(state.model->bridge()->Flush());
+  if (state.model) RETURN_IF_ERROR(state.model->bridge()->Flush());
   return &state.client();
 }
 
-template <typename Float>
-absl::Status Settle(const WorkerState& state, const std::vector<Rows<Float>>& parts) {
-  for (const Rows<Float>& part : parts) RETURN_IF_ERROR(Settled(state, part.table).status());
-  return state.CheckOpen();
+// A pull from the program's own tables is part of its step, and must not end a round.
+absl::Status SettleForPull(const WorkerState& state, const std::vector<Rows<float>>& reads) {
+  const auto of_model = [&](const Rows<float>& part) {
+    return EmbeddingOf(state, part.table).has_value();
+  };
+  return std::ranges::any_of(reads, of_model) ? Settled(state).status() : state.CheckOpen();
 }
 
 bool CopiesRows(const WorkerState& state) {
@@ -93,12 +96,12 @@ absl::StatusOr<Table> Worker::OpenTensor(const TensorOptions& options,
 }
 
 absl::Status Worker::Pull(const std::vector<Rows<float>>& reads) {
-  RETURN_IF_ERROR(Settle(*state_, reads));
+  RETURN_IF_ERROR(SettleForPull(*state_, reads));
   return state_->client().Pull(reads);
 }
 
 std::future<absl::Status> Worker::PullAsync(const std::vector<Rows<float>>& reads) {
-  absl::Status settled = Settle(*state_, reads);
+  absl::Status settled = SettleForPull(*state_, reads);
   return settled.ok() ? state_->client().PullAsync(reads) : Ready(std::move(settled));
 }
 
@@ -116,7 +119,10 @@ absl::Status Worker::PushAsync(const std::vector<Rows<const float>>& gradients,
 }
 
 absl::Status Worker::Assign(const std::vector<Rows<const float>>& weights) {
-  RETURN_IF_ERROR(Settle(*state_, weights));
+  RETURN_IF_ERROR(Settled(*state_).status());
+  for (const Rows<const float>& part : weights) {
+    if (!EmbeddingOf(*state_, part.table)) RETURN_IF_ERROR(state_->CheckNothingWaits());
+  }
   if (CopiesRows(*state_)) RETURN_IF_ERROR(CheckAllAssignAlike(*state_, weights));
   RETURN_IF_ERROR(state_->client().Assign(weights));
   for (const Rows<const float>& part : weights) {
@@ -144,20 +150,20 @@ absl::Status Table::Push(std::span<const uint64_t> ids, std::span<const float> g
 
 absl::StatusOr<TableSummary> Table::Summarize() const {
   ASSIGN_OR_RETURN(Worker* const own, worker());
-  ASSIGN_OR_RETURN(Client* const client, Settled(WorkerState::Of(*own), *this));
+  ASSIGN_OR_RETURN(Client* const client, Settled(WorkerState::Of(*own)));
   return client->Summarize(*this);
 }
 
 absl::Status Table::Scan(TableScan& scan) const {
   ASSIGN_OR_RETURN(Worker* const own, worker());
-  ASSIGN_OR_RETURN(Client* const client, Settled(WorkerState::Of(*own), *this));
+  ASSIGN_OR_RETURN(Client* const client, Settled(WorkerState::Of(*own)));
   return client->Scan(*this, scan);
 }
 
 absl::Status Table::Delete(std::span<const uint64_t> ids) const {
   ASSIGN_OR_RETURN(Worker* const own, worker());
   WorkerState& state = WorkerState::Of(*own);
-  ASSIGN_OR_RETURN(Client* const client, Settled(state, *this));
+  ASSIGN_OR_RETURN(Client* const client, Settled(state));
   const std::optional<size_t> embedding = EmbeddingOf(state, *this);
   if (!embedding) {
     // Those gradients would bring the rows back.

@@ -1,6 +1,6 @@
 """The client of `shardline serve`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from shardline._table import as_ids
 if TYPE_CHECKING:
     import torch
 
+_T = TypeVar("_T")
 _Model = TypeVar("_Model", bound="torch.nn.Module")
 
 
@@ -54,17 +55,18 @@ class ServedTable:
 class ServedTables:
     """Read-only pservers. `shardline.connect` makes it, and any number of threads may use it."""
 
-    def __init__(self, native: _core.Served) -> None:
-        self._native = native
+    def __init__(self, connect: Callable[[], _core.Served]) -> None:
+        self._connect = connect
+        self._native: _core.Served | None = connect()
         self._dims: dict[str, int] = {}
 
     def names(self) -> list[str]:
         """Those of the tables that are being served."""
-        return list(self._native.describe()[1])
+        return list(self._call(_core.Served.describe)[1])
 
     def versions(self) -> list[Version]:
         """The checkpoint that each pserver is serving."""
-        return [Version(*each) for each in self._native.describe()[0]]
+        return [Version(*each) for each in self._call(_core.Served.describe)[0]]
 
     def table(self, name: str) -> ServedTable:
         self._dims[name] = self._describe(name)[0]
@@ -79,7 +81,7 @@ class ServedTables:
         for name, own in ids.items():
             keys, dim = as_ids(name, own), self._dims.get(name) or self.table(name).dim
             parts.append((name, keys, np.empty((*keys.shape, dim), np.float32)))
-        versions = [each and Version(*each) for each in self._native.pull(parts)]
+        versions = [each and Version(*each) for each in self._call(_core.Served.pull, parts)]
         return Lookup({name: rows for name, _, rows in parts}, versions)
 
     def bind(self, model: _Model) -> _Model:
@@ -92,8 +94,17 @@ class ServedTables:
         served.bind(model, self)
         return model
 
+    def _call(self, method: Callable[..., _T], *arguments: object) -> _T:
+        native = self._native = self._native or self._connect()
+        try:
+            return method(native, *arguments)
+        except KeyboardInterrupt:
+            # It has closed the connections.
+            self._native = None
+            raise
+
     def _describe(self, name: str) -> tuple[int, int]:
-        versions, tables = self._native.describe()
+        versions, tables = self._call(_core.Served.describe)
         if name not in tables:
             raise ValueError(f"{versions[0][0]} has no table {name}; it has {', '.join(tables)}")
         return tables[name]
@@ -107,4 +118,4 @@ def connect(addresses: str | Sequence[str], *, timeout: float = 30) -> ServedTab
     has not answered within `timeout` seconds raises JobError, and later calls try it afresh.
     """
     every = [addresses] if isinstance(addresses, str) else list(addresses)
-    return ServedTables(_core.Served(every, timeout))
+    return ServedTables(lambda: _core.Served(every, timeout))

@@ -30,7 +30,7 @@ class Table:
         native: _core.Table,
         name: str,
         dim: int,
-        before_change: Callable[[NDArray[np.uint64]], None] | None = None,
+        before_change: Callable[[NDArray[np.uint64], bool], None] | None = None,
     ) -> None:
         self._worker = worker
         self._native = native
@@ -66,7 +66,7 @@ class Table:
         """Replaces rows, and keeps the optimizer's state. Ids must not repeat."""
         part = self._part(ids, rows)
         if self._before_change:
-            self._before_change(part[1])
+            self._before_change(part[1], False)
         self._worker.assign([part])
 
     def delete(self, ids: ArrayLike) -> None:
@@ -78,7 +78,7 @@ class Table:
         """
         keys = as_ids(self.name, ids)
         if self._before_change:
-            self._before_change(keys)
+            self._before_change(keys, True)
         self._worker.delete(self._native, keys)
 
     def scan(

@@ -69,6 +69,11 @@ void Journal::Close() {
   open_ = false;
 }
 
+absl::Status Journal::NoteFailure(const absl::Status& cause) {
+  MutexLock lock(mutex_);
+  return Tolerate(cause);
+}
+
 void Journal::Clear(const fs::path& folder) {
   std::error_code ignored;
   fs::remove(folder / kNotes, ignored);

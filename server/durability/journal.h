@@ -40,6 +40,9 @@ class Journal {
                     const std::vector<proto::Note>& notes);
   // Writes nothing more.
   void Close();
+  // For a failure to write into its folder. A journal without the log is given up, and the job goes
+  // on.
+  absl::Status NoteFailure(const absl::Status& cause);
   // Empties `folder`, but for its lock, so that if this is cut short no journal is found there.
   static void Clear(const std::filesystem::path& folder);
 

@@ -9,6 +9,7 @@
 #include "checkpoint/checkpoint_folder.h"
 #include "common/catching.h"
 #include "common/log.h"
+#include "server/serving/vanishing_files.h"
 
 namespace shardline {
 namespace {
@@ -86,16 +87,20 @@ void Follower::Poll() {
 
 absl::Status Follower::Take(const fs::path& folder) {
   const Deadline started = Now();
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(folder));
   int64_t rows = 0;
-  ASSIGN_OR_RETURN(ServedCheckpoint next, Read(checkpoint, place_, current().get(), rows));
+  ServedCheckpoint next;
+  RETURN_IF_ERROR(ReadFilesThatMayVanish([&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(folder));
+    ASSIGN_OR_RETURN(next, Read(checkpoint, place_, current().get(), rows));
+    return absl::OkStatus();
+  }));
   {
     MutexLock lock(mutex_);
     status_.set_rows_read(status_.rows_read() + rows);
   }
   Publish(std::move(next));
-  LogInfo(absl::StrFormat("serving %s, of which it read %d rows in %.2f s", NameOf(checkpoint),
-                          rows, absl::ToDoubleSeconds(Since(started))));
+  LogInfo(absl::StrFormat("serving %s, of which it read %d rows in %.2f s",
+                          current()->version.name(), rows, absl::ToDoubleSeconds(Since(started))));
   return absl::OkStatus();
 }
 

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "absl/time/clock.h"
+#include "checkpoint/checkpoint_folder.h"
 #include "cluster/endpoint.h"
 #include "cluster/stop_signal.h"
 #include "common/log.h"
@@ -49,8 +50,13 @@ absl::Status Follow(Follower& follower, JobServer& server, const ServeOptions& o
 }  // namespace
 
 absl::Status Serve(Cluster cluster, const ServeOptions& options) {
-  if (!IsFolder(options.checkpoints) && !Checkpoint::ExistsAt(options.checkpoints))
-    return Checkpoint::Open(options.checkpoints).status();
+  // The checkpoints may be still to come, but a folder that is not there is more likely a typing
+  // error.
+  const std::filesystem::path& path = options.checkpoints;
+  const bool pointer = path.filename() == kBest || path.filename() == kLatest;
+  if (!IsFolder(pointer ? std::filesystem::absolute(path).parent_path() : path) &&
+      !Checkpoint::ExistsAt(path))
+    return Checkpoint::Open(path).status();
   ASSIGN_OR_RETURN(cluster.credentials, cluster.credentials.ForServing());
   Follower follower(options.checkpoints, options.place);
   LookupService lookups(follower, cluster.credentials.token);

@@ -1,9 +1,11 @@
 #include "server/table/index_memory.h"
 
+#include <sys/mman.h>
+
+#include <new>
 #include <utility>
 
 #include "common/huge_pages.h"
-#include "common/mapped_memory.h"
 #include "rpc/routing.h"
 
 namespace shardline {
@@ -15,11 +17,14 @@ constexpr size_t kLeastBytes = kHugePageBytes / kBuckets;
 constexpr size_t kLeastIndexesPerRegion = 16;
 
 Buffer MapRegion(size_t bytes) {
-  const Buffer mapped = MapMemory(bytes + kHugePageBytes);
-  Buffer region =
-      mapped.After(-reinterpret_cast<uintptr_t>(mapped.data()) % kHugePageBytes).First(bytes);
-  AskForHugePages(region.data(), bytes);
-  return region;
+  const size_t mapped = bytes + kHugePageBytes;
+  void* const start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) throw std::bad_alloc();
+  char* const aligned =
+      static_cast<char*>(start) + -reinterpret_cast<uintptr_t>(start) % kHugePageBytes;
+  AskForHugePages(aligned, bytes);
+  return {{aligned, [=](char*) { munmap(start, mapped); }}, bytes};
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ TEST(GraphStore, ThePserversGiveWhatTheLocalStoreGives) {
     for (const std::vector<int>& fanouts : {std::vector{7, 3}, {1 << 30, 2, 4}, {0, 5}}) {
       EXPECT_TRUE(load(*remote, fanouts) == load(*local, fanouts)) << pservers << " " << fanouts[0];
     }
-    EXPECT_BAD_INPUT(remote->Sample({{6000}}, {{1}}, 0), "there is no node 6000");
+    EXPECT_BAD_INPUT(remote->Sample({{6000}}, {{1}}, 0), "not one of the graph's 6000 nodes");
     EXPECT_BAD_INPUT(OpenRemoteGraph(*client, "demo", source, 4), "it holds another graph");
   }
 }

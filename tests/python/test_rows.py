@@ -95,6 +95,7 @@ def delete_between_steps(mode):
         optimizer = worker.distribute(model, optim.Adam(0.1), mode=mode, geo_steps=2)
         table, ids = model.user.table, torch.arange(10)
         first = model.user(ids).detach()
+        worker.barrier()
         for _ in range(3):
             step(model, optimizer, ids)
         optimizer.join()
@@ -118,7 +119,9 @@ def test_an_embeddings_rows_can_be_deleted_in_every_mode(lab, mode):
     assert load_file(lab.folder / "all.safetensors")["user.ids"].tolist() == list(range(2, 10))
 
 
-def test_an_embeddings_table_takes_pretrained_rows_and_a_copy_keeps_its_own(worker):
+def test_an_embeddings_table_takes_pretrained_rows_and_a_copy_keeps_its_own_until_they_are_deleted(
+    worker,
+):
     model = Tower()
     with pytest.raises(ValueError, match="distribute"):
         _ = model.user.table
@@ -126,9 +129,12 @@ def test_an_embeddings_table_takes_pretrained_rows_and_a_copy_keeps_its_own(work
     snapshot, ids = copy.deepcopy(model), torch.tensor([1, 2])
     before = model.user(ids).detach()
     model.user.table.assign([1], torch.ones(1, 4))
-    model.user.table.delete([2])
+    model.user.table.assign([2], torch.ones(1, 4))
     assert model.user(ids)[0].tolist() == [1] * 4
     assert torch.equal(snapshot.user(ids), before)
+    model.user.table.delete([1])
+    assert torch.equal(snapshot.user(ids), torch.stack([model.user(ids)[0], before[1]]))
+    assert 1 not in nn.to_torch(snapshot).user.table.ids
     with pytest.raises(ValueError, match="a copy has no table"):
         _ = snapshot.user.table
     with pytest.raises(ValueError, match="backward pass"):
@@ -156,6 +162,23 @@ def push_beside_a_model(mode):
 @pytest.mark.parametrize("mode", ["async", "sync", "geo", "hybrid"])
 def test_a_worker_may_have_both_a_model_and_tables(lab, mode):
     assert run_job(lab, 2, 2, push_beside_a_model, mode) == [[[3, 3], [3, 3]]] * 2
+
+
+def delete_what_a_round_has_pushed(how):
+    with shardline.init() as worker:
+        model = Tower()
+        optimizer = worker.distribute(model, SGD, **how)
+        table = worker.open_table("t", 1, SGD)
+        table.push([7, 8], np.ones((2, 1), np.float32))
+        step(model, optimizer, [1])
+        table.delete([7])
+        optimizer.join()
+        assert list(contents(table)) == [8]
+
+
+@pytest.mark.parametrize("how", [{"mode": "geo"}, {"merge_steps": 4}], ids=str)
+def test_a_deletion_comes_after_the_pushes_that_a_round_has_kept(lab, how):
+    run_job(lab, 1, 1, delete_what_a_round_has_pushed, how)
 
 
 def test_a_push_that_no_step_follows_is_not_lost_in_silence(worker, tmp_path):

@@ -235,7 +235,9 @@ def test_it_needs_the_token_and_speaks_tls(lab, monkeypatch):
 def test_mistakes_are_named(lab):
     assert "no such folder" in lab.shardline("serve", "nowhere").refusal()
     assert "below --shards" in lab.shardline("serve", ".", "--shard=1").refusal()
-    assert "no checkpoint to serve" in serve(lab, SHARDLINE_START_TIMEOUT=0.2)[0].refusal()
+    for path in (".", "best"):
+        waiting = lab.shardline("serve", path, "--port=0", SHARDLINE_START_TIMEOUT=0.2)
+        assert "no checkpoint to serve" in waiting.refusal()
     job = lab.job().start()
     job.trainers[0].open_table("t", 3)
     count_up(lab, job.trainers[0])
@@ -289,23 +291,30 @@ def test_a_bound_model_gives_the_trainers_outputs_with_one_call(lab, worker):
         connect([server]).bind(model)
 
 
-def test_ctrl_c_ends_a_wait_and_a_fork_is_told_to_connect_for_itself(lab):
+def test_ctrl_c_ends_only_the_call_that_waits_and_a_fork_is_told_to_connect_for_itself(lab):
     count_up(lab, trainer_of(lab))
     (server,) = serve(lab)
     script = f"""
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        served = shardline.connect("{server.address}")
+        served = shardline.connect("{server.address}", timeout=600)
         if os.fork() == 0:
             served.names()
         os.wait()
-        print("waiting")
-        shardline.connect("127.0.0.1:{lab.reserve_port()}", timeout=600)
+        os.kill({server.popen.pid}, signal.SIGSTOP)
+        time.sleep(0.5)
+        try:
+            print("waiting")
+            served.names()
+        except KeyboardInterrupt:
+            os.kill({server.popen.pid}, signal.SIGCONT)
+            print(served.names())
     """
     process = start_script(lab, script, {})
     wait_until(lambda: "waiting" in process.output, "it waits")
     time.sleep(0.2)
     process.signal(signal.SIGINT)
-    assert process.wait() == -signal.SIGINT
+    assert process.wait() == 0, process.log
+    assert process.output == "waiting\n['t']\n"
     assert "after a fork" in process.log
 
 

@@ -86,6 +86,7 @@ def test_a_bad_array_is_named_and_changes_nothing(worker, mistake, kind, message
 
 def test_misuse_of_a_worker_is_named(worker):
     table = worker.open_table("t", 2, SGD)
+    table.push([1], ones(1, 2))
     assert (worker.open_table("t", 2, SGD).pull([1]) == table.pull([1])).all()
     for mistake, message in [
         (lambda: worker.open_table("t", 3, SGD), "already open with other settings.*dim"),

@@ -117,5 +117,5 @@ def test_what_cannot_be_copied_is_named(worker):
         nn.to_torch(nn.Embedding("t", 1))
     with pytest.raises(TypeError, match="0, a Doubled, has a forward"):
         nn.to_torch(torch.nn.Sequential(Doubled("t", 1)))
-    with pytest.raises(TypeError, match="no twin"):
+    with pytest.raises(TypeError, match="no equivalent"):
         nn.to_torch(shardline.sparse.Conv(1, 1, 3))

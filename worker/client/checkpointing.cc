@@ -183,9 +183,10 @@ absl::Status RestoreShards(Session& session, const fs::path& path, proto::LoadRe
   auto commit = session.NewRequest<proto::CommitRequest>();
   *commit.mutable_load() = load;
   commit.set_discard(!status.ok());
-  status.Update(
-      session.ForEachShard([&](Shard& shard, int) { return shard.checkpoints().Commit(commit); }));
-  return status;
+  const absl::Status committed =
+      session.ForEachShard([&](Shard& shard, int) { return shard.checkpoints().Commit(commit); });
+  if (!status.ok() || committed.ok()) return status;
+  return StateLost("some tables have been loaded, but ", committed.message());
 }
 
 LoadReport ReportOn(const proto::LoadResponse& tables) {

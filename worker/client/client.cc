@@ -430,7 +430,9 @@ absl::StatusOr<proto::LoadResponse> Client::Restore(const std::filesystem::path&
   if (!report.ParseFromString(reports.at(0)) || !report.has_outcome()) {
     return Failure("trainer 0 left without restoring ", path.string());
   }
-  RETURN_IF_ERROR(FromOutcome(report.outcome()));
+  const absl::Status outcome = FromOutcome(report.outcome());
+  if (absl::IsDataLoss(outcome)) impl_->transfers.Fail(outcome);
+  RETURN_IF_ERROR(outcome);
   if (!load.weights_only()) impl_->step = report.trainer_steps(rank());
   impl_->arrival.begun_step = 0;
   session().NoteAcknowledged(impl_->step);

@@ -341,6 +341,12 @@ absl::StatusOr<LoadReport> Bridge::Restore(const std::filesystem::path& path, Re
     for (const WeightLayout::Dense& dense : view_->layout().dense) {
       if (!has_plain) request.mutable_ignored()->Add(dense.aliases.begin(), dense.aliases.end());
     }
+    // The state of a trainer that is gone could never be used or deleted.
+    for (const proto::SavedTable& table : checkpoint.manifest().tables()) {
+      if (table.spec().trainer_state() &&
+          checkpoint.manifest().trainer_steps_size() != client_->trainers())
+        request.add_ignored(table.spec().name());
+    }
     ASSIGN_OR_RETURN(const DenseSync::Commit commit, dense_->Load(checkpoint, request));
     ASSIGN_OR_RETURN(const Safetensors plain, ReadPlainTensors(checkpoint));
     if (has_plain && !partial)

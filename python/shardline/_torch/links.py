@@ -56,10 +56,14 @@ class Table:
         self.model.pull(self.index, ids, rows)
         return rows
 
-    def keep_in_copies(self, ids: NDArray[np.uint64]) -> None:
-        """Before the program assigns or deletes these rows."""
+    def warn_copies(self, ids: NDArray[np.uint64], deleting: bool) -> None:
+        """Before the program assigns or deletes rows. A deletion is meant for the copies too."""
+        vector = torch.from_numpy(ids.view(np.int64).flatten())
         for copy in self.copies():
-            copy.keep_rows(self, torch.from_numpy(ids.view(np.int64).flatten()))
+            if deleting:
+                copy.drop_rows(vector)
+            else:
+                copy.keep_rows(self, vector)
 
     def copies(self) -> list["Link"]:
         return [copy for link in self.links for copy in link.copies if copy.live() is link]
@@ -218,6 +222,13 @@ class Link:
         if new:
             self._rows[begin:end] = table.pull(_vector(new))
             self._places.update(zip(new, range(begin, end), strict=True))
+
+    def drop_rows(self, ids: Tensor) -> None:
+        """On a copy, whose rows of `ids` are then the table's again."""
+        own = self.ids_of_copy()
+        kept = ~torch.isin(own, ids)
+        self._rows = self._rows[: len(own)][kept]
+        self._places = {each: place for place, each in enumerate(own[kept].tolist())}
 
     def lose_track(self, reason: str) -> None:
         self._forget(_new_stamp())

@@ -95,7 +95,7 @@ class SharedModel:
         for table in self.tables.values():
             table.attach(self.native, self.history)
             table.public = _table.Table(
-                worker, self.native.table(table.index), table.name, table.dim, table.keep_in_copies
+                worker, self.native.table(table.index), table.name, table.dim, table.warn_copies
             )
         for each in self.embeddings:
             each._link.distribute(self.tables[each.name])

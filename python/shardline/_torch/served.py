@@ -1,7 +1,8 @@
 """Embeddings whose rows come from `shardline serve`."""
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,11 @@ from shardline._torch.stamps import History
 class _Source:
     """Stands where a distributed model's links have the core."""
 
-    def __init__(self, native: _core.Served, tables: list[Table]) -> None:
-        self._native, self._tables = native, tables
+    def __init__(self, pull: Callable[[list[Any]], object], tables: list[Table]) -> None:
+        self._pull, self._tables = pull, tables
 
     def pull(self, embedding: int, ids: Tensor, rows: Tensor) -> None:
-        self._native.pull(
-            [(self._tables[embedding].name, ids.numpy().view(np.uint64), rows.numpy())]
-        )
+        self._pull([(self._tables[embedding].name, ids.numpy().view(np.uint64), rows.numpy())])
 
     def fetch(
         self,
@@ -44,7 +43,7 @@ class _Source:
             table = self._tables[number]
             own, rest = np.split(rest, [(end - begin) * table.dim])
             parts.append((table.name, ids[begin:end], own))
-        self._native.pull(parts)
+        self._pull(parts)
 
 
 def bind(model: torch.nn.Module, served: Any) -> None:
@@ -62,7 +61,7 @@ def bind(model: torch.nn.Module, served: Any) -> None:
         if each.name not in tables:
             tables[each.name] = Table(each.name, each.dim, len(tables), RowGradient(lambda: None))
             tables[each.name].public = found
-    source = _Source(served._native, list(tables.values()))
+    source = _Source(functools.partial(served._call, _core.Served.pull), list(tables.values()))
     for table in tables.values():
         # The rows move on by themselves, so any `state_dict` goes with them.
         table.attach(source, History(lambda: 0, number=1, step=0, loaded=True))

@@ -136,7 +136,7 @@ def _check(name: str, module: torch.nn.Module) -> None:
     if type(module).__module__ == __name__:
         return
     if not isinstance(module, known):
-        raise TypeError(f"{what} has no twin among PyTorch's operators")
+        raise TypeError(f"{what} has no equivalent among PyTorch's operators")
     own_forward = all(type(module).forward is not each.forward for each in known)
     if own_forward or module._forward_hooks or module._forward_pre_hooks:
         raise TypeError(

@@ -7,7 +7,6 @@
 
 #include "absl/strings/str_format.h"
 #include "common/log.h"
-#include "common/progress_bar.h"
 
 namespace shardline {
 namespace {

@@ -2,14 +2,10 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 
 #include "common/mutex.h"
 
-namespace shardline {
-
-// Draws a bar that is `share` full on the terminal's last line, with `text` after it.
-void DrawBar(double share, std::string_view text);
+namespace shardline::cli {
 
 // Shows how far a long task is: as a bar on a terminal, and anywhere else as a message now and
 // then. A task that is soon over shows nothing.
@@ -30,4 +26,4 @@ class ProgressBar {
   int64_t done_ = 0;
 };
 
-}  // namespace shardline
+}  // namespace shardline::cli

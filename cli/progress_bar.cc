@@ -1,6 +1,5 @@
-#include "common/progress_bar.h"
+#include "cli/progress_bar.h"
 
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,26 +8,13 @@
 #include "absl/strings/str_format.h"
 #include "common/log.h"
 
-namespace shardline {
+namespace shardline::cli {
 namespace {
 
-constexpr int kBarWidth = 20;
 constexpr absl::Duration kDrawInterval = absl::Milliseconds(100);
 constexpr absl::Duration kLogInterval = absl::Seconds(10);
 
-size_t TerminalColumns() {
-  winsize size{};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
-
 }  // namespace
-
-void DrawBar(double share, std::string_view text) {
-  const std::string filled(static_cast<size_t>(share * kBarWidth), '#');
-  // A line that wraps could not be erased.
-  ShowTransientLine(
-      absl::StrFormat("[%-*s] %s", kBarWidth, filled, text).substr(0, TerminalColumns() - 1));
-}
 
 ProgressBar::ProgressBar(std::string task, int64_t total)
     : task_(std::move(task)),
@@ -49,4 +35,4 @@ void ProgressBar::Advance(int64_t amount) {
   terminal_ ? DrawBar(share, text) : LogInfo(text);
 }
 
-}  // namespace shardline
+}  // namespace shardline::cli
