@@ -10,7 +10,8 @@ absl::StatusOr<GraphEncoding> GraphEncoding::FromJson(std::string_view text) {
   ASSIGN_OR_RETURN(const nlohmann::json json, WithContext(ParseJson(text), "a graph's encoding"));
   try {
     GraphEncoding encoding{json.at("classes"), json.at("multi_label"), json.at("mean"),
-                           json.at("scale")};
+                           json.at("scale"),
+                           json.value("feature_names", std::vector<std::string>())};
     if (encoding.mean.size() == encoding.scale.size()) return encoding;
     return BadInput("a graph's encoding needs a scale for each mean");
   } catch (const nlohmann::json::exception& error) {
@@ -19,8 +20,9 @@ absl::StatusOr<GraphEncoding> GraphEncoding::FromJson(std::string_view text) {
 }
 
 std::string GraphEncoding::ToJson() const {
-  const nlohmann::json json = {
+  nlohmann::json json = {
       {"classes", classes}, {"multi_label", multi_label}, {"mean", mean}, {"scale", scale}};
+  if (!feature_names.empty()) json["feature_names"] = feature_names;
   return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 

@@ -24,6 +24,8 @@ struct GraphEncoding {
   // Feature j becomes (x - mean[j]) * scale[j]. Empty if the features are left as they are.
   std::vector<double> mean;
   std::vector<double> scale;
+  // As in GraphParts.
+  std::vector<std::string> feature_names;
 };
 
 }  // namespace shardline

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_join.h"
 #include "common/file.h"
 #include "common/random.h"
 #include "common/status.h"
@@ -64,13 +66,37 @@ uint64_t FingerprintOf(const Graph& graph, const std::vector<std::string>& class
   return sum;
 }
 
-// Gives the labels of `parts` the numbers of a trained network, or changes nothing and fails.
+// Puts the features into the order of the `trained` names. Columns that have merely been renamed
+// count by their position.
+absl::Status OrderFeatures(const std::vector<std::string>& trained, GraphParts& parts) {
+  const std::vector<std::string>& names = parts.feature_names;
+  if (names == trained || names.size() != trained.size()) return absl::OkStatus();
+  absl::flat_hash_map<std::string_view, size_t> places;
+  for (size_t j = 0; j < names.size(); ++j) places[names[j]] = j;
+  std::vector<size_t> sources(names.size());
+  for (size_t j = 0; j < names.size(); ++j)
+    sources[j] = trained[j] != names[j] && places.contains(trained[j]) ? places[trained[j]] : j;
+  if (absl::flat_hash_set<size_t>(sources.begin(), sources.end()).size() < sources.size()) {
+    return BadInput("its features are ", absl::StrJoin(names, ", "),
+                    ", and the checkpoint was trained on ", absl::StrJoin(trained, ", "));
+  }
+  std::vector<float> row(names.size());
+  for (auto next = parts.features.values.begin(); next != parts.features.values.end();) {
+    std::ranges::transform(sources, row.begin(), [&](size_t j) { return next[j]; });
+    next = std::ranges::copy(row, next).out;
+  }
+  return absl::OkStatus();
+}
+
+// Gives the labels and features of `parts` the numbers of a trained network, or changes nothing and
+// fails.
 absl::Status Adopt(const GraphEncoding& trained, GraphParts& parts) {
   if (!trained.mean.empty() && std::ssize(trained.mean) != parts.features.dim) {
     return BadInput("it has ", parts.features.dim, " features, and the checkpoint was trained on ",
                     trained.mean.size());
   }
   ASSIGN_OR_RETURN(const std::vector<int32_t> numbers, trained.Numbers(parts.class_names));
+  RETURN_IF_ERROR(OrderFeatures(trained.feature_names, parts));
   for (auto& [node, label] : parts.labels) label = numbers[label];
   return absl::OkStatus();
 }
@@ -84,7 +110,8 @@ absl::StatusOr<GraphEncoding> EncodeLabels(const GraphView& view, GraphParts& pa
     if (adopted.ok()) return *view.encoding;
     if (!view.may_encode_afresh) return adopted;
   }
-  return GraphEncoding{.classes = std::move(parts.class_names)};
+  return GraphEncoding{.classes = std::move(parts.class_names),
+                       .feature_names = std::move(parts.feature_names)};
 }
 
 absl::Status CheckSplits(const Graph& graph) {

@@ -72,6 +72,8 @@ struct GraphParts {
   // Empty if a class's number is its name.
   std::vector<std::string> class_names;
   Features features;
+  // The names of their columns, in lower case. Empty unless a table's header gives them.
+  std::vector<std::string> feature_names;
   std::optional<NodeSplits> splits;
   NodeNames names;
 };

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "common/json.h"
+#include "common/text_file.h"
 #include "data/graph/graph.h"
 #include "data/graph/matrix_files.h"
 #include "data/number.h"
@@ -199,6 +200,9 @@ absl::StatusOr<NodeFeatures> ReadTable(const GraphFiles& files, const NodeLabels
   for (int column : columns) roles.emplace_back(column, "feature");
   table.Note(roles, reading);
   NodeFeatures out{.features = {.dim = std::ssize(columns)}};
+  for (int column : columns) {
+    if (table.named()) out.names.push_back(FoldCase(table.header()[column]));
+  }
   RETURN_IF_ERROR(table.ForEachRow([&](TextTable::Cells cells) -> absl::Status {
     ASSIGN_OR_RETURN(const uint64_t key, id ? labels.ids.Key(cells[*id]) : out.keys.size());
     out.keys.push_back(key);

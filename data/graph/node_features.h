@@ -12,6 +12,8 @@ namespace shardline {
 struct NodeFeatures {
   std::vector<uint64_t> keys;
   Features features;
+  // As in GraphParts.
+  std::vector<std::string> names;
 };
 
 // JSON, a matrix or a table.

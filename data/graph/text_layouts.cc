@@ -69,6 +69,7 @@ class Assembler {
   }
 
   absl::Status SetFeatures(NodeFeatures table, const fs::path& path) {
+    parts.feature_names = std::move(table.names);
     if (table.keys == parts.keys) {
       parts.features = std::move(table.features);
       return absl::OkStatus();

@@ -65,6 +65,24 @@ def test_new_nodes_get_classes_and_embeddings_with_or_without_labels_and_pserver
     assert len(list((lab.folder / "many").iterdir())) == 4
 
 
+def test_features_go_by_their_names_and_not_by_their_order(lab, trained):
+    def predict(columns, **renamed):
+        features[["id", *columns]].rename(columns=renamed).to_csv(path, index=False)
+        return lab.shardline(*PREDICT, "--data=old", f"--output={columns}")
+
+    features = pd.read_csv(path := lab.folder / "old/features.csv", float_precision="round_trip")
+    for columns, renamed in [("abc", {}), ("cab", {}), ("bac", {"c": "new"})]:
+        predict(columns, **renamed).result()
+    assert (
+        len({(lab.folder / name / "embeddings.npy").read_bytes() for name in ("abc", "cab", "bac")})
+        == 1
+    )
+    assert (
+        "are b, c, new, and the checkpoint was trained on a, b, c"
+        in predict("bca", a="new").refusal()
+    )
+
+
 def test_it_scores_only_the_nodes_that_training_did_not_use(lab, graphs):
     data = f"--data={graphs / 'cora/planetoid'}"
     flags = "--hidden_size=8", "--samples=200,200", "--epochs=3", "--json"
