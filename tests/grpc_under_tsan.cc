@@ -55,12 +55,26 @@ grpc_event grpc_completion_queue_pluck(grpc_completion_queue* cq, void* tag, gpr
   return Acquired(original(cq, tag, deadline, reserved));
 }
 
-// TSan also sees what those libraries allocate, copy and free, but not the locks around it.
-// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+// TSan also sees what the prebuilt libraries allocate, copy and free, but not the locks around it.
+// The rest are where gRPC runs its health service, hands over the text of an error, or drops the
+// bytes of a message. NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
 const char* __tsan_default_suppressions() {
   return "called_from_lib:libgrpc.so\n"
          "called_from_lib:libgrpc++.so\n"
-         "called_from_lib:libgpr.so\n";
+         "called_from_lib:libgpr.so\n"
+         "called_from_lib:libcares.so\n"
+         "called_from_lib:libcrypto.so\n"
+         "called_from_lib:libssl.so\n"
+         "called_from_lib:libabsl_cord.so\n"
+         "called_from_lib:libabsl_cord_internal.so\n"
+         "called_from_lib:libabsl_raw_hash_set.so\n"
+         "called_from_lib:libabsl_status.so\n"
+         "called_from_lib:libabsl_strings.so\n"
+         "race:grpc::internal::CallbackWithSuccessTag\n"
+         "race:grpc::internal::CallOpClientRecvStatus::FinishOp\n"
+         "race:grpc::ProtoBufferReader::MakeCordFromSlice\n"
+         "race:grpc::ProtoBufferWriter::WriteCord\n"
+         "race:shardline::Buffer::Share\n";
 }
 
 }  // extern "C"

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 pytestmark = pytest.mark.sanitizable
 
@@ -34,13 +33,15 @@ def test_a_deleted_row_stays_deleted_after_a_restart_and_in_later_checkpoints(
     left = IDS[50:].tolist() if saved_before or durability == "log" else []
     assert stored(trainer) == left
 
+    (reader,) = lab.job().start().trainers
+    reader.open_table("t", 1)
     for turn in range(3):
         count(trainer, IDS[-1:])
         trainer.delete("t", IDS[50 : 50 + turn])
         checkpoint = trainer.save(lab.folder / "saved", increments=9)
         expected = sorted({*left, 199} - {*IDS[50 : 50 + turn]})
-        assert lab.shardline("export", checkpoint, "--output=all.safetensors").wait() == 0
-        assert load_file(lab.folder / "all.safetensors")["t.ids"].tolist() == expected
+        reader.start_restore(checkpoint).reply()
+        assert stored(reader) == expected
     job.restart_pserver(1)
     assert stored(trainer) == expected
     job.finish()
