@@ -151,12 +151,9 @@ absl::Status ShardCheckpoints::Commit(const proto::CommitRequest& request) {
   const fs::path journal = journal_.folder();
   if (loaded->report.missing().empty() || journal.empty()) return SetBase(loaded->cut);
   // A restart could not find in that checkpoint the tables that were left as they were.
-  const auto save = [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(const ShardTables::Saving saving, BeginOwnBase(journal));
-    RETURN_IF_ERROR(tables_.AwaitFile(saving));
-    return EndOwnBase(journal, saving, token);
-  };
-  const absl::Status saved = save();
+  const absl::StatusOr<ShardTables::Saving> saving = BeginOwnBase(journal);
+  absl::Status saved = saving.ok() ? tables_.AwaitFile(*saving) : saving.status();
+  if (saved.ok()) saved = EndOwnBase(journal, *saving, token);
   if (saved.ok() || !journal_.NoteFailure(saved).ok()) return saved;
   return SetBase(loaded->cut);
 }
