@@ -30,7 +30,9 @@ class JobControl {
   // Prints what the process with this key has logged since the last call.
   virtual absl::Status ShowLog(const std::string& process);
   // The same for what a local launcher would show.
-  virtual absl::Status ShowOutput() { return ShowLog(ProcessKey(Role::kTrainer, 0)); }
+  virtual absl::Status ShowOutput() {
+    return ShowLog(ProcessKey(LeadingRole(record_.trainers), 0));
+  }
   // Ends the processes that have outlived the job.
   virtual absl::Status Finish() { return absl::OkStatus(); }
 
