@@ -83,6 +83,8 @@ class Contest:
     def add(self, name: str, server: Command, worker: Command, shared: bool = False) -> None:
         of_server, of_worker = pserver_job(1, 1)
         of_worker["SHARDLINE_SHARED_MEMORY"] = str(int(shared))
+        # Both are stopped during the other sides' turns.
+        of_server["SHARDLINE_HEARTBEAT_TIMEOUT"] = of_worker["SHARDLINE_HEARTBEAT_TIMEOUT"] = "600"
         self.servers[name] = Process(self.stack, server, of_server)
         command = [*worker, self.inputs.folder]
         self.workers[name] = Process(self.stack, command, of_worker)
