@@ -80,6 +80,7 @@ class Link:
     """
 
     anchor: Anchor
+    _places: dict[int, int]
     _rows: Tensor
 
     def __init__(self, name: str, padding: int | None, expected: Stamp | None = None) -> None:
@@ -252,7 +253,7 @@ class Link:
         self.mark()
 
     def _forget(self, stamp: Stamp) -> None:
-        self._places: dict[int, int] = {}
+        self._places = {}
         self._rows = torch.empty(0, dtype=torch.float32, device="cpu")
         self._stamp, self._fault = stamp, ""
 
