@@ -356,11 +356,14 @@ absl::StatusOr<LoadReport> Bridge::Restore(const std::filesystem::path& path, Re
     ASSIGN_OR_RETURN(proto::LoadResponse names, client_->Restore(path, request));
     RETURN_IF_ERROR(commit(names));
     LoadReport report = internal::ReportOn(names);
-    const std::vector<PlainTensor> own =
-        has_plain ? view_->PlainTensors() : std::vector<PlainTensor>();
-    const Safetensors matching = MatchPlainTensors(plain, own, request.weights_only(), report);
-    if (has_plain)
-      RETURN_IF_ERROR(view_->LoadPlainTensors(partial ? matching : plain, /*assign=*/true));
+    if (partial) {
+      const std::vector<PlainTensor> own =
+          has_plain ? view_->PlainTensors() : std::vector<PlainTensor>();
+      const Safetensors matching = MatchPlainTensors(plain, own, request.weights_only(), report);
+      if (has_plain) RETURN_IF_ERROR(view_->LoadPlainTensors(matching, /*assign=*/true));
+    } else if (has_plain) {
+      RETURN_IF_ERROR(view_->LoadPlainTensors(plain, /*assign=*/true));
+    }
     view_->ZeroGrad();
     outgoing_ = {};
     has_added_ = false;
