@@ -1,7 +1,7 @@
 // Reads rows from the read-only pservers of `shardline serve`. See docs/serving.md.
 //
-//   ASSIGN_OR_RETURN(auto served, shardline::ServedTables::Connect({"host-a:6174",
-//   "host-b:6174"})); RETURN_IF_ERROR(served->Pull({{"user", ids, rows}}).status());
+//   ASSIGN_OR_RETURN(auto served, shardline::ServedTables::Connect(endpoints));
+//   RETURN_IF_ERROR(served->Pull({{"user", ids, rows}}).status());
 #pragma once
 
 #include <cstdint>

@@ -75,8 +75,9 @@ absl::StatusOr<Cluster> JobSpec::NewCluster() const {
       return BadInput(
           "with --trainers 0, --tls needs your own SHARDLINE_TLS_CERT and SHARDLINE_TLS_KEY");
     ASSIGN_OR_RETURN(cluster.credentials, cluster.credentials.ForServing());
+  } else {
+    RETURN_IF_ERROR(AddSecrets(tls, cluster.credentials));
   }
-  if (trainers > 0) RETURN_IF_ERROR(AddSecrets(tls, cluster.credentials));
   ASSIGN_OR_RETURN(cluster.timeouts, ReadTimeouts());
   return cluster;
 }
