@@ -1,7 +1,7 @@
 """Serves a table of 10 M generated rows while 1% of them change at a time, and then exports it.
 
-One client pulls 1,000 random ids at a time, 200 times a second. A lookup's time counts from when it
-was due, so one that is held up also counts against those behind it.
+One client pulls 1,000 random ids at a time, 200 times a second. A lookup that is held up also
+counts against those behind it: their time counts from when they were due.
 """
 
 import json
