@@ -24,7 +24,7 @@ class UNet(torch.nn.Module):
         super().__init__()
 
         def block(layer: torch.nn.Module, channels: int) -> torch.nn.Module:
-            return torch.nn.Sequential(layer, sparse.BatchNorm(channels), sparse.ReLU())
+            return torch.nn.Sequential(layer, sparse.BatchNorm(channels, relu=True))
 
         self.stem = block(sparse.Conv(1, 16, 3), 16)
         self.coarse = torch.nn.Sequential(

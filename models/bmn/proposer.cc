@@ -135,7 +135,7 @@ class Proposer : public Model {
 
  private:
   Tensor Place(const std::vector<float>& values, at::IntArrayRef shape) const {
-    return Upload(View(values, shape), DeviceOf(network_));
+    return Upload(TensorOver(values, shape), DeviceOf(network_));
   }
 
   Outputs Forward(const VideoBatch& batch) const {

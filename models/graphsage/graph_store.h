@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -39,6 +40,8 @@ class GraphStore {
   virtual absl::StatusOr<Subgraph> Sample(std::span<const int64_t> seeds,
                                           std::span<const int> fanouts, uint64_t key) const = 0;
 
+  // The whole graph's in-edges, if this process has them.
+  virtual std::optional<Adjacency> all_edges() const { return {}; }
   // The features of all nodes, if this process has them. If not, CopyFeatures gives those of some.
   virtual const float* all_features() const { return nullptr; }
   virtual absl::Status CopyFeatures(std::span<const int64_t> nodes, float* rows) const = 0;

@@ -44,14 +44,15 @@ class LocalGraph final : public GraphStore {
         idle_samplers_.pop_back();
       }
     }
-    if (sampler == nullptr) {
-      sampler = std::make_unique<NeighborSampler>(
-          Adjacency{graph_.neighbors.offsets, graph_.neighbors.values});
-    }
+    if (sampler == nullptr) sampler = std::make_unique<NeighborSampler>(*all_edges());
     absl::StatusOr<Subgraph> subgraph = sampler->Sample(seeds, fanouts, key);
     MutexLock lock(mutex_);
     idle_samplers_.push_back(std::move(sampler));
     return subgraph;
+  }
+
+  std::optional<Adjacency> all_edges() const override {
+    return Adjacency{graph_.neighbors.offsets, graph_.neighbors.values};
   }
 
   const float* all_features() const override { return graph_.features.values.data(); }

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <span>
 #include <string>
 
 #include "common/random.h"
@@ -35,11 +34,10 @@ Tensor RandomWeights(int64_t inputs, int64_t outputs, Random& random) {
 
 // The sampled in-edges of the first nodes of a subgraph.
 struct Edges {
-  int64_t targets() const { return std::ssize(offsets) - 1; }
-  int64_t degree(int64_t node) const { return offsets[node + 1] - offsets[node]; }
+  int64_t targets() const { return offsets.size(0) - 1; }
 
-  std::span<const int64_t> offsets;
-  std::span<const int64_t> sources;
+  Tensor offsets;
+  Tensor sources;
 };
 
 }  // namespace
@@ -79,16 +77,20 @@ class Lstm : public torch::nn::Module {
             register_parameter("recurrent", RandomWeights(kLstmWidth, 4 * kLstmWidth, random))) {}
 
   Tensor operator()(const Tensor& x, const Edges& edges) const {
+    const Edges on_host{edges.offsets.cpu(), edges.sources.cpu()};
+    const int64_t* const offsets = on_host.offsets.const_data_ptr<int64_t>();
+    const int64_t* const sources = on_host.sources.const_data_ptr<int64_t>();
+    const auto degree = [&](int64_t node) { return offsets[node + 1] - offsets[node]; };
     // With the nodes by falling degree, those still running at any time are a prefix.
     std::vector<int64_t> order(edges.targets());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(), [&](int64_t v) { return edges.degree(v); });
-    std::vector<int64_t> running(order.empty() ? 0 : edges.degree(order[0]));
+    std::ranges::stable_sort(order, std::greater(), degree);
+    std::vector<int64_t> running(order.empty() ? 0 : degree(order[0]));
     std::vector<int64_t> sources_by_time;
     for (int64_t time = 0; time < std::ssize(running); ++time) {
       for (int64_t node : order) {
-        if (edges.degree(node) <= time) break;
-        sources_by_time.push_back(edges.sources[edges.offsets[node] + time]);
+        if (degree(node) <= time) break;
+        sources_by_time.push_back(sources[offsets[node] + time]);
         ++running[time];
       }
     }
@@ -99,7 +101,7 @@ class Lstm : public torch::nn::Module {
     std::vector<Tensor> finished;
     // A node's share of the gates is the same wherever it is a neighbour, so it is computed once.
     const Tensor shares =
-        (*input_)(x).index_select(0, Upload(View(sources_by_time).clone(), x.device()));
+        (*input_)(x).index_select(0, Upload(TensorOver(sources_by_time).clone(), x.device()));
     for (const Tensor& share : shares.split_with_sizes(running)) {
       const int64_t count = share.size(0);
       finished.push_back(hidden.slice(0, count));
@@ -111,7 +113,7 @@ class Lstm : public torch::nn::Module {
     }
     finished.push_back(hidden);
     std::ranges::reverse(finished);
-    return at::cat(finished).index_select(0, Upload(View(order).argsort(), x.device()));
+    return at::cat(finished).index_select(0, Upload(TensorOver(order).argsort(), x.device()));
   }
 
  private:
@@ -143,8 +145,7 @@ class Layer : public torch::nn::Module {
 
  private:
   Tensor Aggregate(const Tensor& x, const Tensor& rows, const Edges& edges) const {
-    const Tensor sources = Upload(View(edges.sources), x.device());
-    const Tensor offsets = Upload(View(edges.offsets), x.device());
+    const auto& [offsets, sources] = edges;
     if (aggregator_ == Aggregator::kMean) {
       // Reads the features where they are. Most are used once, so a copy would double the work.
       return ops::SegmentMean(x, rows.defined() ? rows.index_select(0, sources) : sources, offsets);
@@ -162,6 +163,12 @@ class Layer : public torch::nn::Module {
   std::shared_ptr<Dense> neighbors_;
 };
 
+ops::Neighborhood NeighborhoodOf(const Subgraph& subgraph, at::Device device) {
+  return {Upload(TensorOver(subgraph.nodes), device), Upload(TensorOver(subgraph.sources), device),
+          Upload(TensorOver(subgraph.offsets), device), subgraph.within_hops,
+          subgraph.EdgesWithinHops()};
+}
+
 Network::Network(const NetworkShape& shape, uint64_t seed) {
   Random random(Key(seed, Fingerprint("graphsage")));
   for (int64_t i = 0; i < shape.layers; ++i) {
@@ -173,15 +180,15 @@ Network::Network(const NetworkShape& shape, uint64_t seed) {
   head_ = register_module("head", std::make_shared<Dense>(2 * shape.hidden, shape.classes, random));
 }
 
-Tensor Network::Embed(const Tensor& inputs, bool whole_graph, const Subgraph& subgraph) const {
+Tensor Network::Embed(const Tensor& inputs, bool whole_graph,
+                      const ops::Neighborhood& subgraph) const {
   TORCH_CHECK(subgraph.within_hops.size() == layers_.size() + 1, "GraphSAGE needs a hop per layer");
   Tensor x = inputs;
   for (size_t i = 0; i < layers_.size(); ++i) {
-    const int64_t targets = subgraph.within_hops[layers_.size() - 1 - i];
-    const Edges edges{std::span(subgraph.offsets).first(targets + 1),
-                      std::span(subgraph.sources).first(subgraph.offsets[targets])};
-    x = (*layers_[i])(
-        x, i == 0 && whole_graph ? Upload(View(subgraph.nodes), x.device()) : Tensor(), edges);
+    const size_t hops = layers_.size() - i;
+    const Edges edges{subgraph.offsets.slice(0, 0, subgraph.within_hops[hops - 1] + 1),
+                      subgraph.sources.slice(0, 0, subgraph.edges_within_hops[hops])};
+    x = (*layers_[i])(x, i == 0 && whole_graph ? subgraph.nodes : Tensor(), edges);
   }
   return x;
 }

@@ -9,11 +9,15 @@
 
 #include "models/graphsage/shape.h"
 #include "ops/neighbor_sampler/neighbor_sampler.h"
+#include "shardline/torch/neighbor_sampler.h"
 
 namespace shardline::graphsage {
 
 class Dense;
 class Layer;
+
+// `subgraph` on a device. On the CPU it shares the memory of `subgraph`.
+ops::Neighborhood NeighborhoodOf(const Subgraph& subgraph, at::Device device);
 
 class Network : public torch::nn::Module {
  public:
@@ -24,7 +28,8 @@ class Network : public torch::nn::Module {
   // from. `subgraph` must live until the backward pass is done.
   //
   // A layer computes only the nodes that the layers above it will read.
-  at::Tensor Embed(const at::Tensor& inputs, bool whole_graph, const Subgraph& subgraph) const;
+  at::Tensor Embed(const at::Tensor& inputs, bool whole_graph,
+                   const ops::Neighborhood& subgraph) const;
   // Returns their logits.
   at::Tensor Classify(const at::Tensor& embeddings) const;
 

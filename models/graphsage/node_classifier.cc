@@ -1,12 +1,16 @@
 #include "models/graphsage/node_classifier.h"
 
 #include <algorithm>
+#include <mutex>
+#include <optional>
 #include <utility>
 
 #include "common/buffer_pool.h"
 #include "common/status.h"
 #include "models/graphsage/network.h"
 #include "models/graphsage/prediction_files.h"
+#include "models/graphsage/resident_graph.h"
+#include "models/tensor_view.h"
 #include "worker/torch/transfer.h"
 
 namespace shardline::graphsage {
@@ -18,10 +22,13 @@ using at::Tensor;
 constexpr float kEmbeddingRange = 0.05f;
 
 struct SampledBatch : Model::Batch {
+  std::vector<int64_t> seeds;
+  uint64_t key = 0;
+  // Empty if the GPU samples.
   Subgraph subgraph;
   // [seeds, classes], 1 where the node is of the class.
   Tensor targets;
-  // A row for each of the subgraph's nodes, if the features are not in this process.
+  // A row for each of the subgraph's nodes, if the features are not on the device.
   Tensor features;
 };
 
@@ -45,12 +52,7 @@ class NodeClassifier : public Model {
         graph_(store_->shape()),
         shape_(shape),
         fanouts_(std::move(fanouts)),
-        network_(shape, seed) {
-    if (graph_.feature_dim > 0 && store_->all_features() != nullptr) {
-      all_features_ =
-          at::from_blob(const_cast<float*>(store_->all_features()), {graph_.nodes, shape.inputs});
-    }
-  }
+        network_(shape, seed) {}
 
   torch::nn::Module& network() override { return network_; }
 
@@ -71,13 +73,14 @@ class NodeClassifier : public Model {
     batch->targets = at::empty({std::ssize(samples), shape_.classes});
     float* targets = batch->targets.data_ptr<float>();
     std::fill_n(targets, batch->targets.numel(), 0);
-    ASSIGN_OR_RETURN(const std::vector<int64_t> seeds,
-                     store_->Seeds(split, samples, targets, shape_.classes));
-    ASSIGN_OR_RETURN(batch->subgraph, store_->Sample(seeds, fanouts_, key));
+    ASSIGN_OR_RETURN(batch->seeds, store_->Seeds(split, samples, targets, shape_.classes));
+    batch->key = key;
+    if (resident().has_edges()) return batch;
+    ASSIGN_OR_RETURN(batch->subgraph, store_->Sample(batch->seeds, fanouts_, key));
     const std::vector<int64_t>& nodes = batch->subgraph.nodes;
     if (graph_.feature_dim == 0) {
       ASSIGN_OR_RETURN(batch->embedding_ids.emplace_back(), store_->Keys(nodes));
-    } else if (!all_features_.defined()) {
+    } else if (!resident().has_features()) {
       const Buffer room = feature_buffers_.Lend(nodes.size() * shape_.inputs * sizeof(float));
       batch->features = at::from_blob(
           room.data(), {std::ssize(nodes), shape_.inputs}, [room](void*) {}, at::kFloat);
@@ -106,8 +109,8 @@ class NodeClassifier : public Model {
     const Tensor chances = graph_.multi_label ? logits.sigmoid() : logits.softmax(1);
     const Tensor both = at::cat({chances, embeddings.to(at::kFloat)}, 1).cpu().contiguous();
     RETURN_IF_ERROR(PredictionFiles(folder, shape_)
-                        .WriteBatch(batch.subgraph.nodes[0], {both.const_data_ptr<float>(),
-                                                              static_cast<size_t>(both.numel())}));
+                        .WriteBatch(batch.seeds[0], {both.const_data_ptr<float>(),
+                                                     static_cast<size_t>(both.numel())}));
     const Tensor labelled = batch.targets.any(1);
     return CountsOf(logits.cpu().index({labelled}), batch.targets.index({labelled}));
   }
@@ -135,12 +138,21 @@ class NodeClassifier : public Model {
 
   Tensor Embed(const SampledBatch& batch, const std::vector<Tensor>& rows) {
     const at::Device device = DeviceOf(network_);
-    const bool whole_graph = all_features_.defined();
-    if (whole_graph && !placed_features_.defined()) placed_features_ = all_features_.to(device);
-    const Tensor inputs = whole_graph                ? placed_features_
+    ResidentGraph& graph = resident();
+    const Tensor inputs = graph.has_features()       ? graph.features()
                           : batch.features.defined() ? Upload(batch.features, device)
                                                      : rows[0];
-    return network_.Embed(inputs, whole_graph, batch.subgraph);
+    return network_.Embed(
+        inputs, graph.has_features(),
+        graph.has_edges()
+            ? graph.sampler().Sample(Upload(TensorOver(batch.seeds), device), fanouts_, batch.key)
+            : NeighborhoodOf(batch.subgraph, device));
+  }
+
+  // Made by the first batch, as the network is not on its device before that.
+  ResidentGraph& resident() const {
+    std::call_once(placed_, [&] { resident_.emplace(*store_, DeviceOf(network_)); });
+    return *resident_;
   }
 
   const std::unique_ptr<GraphStore> store_;
@@ -148,10 +160,8 @@ class NodeClassifier : public Model {
   const NetworkShape shape_;
   const std::vector<int> fanouts_;
   Network network_;
-  // A view of the store's, if it has them in this process.
-  Tensor all_features_;
-  // The same on the network's device.
-  Tensor placed_features_;
+  mutable std::once_flag placed_;
+  mutable std::optional<ResidentGraph> resident_;
   mutable BufferPool feature_buffers_;
 };
 

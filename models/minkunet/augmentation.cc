@@ -155,14 +155,12 @@ void JitterColors(std::span<float> colors, Random& random) {
   for (float& color : colors) color = std::clamp(color, 0.f, 255.f);
 }
 
-std::vector<int32_t> KeepRows(int32_t rows, Random& random) {
-  std::vector<int32_t> kept(rows);
-  std::iota(kept.begin(), kept.end(), 0);
-  if (!Chance(random, 0.2)) return kept;
-  random.Shuffle(std::span(kept));
-  kept.resize(rows - rows / 5);
-  std::ranges::sort(kept);
-  return kept;
+Thinning::Thinning(Random& random) {
+  if (Chance(random, 0.2)) key_ = random.Next();
+}
+
+bool Thinning::Keeps(const std::array<int32_t, 3>& cell) const {
+  return !key_ || Key(*key_, cell[0], cell[1], cell[2]) % 5 != 0;
 }
 
 }  // namespace shardline::minkunet

@@ -1,9 +1,10 @@
 // The augmentations of the ScanNet recipe of MinkUNet's authors. Distances are in metres.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
-#include <vector>
 
 #include "common/random.h"
 
@@ -26,7 +27,18 @@ void JitterColors(std::span<float> colors, Random& random);
 void AugmentPositions(std::span<double> positions, std::span<const double, 3> centre,
                       Random& random);
 
-// Which of `rows` rows to keep, in order: usually all, and sometimes a random four fifths.
-std::vector<int32_t> KeepRows(int32_t rows, Random& random);
+// Which voxels to keep: usually all, and sometimes a random four fifths. It goes by the cell, so it
+// can be asked for each point before the points are merged.
+class Thinning {
+ public:
+  // Keeps all.
+  Thinning() = default;
+  explicit Thinning(Random& random);
+
+  bool Keeps(const std::array<int32_t, 3>& cell) const;
+
+ private:
+  std::optional<uint64_t> key_;
+};
 
 }  // namespace shardline::minkunet

@@ -32,15 +32,17 @@ absl::Status AddToBatch(const Dataset& dataset, const Scan& scan, PointCloud clo
   const bool training = batch.voxels.labelled;
   ASSIGN_OR_RETURN(Sample sample, training ? dataset.sampling.ForTraining(cloud, targets, key)
                                            : dataset.sampling.ForInference(cloud));
+  if (batch.merged)
+    sample = (training ? MergeForTraining : MergeForInference)(sample, batch.voxels.channels);
   if (!training) {
-    for (int32_t& row : sample.cell_of_point) {
+    for (int32_t& row : sample.row_of_point) {
       if (row != kNoRow) row += std::ssize(batch.voxels.coordinates);
     }
     batch.points.push_back(
         {&scan,
          {.positions = std::move(cloud.positions), .double_precision = cloud.double_precision},
          std::move(targets),
-         std::move(sample.cell_of_point)});
+         std::move(sample.row_of_point)});
   }
   return batch.voxels.Append(sample.cells, sample.features, sample.targets);
 }
@@ -61,9 +63,10 @@ absl::StatusOr<std::vector<int32_t>> Dataset::TargetsOf(const PointCloud& cloud)
 
 absl::StatusOr<std::unique_ptr<ScanBatch>> Dataset::Load(Split split,
                                                          std::span<const int64_t> samples,
-                                                         uint64_t key) const {
+                                                         uint64_t key, bool merge) const {
   const std::vector<Scan>& scans = splits[static_cast<int>(split)];
   auto batch = std::make_unique<ScanBatch>();
+  batch->merged = merge;
   batch->voxels = {.channels = sampling.features.channels(), .labelled = split == Split::kTrain};
   for (int64_t sample : samples) {
     const Scan& scan = scans[sample % scans.size()];
@@ -71,6 +74,7 @@ absl::StatusOr<std::unique_ptr<ScanBatch>> Dataset::Load(Split split,
     RETURN_IF_ERROR(WithContext(AddToBatch(*this, scan, std::move(cloud), Key(key, sample), *batch),
                                 scan.Describe()));
   }
+  if (!merge) return batch;
   // So that a trainer with few labelled voxels counts for little.
   batch->weight =
       std::ranges::count_if(batch->voxels.labels, [](int32_t t) { return t != kIgnored; });

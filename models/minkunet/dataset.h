@@ -29,6 +29,8 @@ struct ScanBatch : Model::Batch {
 
   // Its labels are targets, and are there only for training.
   VoxelBatch voxels;
+  // If not, `voxels` has a row for each point, and the batch has no weight yet.
+  bool merged = true;
   // Empty for training.
   std::vector<Points> points;
 };
@@ -45,7 +47,7 @@ struct Dataset {
   int64_t SampleCount(Split split) const;
   // Thread-safe.
   absl::StatusOr<std::unique_ptr<ScanBatch>> Load(Split split, std::span<const int64_t> samples,
-                                                  uint64_t key) const;
+                                                  uint64_t key, bool merge) const;
   // Empty for a scan that is accepted without labels.
   absl::StatusOr<std::vector<int32_t>> TargetsOf(const PointCloud& cloud) const;
 

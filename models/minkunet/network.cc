@@ -23,14 +23,13 @@ constexpr int kLevels = 4;
 constexpr int64_t kStemWidth = 32;
 constexpr std::array<int64_t, kLevels> kEncoderWidths = {32, 64, 128, 256};
 
-SparseTensor Relu(const SparseTensor& x) { return x.With(x.features().relu_()); }
-
-// A convolution and its batch norm.
+// A convolution, its batch norm and, unless told otherwise, a ReLU.
 struct Unit {
-  SparseTensor operator()(const SparseTensor& x) const {
+  SparseTensor operator()(const SparseTensor& x,
+                          const BatchNorm::Then& then = {.relu = true}) const {
     const SparseTensor y =
         transposed ? ops::ConvTranspose(x, kernel, window) : ops::Conv(x, kernel, window);
-    return y.With((*norm)(y.features()));
+    return y.With((*norm)(y.features(), then));
   }
 
   Tensor kernel;
@@ -41,8 +40,8 @@ struct Unit {
 
 struct Block {
   SparseTensor operator()(const SparseTensor& x) const {
-    const Tensor sum = second(Relu(first(x))).features();
-    return Relu(x.With(sum.add_((shortcut ? (*shortcut)(x) : x).features())));
+    const SparseTensor residual = shortcut ? (*shortcut)(x, {}) : x;
+    return second(first(x), {.residual = residual.features(), .relu = true});
   }
 
   Unit first;
@@ -161,14 +160,14 @@ Network::Network(const NetworkShape& shape, uint64_t seed) : layers_(std::make_u
 Network::~Network() = default;
 
 Tensor Network::Forward(const SparseTensor& input) const {
-  SparseTensor x = Relu(layers_->stem(input));
+  SparseTensor x = layers_->stem(input);
   std::vector<SparseTensor> skips;
   for (const Stage& stage : layers_->encoder) {
     skips.push_back(x);
-    x = stage.Refine(Relu(stage.resample(x)));
+    x = stage.Refine(stage.resample(x));
   }
   for (const Stage& stage : layers_->decoder) {
-    x = stage.Refine(ops::Concatenate(Relu(stage.resample(x)), skips.back()));
+    x = stage.Refine(ops::Concatenate(stage.resample(x), skips.back()));
     skips.pop_back();
   }
   return ops::Conv(x, layers_->final_kernel, Window::Cube(1)).features() + layers_->final_bias;

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
-#include <utility>
+#include <tuple>
 
 #include "absl/strings/str_split.h"
 #include "common/random.h"
@@ -39,18 +38,18 @@ Position MedianPoint(const PointCloud& cloud) {
 }
 
 // A scan as it is to be voxelized.
-struct View {
+struct Scene {
   const PointCloud& cloud;
   Position centre = MedianPoint(cloud);
   std::vector<double> positions = cloud.positions;
   std::vector<float> colors = {cloud.colors.begin(), cloud.colors.end()};
 };
 
-absl::StatusOr<std::vector<float>> PointFeatures(const Sampling& sampling, const View& view) {
+absl::StatusOr<std::vector<float>> PointFeatures(const Sampling& sampling, const Scene& scene) {
   const Features& wanted = sampling.features;
-  const int64_t points = view.cloud.size();
-  const PointCloud::Attribute* intensity = view.cloud.Find("intensity");
-  if (points > 0 && wanted.color && view.colors.empty())
+  const int64_t points = scene.cloud.size();
+  const PointCloud::Attribute* intensity = scene.cloud.Find("intensity");
+  if (points > 0 && wanted.color && scene.colors.empty())
     return BadInput("it has no colours; see --features");
   if (points > 0 && wanted.intensity && intensity == nullptr)
     return BadInput("it has no intensity; see --features");
@@ -58,11 +57,11 @@ absl::StatusOr<std::vector<float>> PointFeatures(const Sampling& sampling, const
   rows.reserve(points * wanted.channels());
   for (int64_t point = 0; point < points; ++point) {
     for (int channel = 0; wanted.color && channel < 3; ++channel) {
-      rows.push_back(view.colors[3 * point + channel] / 255 - (sampling.center_colors ? 0.5f : 0));
+      rows.push_back(scene.colors[3 * point + channel] / 255 - (sampling.center_colors ? 0.5f : 0));
     }
     if (wanted.geometry) {
       const auto along = [&](int axis) {
-        return (view.positions[3 * point + axis] - view.centre[axis]) / sampling.voxel_size;
+        return (scene.positions[3 * point + axis] - scene.centre[axis]) / sampling.voxel_size;
       };
       rows.push_back(1);
       rows.push_back(along(2) / kHeightUnit);
@@ -76,50 +75,63 @@ absl::StatusOr<std::vector<float>> PointFeatures(const Sampling& sampling, const
   return rows;
 }
 
-absl::StatusOr<Quantized> Voxelize(const View& view, double size, Quantizer& quantizer) {
-  ASSIGN_OR_RETURN(Quantized voxels,
-                   quantizer.Quantize<double>({view.positions}, {size, size, size}));
-  for (const Cell& cell : voxels.cells) {
-    for (int64_t place : cell) {
-      if (std::abs(place) <= kMaxCoordinate) continue;
+absl::StatusOr<Sample> PlacePoints(const Sampling& sampling, const Scene& scene,
+                                   const Thinning& thinning) {
+  ASSIGN_OR_RETURN(const std::vector<float> features, PointFeatures(sampling, scene));
+  const double size = sampling.voxel_size;
+  const int64_t channels = sampling.features.channels();
+  RETURN_IF_ERROR(Points<double>{scene.positions}.Validate());
+  RETURN_IF_ERROR(ValidateVoxelSize<double>({size, size, size}));
+  Sample sample;
+  sample.row_of_point.assign(scene.cloud.size(), kNoRow);
+  for (int64_t point = 0; point < scene.cloud.size(); ++point) {
+    Cell cell;
+    const Placement placement = Place(&scene.positions[3 * point], {size, size, size}, cell);
+    if (placement == Placement::kNotFinite) continue;
+    if (placement == Placement::kTooFar || !InRange({0, cell[0], cell[1], cell[2]})) {
       return BadInput("a point is out of range: it is over 2^30 voxels of ", size,
                       " from the origin");
     }
-  }
-  return voxels;
-}
-
-// Morton's order, in blocks of 2^21 cells a side, which may interleave without harm.
-void SortAlongCurve(std::span<const Cell> cells, std::vector<int32_t>& rows) {
-  std::vector<std::pair<uint64_t, int32_t>> keyed;
-  keyed.reserve(rows.size());
-  for (int32_t row : rows) {
-    uint64_t key = 0;
-    for (int bit = 20; bit >= 0; --bit) {
-      for (int32_t place : cells[row]) key = key << 1 | (place >> bit & 1);
-    }
-    keyed.emplace_back(key, row);
-  }
-  std::ranges::sort(keyed);
-  std::ranges::transform(keyed, rows.begin(), [](const auto& entry) { return entry.second; });
-}
-
-Sample Gather(std::span<const Cell> cells, std::span<const float> features, int64_t channels,
-              std::span<const int32_t> rows) {
-  Sample sample;
-  for (int32_t row : rows) {
-    sample.cells.push_back(cells[row]);
-    const std::span<const float> own = features.subspan(row * channels, channels);
-    sample.features.insert(sample.features.end(), own.begin(), own.end());
+    if (!thinning.Keeps(cell)) continue;
+    sample.row_of_point[point] = static_cast<int32_t>(sample.cells.size());
+    sample.cells.push_back(cell);
+    const auto own = features.begin() + point * channels;
+    sample.features.insert(sample.features.end(), own, own + channels);
   }
   return sample;
 }
 
-std::vector<int32_t> AllRows(size_t count) {
-  std::vector<int32_t> rows(count);
-  std::iota(rows.begin(), rows.end(), 0);
-  return rows;
+// Morton's order, in blocks of 2^21 cells a side, which may interleave without harm.
+uint64_t PlaceOnCurve(const Cell& cell) {
+  uint64_t key = 0;
+  for (int bit = 20; bit >= 0; --bit) {
+    for (int32_t place : cell) key = key << 1 | (place >> bit & 1);
+  }
+  return key;
 }
+
+// The distinct cells of some points, along the curve.
+struct Voxels {
+  explicit Voxels(std::span<const Cell> of_points) : voxel_of_point(of_points.size()) {
+    std::vector<std::tuple<uint64_t, Cell, int32_t>> sorted;
+    sorted.reserve(of_points.size());
+    for (const Cell& cell : of_points) sorted.emplace_back(PlaceOnCurve(cell), cell, sorted.size());
+    std::ranges::sort(sorted);
+    for (const auto& [key, cell, point] : sorted) {
+      if (cells.empty() || cells.back() != cell) {
+        cells.push_back(cell);
+        first_point.push_back(point);
+      }
+      voxel_of_point[point] = static_cast<int32_t>(cells.size()) - 1;
+    }
+  }
+
+  Quantized view() const { return {cells, first_point, voxel_of_point}; }
+
+  std::vector<Cell> cells;
+  std::vector<int32_t> first_point;
+  std::vector<int32_t> voxel_of_point;
+};
 
 }  // namespace
 
@@ -142,37 +154,37 @@ absl::StatusOr<Features> Features::Parse(std::string_view names) {
 absl::StatusOr<Sample> Sampling::ForTraining(const PointCloud& cloud,
                                              std::span<const int32_t> targets, uint64_t key) const {
   Random random(key);
-  View view{cloud};
+  Scene scene{cloud};
   if (augment) {
-    AugmentPositions(view.positions, view.centre, random);
-    if (features.color) JitterColors(view.colors, random);
+    AugmentPositions(scene.positions, scene.centre, random);
+    if (features.color) JitterColors(scene.colors, random);
   }
-  ASSIGN_OR_RETURN(const std::vector<float> by_point, PointFeatures(*this, view));
-  Quantizer quantizer;
-  ASSIGN_OR_RETURN(const Quantized voxels, Voxelize(view, voxel_size, quantizer));
-  std::vector<int32_t> rows =
-      augment ? KeepRows(voxels.cells.size(), random) : AllRows(voxels.cells.size());
-  SortAlongCurve(voxels.cells, rows);
-  const int64_t channels = features.channels();
-  Sample sample = Gather(voxels.cells, voxels.FirstRows<float>(by_point, channels), channels, rows);
-  const std::vector<int32_t> agreed = voxels.Labels(targets, kIgnored);
-  for (int32_t row : rows) sample.targets.push_back(agreed[row]);
+  ASSIGN_OR_RETURN(Sample sample,
+                   PlacePoints(*this, scene, augment ? Thinning(random) : Thinning()));
+  for (size_t point = 0; point < targets.size(); ++point) {
+    if (sample.row_of_point[point] != kNoRow) sample.targets.push_back(targets[point]);
+  }
   return sample;
 }
 
 absl::StatusOr<Sample> Sampling::ForInference(const PointCloud& cloud) const {
-  const View view{cloud};
-  ASSIGN_OR_RETURN(const std::vector<float> by_point, PointFeatures(*this, view));
-  Quantizer quantizer;
-  ASSIGN_OR_RETURN(const Quantized voxels, Voxelize(view, voxel_size, quantizer));
-  std::vector<int32_t> rows = AllRows(voxels.cells.size());
-  SortAlongCurve(voxels.cells, rows);
-  const int64_t channels = features.channels();
-  Sample sample = Gather(voxels.cells, voxels.MeanRows<float>(by_point, channels), channels, rows);
-  std::vector<int32_t> place_of_row(rows.size());
-  for (int32_t place = 0; place < std::ssize(rows); ++place) place_of_row[rows[place]] = place;
-  for (int32_t row : voxels.voxel_of_point) {
-    sample.cell_of_point.push_back(row == kNoRow ? kNoRow : place_of_row[row]);
+  return PlacePoints(*this, Scene{cloud}, Thinning());
+}
+
+Sample MergeForTraining(const Sample& points, int64_t channels) {
+  const Voxels voxels(points.cells);
+  return {voxels.cells, voxels.view().FirstRows<float>(points.features, channels),
+          voxels.view().Labels(points.targets, kIgnored)};
+}
+
+Sample MergeForInference(const Sample& points, int64_t channels) {
+  const Voxels voxels(points.cells);
+  Sample sample{voxels.cells,
+                voxels.view().MeanRows<float>(points.features, channels),
+                {},
+                points.row_of_point};
+  for (int32_t& row : sample.row_of_point) {
+    if (row != kNoRow) row = voxels.voxel_of_point[row];
   }
   return sample;
 }

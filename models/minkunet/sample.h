@@ -27,21 +27,28 @@ struct Features {
   bool intensity = false;
 };
 
+// Rows of a scan: at first one for each point, and after merging one for each cell.
 struct Sample {
-  // Along a space-filling curve, so that a convolution finds neighbours close by in memory.
   std::vector<std::array<int32_t, 3>> cells;
   std::vector<float> features;
-  // For training: a target for each cell.
+  // For training: a target for each row.
   std::vector<int32_t> targets;
-  // For inference: each point's cell, or kNoRow if its position is not finite.
-  std::vector<int32_t> cell_of_point;
+  // For inference: each point's row, or kNoRow if its position is not finite.
+  std::vector<int32_t> row_of_point;
 };
 
+// These put the cells along a space-filling curve, so that a convolution finds neighbours close by
+// in memory.
+//
+// A cell has the features of its first point, and is ignored unless its points' targets agree.
+Sample MergeForTraining(const Sample& points, int64_t channels);
+// A cell has the mean of its points' features.
+Sample MergeForInference(const Sample& points, int64_t channels);
+
 struct Sampling {
-  // A cell has the features of its first point, and is ignored unless its points' targets agree.
+  // Both give a row for each point that is used.
   absl::StatusOr<Sample> ForTraining(const PointCloud& cloud, std::span<const int32_t> targets,
                                      uint64_t key) const;
-  // A cell has the mean of its points' features.
   absl::StatusOr<Sample> ForInference(const PointCloud& cloud) const;
 
   double voxel_size = 0.05;

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "common/log.h"
+#include "models/minkunet/device_batch.h"
 #include "models/minkunet/network.h"
 #include "models/minkunet/prediction_files.h"
 #include "models/modules.h"
-#include "models/tensor_view.h"
 #include "worker/torch/transfer.h"
 
 namespace shardline::minkunet {
@@ -32,14 +32,14 @@ class Segmenter : public Model {
 
   absl::StatusOr<std::unique_ptr<Batch>> Load(Split split, std::span<const int64_t> samples,
                                               uint64_t key) const override {
-    return dataset_.Load(split, samples, key);
+    // A GPU merges the points into voxels itself.
+    return dataset_.Load(split, samples, key, /*merge=*/DeviceOf(network_).is_cpu());
   }
 
   Tensor Loss(const Batch& batch, const std::vector<Tensor>&) override {
-    const VoxelBatch& voxels = static_cast<const ScanBatch&>(batch).voxels;
-    const Tensor logits = Logits(voxels);
-    const Tensor targets = Upload(View(voxels.labels), logits.device()).to(at::kLong);
-    return at::cross_entropy_loss(logits, targets, {}, at::Reduction::Sum, kIgnored) /
+    const auto placed = DeviceBatch::Of(static_cast<const ScanBatch&>(batch), DeviceOf(network_));
+    return at::cross_entropy_loss(network_.Forward(placed.input), placed.targets, {},
+                                  at::Reduction::Sum, kIgnored) /
            std::max(*batch.weight, 1.0);
   }
 
@@ -70,19 +70,14 @@ class Segmenter : public Model {
   // A target for each point of each scan.
   using Predictions = std::vector<std::vector<int32_t>>;
 
-  Tensor Logits(const VoxelBatch& voxels) const {
-    const int64_t rows = std::ssize(voxels.coordinates);
-    const at::Device device = DeviceOf(network_);
-    return network_.Forward({Upload(View(voxels.features, {rows, voxels.channels}), device),
-                             Upload(View(voxels.coordinates, {rows, 4}, at::kInt), device)});
-  }
-
   Predictions Classify(const ScanBatch& batch) const {
-    const Tensor logits = Logits(batch.voxels);
+    const auto placed = DeviceBatch::Of(batch, DeviceOf(network_));
+    const Tensor logits = network_.Forward(placed.input);
     for (int32_t target = 0; target < dataset_.classes.count; ++target) {
       if (!dataset_.classes.IsScored(target)) logits.select(1, target).fill_(-HUGE_VALF);
     }
-    const Tensor best = logits.argmax(1).cpu();
+    Tensor best = logits.argmax(1);
+    best = (placed.rows.defined() ? best.index_select(0, placed.rows) : best).cpu();
     const int64_t* of_row = best.const_data_ptr<int64_t>();
     Predictions predictions;
     for (const ScanBatch::Points& points : batch.points) {

@@ -62,8 +62,8 @@ class Detector : public Model {
     const auto& [pixels, targets, mask] = static_cast<const SceneBatch&>(batch).samples;
     const int side = settings_.sampling.side;
     const Tensor logits = Logits(pixels, side);
-    return psenet::Loss(logits, Upload(View(targets, logits.sizes()), logits.device()),
-                        Upload(View(mask, {logits.size(0), side, side}), logits.device()))
+    return psenet::Loss(logits, Upload(TensorOver(targets, logits.sizes()), logits.device()),
+                        Upload(TensorOver(mask, {logits.size(0), side, side}), logits.device()))
         .Total();
   }
 
@@ -102,8 +102,8 @@ class Detector : public Model {
  private:
   Tensor Logits(const std::vector<float>& pixels, int side) const {
     const int64_t count = std::ssize(pixels) / 3 / side / side;
-    return network_.Forward(
-        Upload(View(pixels, {count, side, side, 3}), DeviceOf(network_)).permute({0, 3, 1, 2}));
+    return network_.Forward(Upload(TensorOver(pixels, {count, side, side, 3}), DeviceOf(network_))
+                                .permute({0, 3, 1, 2}));
   }
 
   // One image at a time, as each takes gigabytes at the usual size.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "ops/cuda/launch.h"
 #include "ops/cuda/sorting.h"
@@ -32,8 +31,11 @@ __device__ int64_t Bisect(int64_t count, Reached reached) {
 template <typename Size>
 Array<int64_t> Starts(const Stream& stream, int64_t count, Size size) {
   const Array<int64_t> starts = stream.Allocate<int64_t>(count + 1);
-  stream.Fill(starts.data(), 0, sizeof(int64_t));
-  Generate(stream, starts.data() + 1, count, size);
+  if (count == 0) stream.Fill(starts.data(), 0, sizeof(int64_t));
+  ForEach(stream, count, [size, out = starts.data()] __device__(int64_t i) {
+    if (i == 0) out[0] = 0;
+    out[i + 1] = size(i);
+  });
   Accumulate(stream, starts.data() + 1, count);
   return starts;
 }
@@ -54,29 +56,27 @@ Array<int64_t> Select(const Stream& stream, int64_t count, Test test) {
   return selected;
 }
 
-// The first index in [0, count) that passes `test`, which few should. Waits.
+// Where the first index in [0, count) that passes `test` will be, or -1. Few should pass.
 template <typename Test>
-std::optional<int64_t> FindFirst(const Stream& stream, int64_t count, Test test) {
+Array<int64_t> MarkFirst(const Stream& stream, int64_t count, Test test) {
   using Index = unsigned long long;
-  if (count == 0) return {};
-  const Array<Index> first = stream.Filled<Index>(1, 0xff);
+  const Array<int64_t> first = stream.Filled<int64_t>(1, 0xff);
   ForEach(stream, count, [test, out = first.data()] __device__(int64_t i) {
-    if (test(i)) atomicMin(out, static_cast<Index>(i));
+    if (test(i)) atomicMin(reinterpret_cast<Index*>(out), static_cast<Index>(i));
   });
-  const auto found = static_cast<int64_t>(stream.Read(first.data()));
-  return found < 0 ? std::nullopt : std::optional(found);
+  return first;
 }
 
-// Reorders the indices in `order` by `key(index)`, a uint32_t. For a longer key, sort by each part
-// from the least significant on.
+// Reorders the indices in `order` by the lowest `bits` of `key(index)`, a uint32_t. For a longer
+// key, sort by each part from the least significant on.
 template <typename Key>
-void StableSortBy(const Stream& stream, const Array<int64_t>& order, Key key) {
-  const Array<uint32_t> keys = Tabulate<uint32_t>(
+void StableSortBy(const Stream& stream, Array<int64_t>& order, Key key, int bits = 32) {
+  Array<uint32_t> keys = Tabulate<uint32_t>(
       stream, order.size(), [key, at = order.data()] __device__(int64_t i) { return key(at[i]); });
-  StableSortByKey(stream, keys.data(), order.data(), order.size());
+  StableSortByKey(stream, keys, order, bits);
 }
 
-// out[row] = the sum of `term(row, i)` over [0, length). Atomics, and Thrust's segmented reduction,
+// out[row] = the sum of `term(row, i)` over [0, length). Atomics, and CUB's segmented reduction,
 // would add in another order on each run. Here the length alone decides it.
 template <typename Sum, typename Term>
 void SumRows(const Stream& stream, Sum* out, int64_t rows, int64_t length, Sum start, Term term) {

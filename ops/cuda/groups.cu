@@ -7,10 +7,10 @@ template <typename Index>
 Groups GroupBy(const Stream& stream, std::span<const Index> group_of_item, int64_t groups) {
   const int64_t items = std::ssize(group_of_item);
   if (items == 0) return {.starts = stream.Filled<int64_t>(groups + 1, 0)};
-  const Array<int64_t> members = Iota(stream, items);
-  const Array<uint32_t> keys = Tabulate<uint32_t>(
+  Array<int64_t> members = Iota(stream, items);
+  Array<uint32_t> keys = Tabulate<uint32_t>(
       stream, items, [=] __device__(int64_t i) { return static_cast<uint32_t>(group_of_item[i]); });
-  StableSortByKey(stream, keys.data(), members.data(), items);
+  StableSortByKey(stream, keys, members);
   const uint32_t* sorted = keys.data();
   const auto start = [=] __device__(int64_t group) {
     return Bisect(items, [&](int64_t i) { return sorted[i] >= group; });

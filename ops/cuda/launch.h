@@ -30,16 +30,43 @@ __device__ inline void Require(bool condition, const char* message) {
   __trap();
 }
 
+inline constexpr int kWarpSize = 32;
+inline constexpr unsigned kAllLanes = ~0U;
+
+struct Grid {
+  int64_t blocks;
+  int threads;
+  // For each block's SharedMemory.
+  int shared_bytes = 0;
+};
+
+template <typename T>
+__device__ __forceinline__ T* SharedMemory() {
+#ifdef __CUDACC__
+  extern __shared__ __align__(128) char memory[];
+  return reinterpret_cast<T*>(memory);
+#else
+  return static_cast<T*>(host_runtime::DynamicSharedMemory());
+#endif
+}
+
 template <typename... Parameters, typename... Arguments>
-void Launch(const Stream& stream, void (*kernel)(Parameters...), int64_t blocks, int threads,
+void Launch(const Stream& stream, void (*kernel)(Parameters...), Grid grid,
             Arguments... arguments) {
+  const auto [blocks, threads, shared_bytes] = grid;
   if (blocks == 0) return;
   if (blocks > std::numeric_limits<int32_t>::max()) Check(cudaErrorInvalidConfiguration, "launch");
   cudaLaunchConfig_t config = {};
   config.gridDim.x = static_cast<unsigned>(blocks);
   config.blockDim.x = threads;
   config.gridDim.y = config.gridDim.z = config.blockDim.y = config.blockDim.z = 1;
+  config.dynamicSmemBytes = shared_bytes;
   config.stream = Handle(stream);
+  // A kernel has to ask for more than this, on each device.
+  if (shared_bytes > 48 << 10) {
+    Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
+          "reserve shared memory");
+  }
   Check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch");
 }
 
@@ -69,8 +96,8 @@ template <typename Body>
 void ForEach(const Stream& stream, int64_t count, Body body) {
   if (count == 0) return;
   const auto [blocks, threads] = FillingDevice<ForEachKernel<Body>>();
-  Launch(stream, ForEachKernel<Body>, std::min<int64_t>(blocks, DivideUp(count, threads)), threads,
-         count, body);
+  Launch(stream, ForEachKernel<Body>,
+         {std::min<int64_t>(blocks, DivideUp(count, threads)), threads}, count, body);
 }
 
 // out[i] = value(i).

@@ -9,7 +9,7 @@ namespace shardline::cuda {
 // up with does not: the cell's first item. A scan over the first items then numbers them.
 template <size_t kAxes>
 Numbering<kAxes> Number(const Stream& stream, std::span<const Cell<kAxes>> items,
-                        const bool* present) {
+                        const bool* present, const int64_t* mark) {
   const int64_t count = std::ssize(items);
   Numbering<kAxes> result;
   result.table.slots = stream.Filled<int32_t>(std::bit_ceil(2 * items.size()), 0xff);
@@ -31,11 +31,20 @@ Numbering<kAxes> Number(const Stream& stream, std::span<const Cell<kAxes>> items
     return place[i] != kNoRow && slots[place[i]] == i;
   });
   const int64_t* const row = starts.data();
-  result.row_of_item = Tabulate<int32_t>(stream, count, [=] __device__(int64_t i) {
-    return place[i] == kNoRow ? kNoRow : row[slots[place[i]]];
-  });
+  const Array<int64_t> news = stream.Allocate<int64_t>(2);
+  result.row_of_item =
+      Tabulate<int32_t>(stream, count, [=, out = news.data()] __device__(int64_t i) {
+        if (i == 0) {
+          out[0] = row[count];
+          out[1] = mark == nullptr ? -1 : *mark;
+        }
+        return place[i] == kNoRow ? kNoRow : row[slots[place[i]]];
+      });
+  if (count == 0) return result;
 
-  const int64_t distinct = Total(stream, starts);
+  const std::vector<int64_t> read = stream.Download(news.span());
+  const int64_t distinct = read[0];
+  result.marked = read[1];
   result.table.cells = stream.Allocate<Cell<kAxes>>(distinct);
   result.first_item = stream.Allocate<int32_t>(distinct);
   Cell<kAxes>* const cells = result.table.cells.data();
@@ -49,9 +58,9 @@ Numbering<kAxes> Number(const Stream& stream, std::span<const Cell<kAxes>> items
   return result;
 }
 
-template Numbering<1> Number(const Stream&, std::span<const Cell<1>>, const bool*);
-template Numbering<2> Number(const Stream&, std::span<const Cell<2>>, const bool*);
-template Numbering<3> Number(const Stream&, std::span<const Cell<3>>, const bool*);
-template Numbering<4> Number(const Stream&, std::span<const Cell<4>>, const bool*);
+template Numbering<1> Number(const Stream&, std::span<const Cell<1>>, const bool*, const int64_t*);
+template Numbering<2> Number(const Stream&, std::span<const Cell<2>>, const bool*, const int64_t*);
+template Numbering<3> Number(const Stream&, std::span<const Cell<3>>, const bool*, const int64_t*);
+template Numbering<4> Number(const Stream&, std::span<const Cell<4>>, const bool*, const int64_t*);
 
 }  // namespace shardline::cuda

@@ -53,11 +53,14 @@ struct Numbering {
   // kNoRow for an item that is not present.
   Array<int32_t> row_of_item;
   Array<int32_t> first_item;
+  // The value of the `mark` that was given, or else -1.
+  int64_t marked = -1;
 };
 
-// Takes at most kMaxRows items. If `present` is not null, it says which count. Waits.
+// Takes at most kMaxRows items. If `present` is not null, it says which count. It waits once,
+// and reads a `mark` of MarkFirst's in the same wait.
 template <size_t kAxes>
 Numbering<kAxes> Number(const Stream& stream, std::span<const Cell<kAxes>> items,
-                        const bool* present = nullptr);
+                        const bool* present = nullptr, const int64_t* mark = nullptr);
 
 }  // namespace shardline::cuda

@@ -3,7 +3,7 @@
 //
 // They only queue work, except where a function says that it waits. Their results are the same on
 // every run, and in the order of the CPU's. Bad input gives a status, but a failure of the device
-// throws, as it does in Thrust and in LibTorch's allocator.
+// throws, as it does in LibTorch's allocator.
 #pragma once
 
 #include <cstddef>

@@ -2,6 +2,8 @@
 // where each distinct id begins among those. So one thread can sum a gradient in order, with no
 // atomics.
 
+#include <bit>
+
 #include "ops/cuda/algorithms.h"
 #include "ops/embedding/embedding_cuda.h"
 #include "rpc/routing.h"
@@ -49,11 +51,12 @@ void FindDistinct(const Stream& stream, const Lookup& lookup, const LookupArrays
   stream.Fill(distinct, 0, lookup.distinct_size() * sizeof(int64_t));
   if (count == 0) return;
 
-  const Array<int64_t> order = Iota(stream, count);
+  Array<int64_t> order = Iota(stream, count);
   for (int shift : {0, 32}) {
     StableSortBy(stream, order, [=] __device__(int64_t i) { return HashId(ids[i]) >> shift; });
   }
-  StableSortBy(stream, order, [=] __device__(int64_t i) { return table_of[i]; });
+  StableSortBy(
+      stream, order, [=] __device__(int64_t i) { return table_of[i]; }, std::bit_width(tables));
   const int64_t* const sorted = order.data();
   const Array<int64_t> firsts = Starts(stream, count, [=] __device__(int64_t p) {
     const int64_t i = sorted[p];

@@ -34,18 +34,27 @@ absl::Status Check(int index) {
   return driver->CheckGpu(build, index);
 }
 
-// This library has a CUDA runtime of its own, which shares the driver's contexts with PyTorch's.
-void Select(int index) {
-  if (const cudaError_t error = cudaSetDevice(index); error != cudaSuccess)
+void Require(cudaError_t error, const char* action) {
+  if (error != cudaSuccess)
     throw std::runtime_error(
-        absl::StrCat("CUDA failed to select a GPU: ", cudaGetErrorString(error)));
+        absl::StrCat("CUDA failed to ", action, ": ", cudaGetErrorString(error)));
+}
+
+// This library has a CUDA runtime of its own, which shares the driver's contexts with PyTorch's.
+void Select(int index) { Require(cudaSetDevice(index), "select a GPU"); }
+
+int64_t FreeBytes() {
+  size_t free = 0;
+  size_t total = 0;
+  Require(cudaMemGetInfo(&free, &total), "measure its memory");
+  return static_cast<int64_t>(free);
 }
 
 }  // namespace
 
 const CudaLibrary* ShardlineCuda() {
   static constexpr CudaLibrary kLibrary{
-      Count, Check, Select, MakeCudaKernels, MakeGpuVoxelizers, cuda::PlainStream};
+      Count, Check, Select, FreeBytes, MakeCudaKernels, MakeGpuVoxelizers, cuda::PlainStream};
   return &kLibrary;
 }
 

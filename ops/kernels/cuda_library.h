@@ -17,6 +17,8 @@ struct CudaLibrary {
   absl::Status (*check)(int index);
   // Makes it the calling thread's current GPU.
   void (*select)(int index);
+  // Of the current GPU's memory.
+  int64_t (*free_bytes)();
   // As MakeCudaKernels and MakeGpuVoxelizers.
   std::unique_ptr<Kernels> (*kernels)(const cuda::Stream& stream);
   GpuVoxelizers (*voxelizers)(const cuda::Stream& stream);

@@ -8,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include "ops/batch_norm/batch_norm.h"
 #include "ops/boundary_matching/boundary_matching.h"
 #include "ops/embedding/embedding.h"
 #include "ops/kernels/view.h"
@@ -38,19 +39,14 @@ struct DiceViews {
   View sums;
 };
 
-// At offset k of a kernel map, row from[i] feeds row to[i], for i in [starts[k], starts[k + 1]).
-struct PairViews {
-  View from;
-  View to;
-  std::vector<int64_t> starts;
-};
-
 // As Subgraph.
 struct SubgraphViews {
   View nodes;
   View sources;
   View offsets;
   std::vector<int64_t> within_hops;
+  // The first edges_within_hops[h] sources are those of the first h hops.
+  std::vector<int64_t> edges_within_hops;
 };
 
 // Thread-safe. Bad input gives a status, but a failure of the device throws.
@@ -86,22 +82,25 @@ class Kernels {
   virtual Multiplier Prepare(SparseMatrix matrix, Element element) const = 0;
 
   // `sites` is [rows, 4] of int32.
-  virtual SiteSet::Result MakeSiteSet(In sites, const Lattice& lattice) const = 0;
+  virtual absl::StatusOr<MergedSites> MergeSites(In sites, const Lattice& lattice,
+                                                 Repeats repeats) const = 0;
   // For each row that `routes` leads to, those that feed it, by offset.
   virtual SegmentViews Feeders(const Routes& routes) const = 0;
 
-  // Whether the three below suit a layer of float32 or float64. For any other, a front gathers the
-  // PairsOf each offset, multiplies them by itself, and calls AddRows. Only a GPU has those two.
-  virtual bool Fuses(int64_t in_channels, int64_t out_channels) const = 0;
-  // As SparseConvolution. `weight` and its gradient are [offsets, in_channels, out_channels].
-  virtual void Convolve(const KernelMap& map, In input, In weight, In output) const = 0;
-  virtual void InputGradient(const KernelMap& map, In output_gradient, In weight,
-                             In input_gradient) const = 0;
-  virtual void WeightGradient(const KernelMap& map, In input, In output_gradient,
-                              In weight_gradient) const = 0;
-  virtual PairViews PairsOf(const Routes& routes) const = 0;
-  // sums[to[i]] += rows[i]
-  virtual void AddRows(In rows, In to, In sums) const = 0;
+  // As SparseConvolution, and on a GPU also as cuda::ImplicitGemm. `weight` and its gradient are
+  // [offsets, in_channels, out_channels].
+  virtual void Convolve(const KernelMap& map, ConvolutionOptions options, In input, In weight,
+                        In output) const = 0;
+  virtual void InputGradient(const KernelMap& map, ConvolutionOptions options, In output_gradient,
+                             In weight, In input_gradient) const = 0;
+  virtual void WeightGradient(const KernelMap& map, ConvolutionOptions options, In input,
+                              In output_gradient, In weight_gradient) const = 0;
+
+  // As in ops/batch_norm/batch_norm.h.
+  virtual void SumMoments(In input, In sums) const = 0;
+  virtual void Normalize(const Norm& norm, const NormForward& pass) const = 0;
+  virtual void SumNormGradients(const Norm& norm, In output_gradient, In sums) const = 0;
+  virtual void NormalizeBackward(const Norm& norm, const NormBackward& pass) const = 0;
 
   // These two return vectors, in the order of the members of Voxels and of Quantized. With no
   // `caps`, the values are means.

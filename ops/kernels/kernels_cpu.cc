@@ -18,7 +18,6 @@ namespace {
 
 // Fewer would not repay waking a thread.
 constexpr int64_t kFloatsPerThread = 32 << 10;
-constexpr const char* kAllFused = "on the CPU every sparse convolution is fused";
 
 // The last two dimensions, at an index over all the others.
 template <typename T>
@@ -159,8 +158,10 @@ class Cpu : public Kernels {
     };
   }
 
-  SiteSet::Result MakeSiteSet(In sites, const Lattice& lattice) const override {
-    return shardline::MakeSiteSet(std::span(sites.As<Site>(), sites.shape[0]), lattice, threads_());
+  absl::StatusOr<MergedSites> MergeSites(In sites, const Lattice& lattice,
+                                         Repeats repeats) const override {
+    return shardline::MergeSites(std::span(sites.As<Site>(), sites.shape[0]), lattice, repeats,
+                                 threads_());
   }
 
   SegmentViews Feeders(const Routes& routes) const override {
@@ -180,17 +181,14 @@ class Cpu : public Kernels {
     return {Vector(*sources, sources), Vector(*offsets, offsets)};
   }
 
-  bool Fuses(int64_t, int64_t) const override { return true; }
-  PairViews PairsOf(const Routes&) const override { throw std::logic_error(kAllFused); }
-  void AddRows(In, In, In) const override { throw std::logic_error(kAllFused); }
-
-  void Convolve(const KernelMap& map, In input, In weight, In output) const override {
+  void Convolve(const KernelMap& map, ConvolutionOptions, In input, In weight,
+                In output) const override {
     WithFloat(weight.element, [&]<typename T>() {
       Layer<T>(map, weight).Forward(input.As<T>(), weight.As<T>(), InHugePages<T>(output));
     });
   }
 
-  void InputGradient(const KernelMap& map, In output_gradient, In weight,
+  void InputGradient(const KernelMap& map, ConvolutionOptions, In output_gradient, In weight,
                      In input_gradient) const override {
     WithFloat(weight.element, [&]<typename T>() {
       Layer<T>(map, weight)
@@ -198,12 +196,25 @@ class Cpu : public Kernels {
     });
   }
 
-  void WeightGradient(const KernelMap& map, In input, In output_gradient,
+  void WeightGradient(const KernelMap& map, ConvolutionOptions, In input, In output_gradient,
                       In weight_gradient) const override {
     WithFloat(input.element, [&]<typename T>() {
       Layer<T>(map, weight_gradient)
           .WeightGradient(input.As<T>(), output_gradient.As<T>(), weight_gradient.As<T>());
     });
+  }
+
+  void SumMoments(In input, In sums) const override {
+    shardline::SumMoments(input, sums, threads_());
+  }
+  void Normalize(const Norm& norm, const NormForward& pass) const override {
+    shardline::Normalize(norm, pass, threads_());
+  }
+  void SumNormGradients(const Norm& norm, In output_gradient, In sums) const override {
+    shardline::SumNormGradients(norm, output_gradient, sums, threads_());
+  }
+  void NormalizeBackward(const Norm& norm, const NormBackward& pass) const override {
+    shardline::NormalizeBackward(norm, pass, threads_());
   }
 
   absl::StatusOr<std::array<View, 4>> Voxelize(In input, std::array<double, 3> size,
@@ -231,7 +242,8 @@ class Cpu : public Kernels {
       const auto found = std::make_shared<Subgraph>();
       ASSIGN_OR_RETURN(*found, sampler.Sample(seeds.Values<int64_t>(), fanouts, key));
       return SubgraphViews{Vector(found->nodes, found), Vector(found->sources, found),
-                           Vector(found->offsets, found), found->within_hops};
+                           Vector(found->offsets, found), found->within_hops,
+                           found->EdgesWithinHops()};
     };
   }
 

@@ -1,8 +1,7 @@
 #include "ops/kernels/kernels_cuda.h"
 
-#include <algorithm>
-
 #include "common/status.h"
+#include "ops/batch_norm/batch_norm_cuda.h"
 #include "ops/boundary_matching/boundary_matching_cuda.h"
 #include "ops/dice/dice_cuda.h"
 #include "ops/embedding/embedding_cuda.h"
@@ -10,15 +9,13 @@
 #include "ops/optimizer/optimizer_cuda.h"
 #include "ops/segment/segment_cuda.h"
 #include "ops/sparse/convolution_cuda.h"
+#include "ops/sparse/implicit_gemm/implicit_gemm.h"
+#include "ops/sparse/site_set_cuda.h"
 #include "ops/voxelize/quantize_cuda.h"
 #include "ops/voxelize/voxelize_cuda.h"
 
 namespace shardline {
 namespace {
-
-// Up to this width, gathered rows and their products would cost more to store than the tiled
-// kernel spends on rows that have no neighbour. An estimate: it has not been timed on a GPU.
-constexpr int64_t kMostTiledChannels = 64;
 
 template <typename T>
 View Vector(const cuda::Array<T>& array) {
@@ -119,8 +116,9 @@ class Cuda : public Kernels {
     });
   }
 
-  SiteSet::Result MakeSiteSet(In sites, const Lattice& lattice) const override {
-    return cuda::MakeSiteSet(stream_, std::span(sites.As<Site>(), sites.shape[0]), lattice);
+  absl::StatusOr<MergedSites> MergeSites(In sites, const Lattice& lattice,
+                                         Repeats repeats) const override {
+    return cuda::MergeSites(stream_, std::span(sites.As<Site>(), sites.shape[0]), lattice, repeats);
   }
 
   SegmentViews Feeders(const Routes& routes) const override {
@@ -128,41 +126,40 @@ class Cuda : public Kernels {
     return {Vector(groups.members), Vector(groups.starts)};
   }
 
-  bool Fuses(int64_t in_channels, int64_t out_channels) const override {
-    return std::max(in_channels, out_channels) <= kMostTiledChannels;
+  void Convolve(const KernelMap& map, ConvolutionOptions options, In input, In weight,
+                In output) const override {
+    if (input.element != Element::kFloat64)
+      return Gemm(map, options).Forward(input, weight, output);
+    Tiled(map, weight).Forward(input.As<double>(), weight.As<double>(), output.As<double>());
   }
 
-  PairViews PairsOf(const Routes& routes) const override {
-    const auto& pairs = cuda::TableRoutes::Of(routes).pairs(stream_);
-    return {Vector(pairs.from), Vector(pairs.to), pairs.starts};
+  void InputGradient(const KernelMap& map, ConvolutionOptions options, In output_gradient,
+                     In weight, In input_gradient) const override {
+    if (output_gradient.element != Element::kFloat64)
+      return Gemm(map, options).InputGradient(output_gradient, weight, input_gradient);
+    Tiled(map, weight)
+        .InputGradient(output_gradient.As<double>(), weight.As<double>(),
+                       input_gradient.As<double>());
   }
 
-  void AddRows(In rows, In to, In sums) const override {
-    WithFloat(sums.element, [&]<typename T>() {
-      cuda::AddRows(stream_, rows.As<T>(), to.Values<int32_t>(), sums.shape[1], sums.As<T>());
-    });
+  void WeightGradient(const KernelMap& map, ConvolutionOptions options, In input,
+                      In output_gradient, In weight_gradient) const override {
+    if (input.element != Element::kFloat64)
+      return Gemm(map, options).WeightGradient(input, output_gradient, weight_gradient);
+    Tiled(map, weight_gradient)
+        .WeightGradient(input.As<double>(), output_gradient.As<double>(),
+                        weight_gradient.As<double>());
   }
 
-  void Convolve(const KernelMap& map, In input, In weight, In output) const override {
-    WithFloat(weight.element, [&]<typename T>() {
-      Layer<T>(map, weight).Forward(input.As<T>(), weight.As<T>(), output.As<T>());
-    });
+  void SumMoments(In input, In sums) const override { cuda::SumMoments(stream_, input, sums); }
+  void Normalize(const Norm& norm, const NormForward& pass) const override {
+    cuda::Normalize(stream_, norm, pass);
   }
-
-  void InputGradient(const KernelMap& map, In output_gradient, In weight,
-                     In input_gradient) const override {
-    WithFloat(weight.element, [&]<typename T>() {
-      Layer<T>(map, weight)
-          .InputGradient(output_gradient.As<T>(), weight.As<T>(), input_gradient.As<T>());
-    });
+  void SumNormGradients(const Norm& norm, In output_gradient, In sums) const override {
+    cuda::SumNormGradients(stream_, norm, output_gradient, sums);
   }
-
-  void WeightGradient(const KernelMap& map, In input, In output_gradient,
-                      In weight_gradient) const override {
-    WithFloat(input.element, [&]<typename T>() {
-      Layer<T>(map, weight_gradient)
-          .WeightGradient(input.As<T>(), output_gradient.As<T>(), weight_gradient.As<T>());
-    });
+  void NormalizeBackward(const Norm& norm, const NormBackward& pass) const override {
+    cuda::NormalizeBackward(stream_, norm, pass);
   }
 
   absl::StatusOr<std::array<View, 4>> Voxelize(In input, std::array<double, 3> size,
@@ -191,7 +188,7 @@ class Cuda : public Kernels {
               const cuda::Subgraph found,
               cuda::SampleNeighbors(stream_, graph, seeds.Values<int64_t>(), fanouts, key));
           return SubgraphViews{Vector(found.nodes), Vector(found.sources), Vector(found.offsets),
-                               found.within_hops};
+                               found.within_hops, found.edges_within_hops};
         };
   }
 
@@ -209,8 +206,11 @@ class Cuda : public Kernels {
                       Vector(found.voxel_of_point)};
   }
 
-  template <typename T>
-  cuda::TiledConvolution<T> Layer(const KernelMap& map, In weight) const {
+  cuda::ImplicitGemm Gemm(const KernelMap& map, ConvolutionOptions options) const {
+    return {stream_, map, options};
+  }
+
+  cuda::TiledConvolution<double> Tiled(const KernelMap& map, In weight) const {
     return {stream_, map, weight.shape[1], weight.shape[2]};
   }
 

@@ -12,7 +12,7 @@
 
 namespace shardline {
 
-enum class Element { kBool, kUint8, kInt32, kInt64, kFloat32, kFloat64 };
+enum class Element { kBool, kUint8, kInt32, kInt64, kFloat32, kFloat64, kFloat16, kBFloat16 };
 
 template <typename T>
 constexpr Element ElementOf() {

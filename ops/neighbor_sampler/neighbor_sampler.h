@@ -20,6 +20,9 @@ struct Adjacency {
 
 // A sampled subgraph. A node's local number is its position in `nodes`.
 struct Subgraph {
+  // For each h from 0, how many of `sources` the first h hops found.
+  std::vector<int64_t> EdgesWithinHops() const;
+
   // The seeds, then the nodes that each hop found, in the order found.
   std::vector<int64_t> nodes;
   // The first within_hops[h] nodes are at most h hops from a seed.

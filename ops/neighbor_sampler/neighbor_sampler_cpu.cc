@@ -39,6 +39,13 @@ void LookUp(std::span<const int32_t> neighbors, std::span<int64_t> picks) {
 
 }  // namespace
 
+std::vector<int64_t> Subgraph::EdgesWithinHops() const {
+  std::vector<int64_t> edges = {0};
+  for (size_t hop = 0; hop + 1 < within_hops.size(); ++hop)
+    edges.push_back(offsets[within_hops[hop]]);
+  return edges;
+}
+
 absl::Status ValidateFanouts(std::span<const int> fanouts) {
   for (int fanout : fanouts) {
     if (fanout < 0) return BadInput("sampling: a fan-out of ", fanout, " is negative");

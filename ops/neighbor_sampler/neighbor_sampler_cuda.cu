@@ -77,12 +77,15 @@ absl::Status CheckSeeds(const Stream& stream, std::span<const int64_t> seeds, in
   if (count > kMaxRows) return BadInput("sampling: there are over 2^30 seeds");
   const Array<Cell<1>> items = Tabulate<Cell<1>>(
       stream, count, [=] __device__(int64_t i) { return Cell<1>{static_cast<int32_t>(seeds[i])}; });
-  const Numbering<1> distinct = Number<1>(stream, items.span());
+  const Array<int64_t> outside = MarkFirst(
+      stream, count, [=] __device__(int64_t i) { return seeds[i] < 0 || seeds[i] >= nodes; });
+  const Numbering<1> distinct = Number<1>(stream, items.span(), nullptr, outside.data());
+  if (distinct.marked < 0 && distinct.table.cells.size() == count) return absl::OkStatus();
   const int32_t* const number = distinct.row_of_item.data();
-  const auto bad = FindFirst(stream, count, [=] __device__(int64_t i) {
+  const Array<int64_t> bad = MarkFirst(stream, count, [=] __device__(int64_t i) {
     return seeds[i] < 0 || seeds[i] >= nodes || number[i] != i;
   });
-  return bad ? BadSeed(stream.Read(seeds.data() + *bad), nodes) : absl::OkStatus();
+  return BadSeed(stream.Read(seeds.data() + stream.Read(bad.data())), nodes);
 }
 
 }  // namespace
@@ -100,6 +103,7 @@ absl::StatusOr<Subgraph> SampleNeighbors(const Stream& stream, Adjacency graph,
   for (int fanout : fanouts) {
     RETURN_IF_ERROR(SampleHop(stream, graph, fanout, key, subgraph));
     subgraph.within_hops.push_back(subgraph.nodes.size());
+    subgraph.edges_within_hops.push_back(subgraph.sources.size());
   }
   return subgraph;
 }

@@ -17,6 +17,8 @@ struct Subgraph {
   std::vector<int64_t> within_hops;
   Array<int64_t> offsets;
   Array<int64_t> sources;
+  // The first edges_within_hops[h] sources are those of the first h hops.
+  std::vector<int64_t> edges_within_hops = {0};
 };
 
 // The very subgraph of NeighborSampler::Sample. `fanouts` are on the host. Needs no memory for the

@@ -67,13 +67,13 @@ __global__ void CopyKernel(int64_t count, const CopyTask* tasks, Summary* summar
 
 void Update(const Stream& stream, std::span<const UpdateTask> tasks) {
   const auto [blocks, threads] = FillingDevice<UpdateKernel>();
-  Launch(stream, UpdateKernel, std::min(blocks, std::ssize(tasks)), threads, std::ssize(tasks),
+  Launch(stream, UpdateKernel, {std::min(blocks, std::ssize(tasks)), threads}, std::ssize(tasks),
          tasks.data());
 }
 
 void Copy(const Stream& stream, std::span<const CopyTask> tasks, Summary* summaries) {
   const auto [blocks, threads] = FillingDevice<CopyKernel>();
-  Launch(stream, CopyKernel, std::min(blocks, std::ssize(tasks)), threads, std::ssize(tasks),
+  Launch(stream, CopyKernel, {std::min(blocks, std::ssize(tasks)), threads}, std::ssize(tasks),
          tasks.data(), summaries);
 }
 

@@ -133,8 +133,8 @@ template <typename T>
 void Convolve(const Stream& stream, const Routes& routes, Matrix<T> input, Matrix<T> weight,
               T* output) {
   const int64_t blocks = DivideUp(routes.to_rows, kTile) * DivideUp(weight.columns, kTile);
-  Launch(stream, ConvolveTiles<T>, blocks, kThreads, TableRoutes::Of(routes).view(), input, weight,
-         output);
+  Launch(stream, ConvolveTiles<T>, {blocks, kThreads}, TableRoutes::Of(routes).view(), input,
+         weight, output);
 }
 
 }  // namespace
@@ -167,9 +167,10 @@ void TiledConvolution<T>::WeightGradient(const T* input, const T* output_gradien
   const int64_t stripes = std::min(DivideUp(routes.rows, kStripeRows), kMaxStripes);
   const Array<T> partial = stream.Allocate<T>(stripes * size);
   Launch(stream, SumOuterProducts<T>,
-         stripes * routes.volume * DivideUp(in_channels, kTile) * DivideUp(out_channels, kTile),
-         kThreads, routes, Matrix<T>{input, in_channels}, Matrix<T>{output_gradient, out_channels},
-         stripes, partial.data());
+         {stripes * routes.volume * DivideUp(in_channels, kTile) * DivideUp(out_channels, kTile),
+          kThreads},
+         routes, Matrix<T>{input, in_channels}, Matrix<T>{output_gradient, out_channels}, stripes,
+         partial.data());
   Generate(stream, weight_gradient, size, [=, of_stripe = partial.data()] __device__(int64_t i) {
     T sum = 0;
     for (int64_t stripe = 0; stripe < stripes; ++stripe) sum += of_stripe[stripe * size + i];
@@ -177,17 +178,7 @@ void TiledConvolution<T>::WeightGradient(const T* input, const T* output_gradien
   });
 }
 
-template <typename T>
-void AddRows(const Stream& stream, const T* rows, std::span<const int32_t> to, int64_t channels,
-             T* sums) {
-  ForEach(stream, std::ssize(to) * channels, [=] __device__(int64_t i) {
-    sums[to[i / channels] * channels + i % channels] += rows[i];
-  });
-}
-
 template struct TiledConvolution<float>;
 template struct TiledConvolution<double>;
-template void AddRows(const Stream&, const float*, std::span<const int32_t>, int64_t, float*);
-template void AddRows(const Stream&, const double*, std::span<const int32_t>, int64_t, double*);
 
 }  // namespace shardline::cuda

@@ -2,16 +2,14 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 
 #include "ops/cuda/stream.h"
-#include "ops/sparse/site_set_cuda.h"
+#include "ops/sparse/routes_cuda.h"
 
 namespace shardline::cuda {
 
-// Gathers, multiplies and sums in one kernel, through shared memory. It multiplies a tile of rows
-// at an offset if any of them has a neighbour there, so wide layers do better to gather only the
-// pairs that exist, multiply them with cuBLAS, and call AddRows.
+// The simple kernel: it multiplies small tiles of rows in their own order, on the ordinary cores.
+// It serves float64, and is the reference that ImplicitGemm is checked against on a GPU.
 template <typename T>
 struct TiledConvolution {
   void Forward(const T* input, const T* weight, T* output) const;
@@ -24,10 +22,5 @@ struct TiledConvolution {
   int64_t in_channels = 0;
   int64_t out_channels = 0;
 };
-
-// sums[to[i]] += rows[i]. No row may be in `to` twice.
-template <typename T>
-void AddRows(const Stream& stream, const T* rows, std::span<const int32_t> to, int64_t channels,
-             T* sums);
 
 }  // namespace shardline::cuda

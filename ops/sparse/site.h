@@ -89,6 +89,8 @@ struct SiteRule {
     kSpread,
     // The site that reads it at the offset, if `stride` and `shape` leave one.
     kReader,
+    // The site times `stride` plus the offset, if that is within `shape`.
+    kWriter,
   };
 
   // Turns `site` into the one that it gives, or returns false.
@@ -100,6 +102,9 @@ struct SiteRule {
         place -= rest < 0 ? rest + stride[axis] : rest;
       } else if (kind == Kind::kSpread) {
         place += offset[axis];
+      } else if (kind == Kind::kWriter) {
+        place = place * stride[axis] + offset[axis];
+        if (place < 0 || place >= shape[axis]) return false;
       } else {
         const int32_t scaled = place - offset[axis];
         place = scaled / stride[axis];

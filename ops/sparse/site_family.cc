@@ -1,5 +1,6 @@
 #include "ops/sparse/site_family.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/status.h"
@@ -52,16 +53,49 @@ absl::StatusOr<Triple> RegularShape(Triple shape, const Window& window, Triple p
   return result;
 }
 
+absl::StatusOr<Triple> TransposedShape(Triple shape, const Window& window, Triple padding,
+                                       Triple output_padding) {
+  Triple result;
+  for (int axis = 0; axis < 3; ++axis) {
+    const int64_t reach = (shape[axis] - int64_t{1}) * window.stride[axis] +
+                          int64_t{window.dilation[axis]} * (window.size[axis] - 1) + 1;
+    const int64_t side = reach + output_padding[axis] - 2 * int64_t{padding[axis]};
+    if (padding[axis] < 0 || padding[axis] > kMaxReach || side < 1 ||
+        std::max(reach, side) > kMaxCoordinate) {
+      return BadInput("a transposed kernel of ", ToText(window.size), " with a padding of ",
+                      ToText(padding), " and an output padding of ", ToText(output_padding),
+                      " does not make a grid of 1 to 2^30 cells a side from one of ",
+                      ToText(shape));
+    }
+    result[axis] = static_cast<int32_t>(side);
+  }
+  return result;
+}
+
+Offsets PaddedOffsets(const Window& window, Triple padding) {
+  return {window.size, window.dilation, {-padding[0], -padding[1], -padding[2]}};
+}
+
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<SiteFamily>> SiteFamily::Create(
-    Triple stride, std::optional<Triple> shape,
-    absl::FunctionRef<SiteSet::Result(const Lattice&)> make_root) {
+absl::StatusOr<std::shared_ptr<SiteFamily>> SiteFamily::Create(Triple stride,
+                                                               std::optional<Triple> shape,
+                                                               MakeRoot make_root) {
   RETURN_IF_ERROR(Validate({.stride = stride}, kOnes));
   if (shape && stride != kOnes) return BadInput("a tensor with a grid shape must have stride 1");
   ASSIGN_OR_RETURN(auto root, make_root({stride, shape.has_value(), shape.value_or(Triple())}));
   std::shared_ptr<SiteFamily> family(new SiteFamily);
-  family->Add(std::move(root), stride).shape = shape;
+  family->Add(std::move(root.set), stride).shape = shape;
+  family->row_of_given_ = std::move(root.row_of_given);
+  family->first_given_ = std::move(root.first_given);
+  return family;
+}
+
+absl::StatusOr<std::shared_ptr<SiteFamily>> SiteFamily::Branch(
+    std::shared_ptr<const SiteFamily> parent, const Sites& like, MakeRoot make_root) {
+  ASSIGN_OR_RETURN(std::shared_ptr<SiteFamily> family, Create(like.stride, like.shape, make_root));
+  family->parent_ = std::move(parent);
+  family->members_.front().generated_from = &static_cast<const Member&>(like);
   return family;
 }
 
@@ -72,9 +106,14 @@ SiteFamily::Member& SiteFamily::Add(std::unique_ptr<const SiteSet> set, Triple s
   return member;
 }
 
+const SiteFamily::Link* SiteFamily::FindLink(const Key& key) const {
+  if (const auto found = links_.find(key); found != links_.end()) return &found->second;
+  return parent_ == nullptr ? nullptr : parent_->FindLink(key);
+}
+
 SiteFamily::Result SiteFamily::Cached(const Key& key,
                                       absl::FunctionRef<absl::StatusOr<Link>()> make) {
-  if (const auto found = links_.find(key); found != links_.end()) return &found->second;
+  if (const Link* found = FindLink(key)) return found;
   ASSIGN_OR_RETURN(Link link, make());
   return &links_.emplace(key, std::move(link)).first->second;
 }
@@ -83,7 +122,7 @@ const SiteFamily::Member* SiteFamily::FindRounding(const Member* origin, Triple 
   for (const Member& member : members_) {
     if (member.origin == origin && member.stride == stride) return &member;
   }
-  return nullptr;
+  return parent_ == nullptr ? nullptr : parent_->FindRounding(origin, stride);
 }
 
 const SiteFamily::Member* SiteFamily::FindFiner(const Member& input, Triple stride) const {
@@ -154,18 +193,35 @@ SiteFamily::Result SiteFamily::Transposed(const Sites& input, const Window& wind
 }
 
 SiteFamily::Result SiteFamily::Regular(const Sites& input, const Window& window, Triple padding) {
-  const Key key = {Kind::kRegular, &input, window, padding};
+  const Key key = {Kind::kRegular, &input, window, {padding}};
   return Cached(key, [&]() -> absl::StatusOr<Link> {
     if (!input.shape) return BadInput("a regular convolution needs a tensor with a grid shape");
     RETURN_IF_ERROR(Validate(window, kOnes));
     ASSIGN_OR_RETURN(const Triple shape, RegularShape(*input.shape, window, padding));
-    const Offsets offsets{window.size, window.dilation, {-padding[0], -padding[1], -padding[2]}};
+    const Offsets offsets = PaddedOffsets(window, padding);
     ASSIGN_OR_RETURN(auto set,
                      input.set->Derive({SiteRule::Kind::kReader, offsets, window.stride, shape}));
     Member& output = Add(std::move(set), kOnes);
     output.shape = shape;
     output.regular = key;
     return Link{&output, input.set->MapTo(*output.set, window.stride, offsets)};
+  });
+}
+
+SiteFamily::Result SiteFamily::RegularTransposed(const Sites& input, const Window& window,
+                                                 Triple padding, Triple output_padding) {
+  const Key key = {Kind::kRegularTransposed, &input, window, {padding, output_padding}};
+  return Cached(key, [&]() -> absl::StatusOr<Link> {
+    if (!input.shape) return BadInput("a regular convolution needs a tensor with a grid shape");
+    RETURN_IF_ERROR(Validate(window, kOnes));
+    ASSIGN_OR_RETURN(const Triple shape,
+                     TransposedShape(*input.shape, window, padding, output_padding));
+    const Offsets offsets = PaddedOffsets(window, padding);
+    ASSIGN_OR_RETURN(auto set,
+                     input.set->Derive({SiteRule::Kind::kWriter, offsets, window.stride, shape}));
+    Member& output = Add(std::move(set), kOnes);
+    output.shape = shape;
+    return Link{&output, output.set->MapTo(*input.set, window.stride, offsets).Transposed()};
   });
 }
 
@@ -178,7 +234,7 @@ SiteFamily::Result SiteFamily::Inverse(const Sites& input, Triple size) {
       return BadInput("expected the kernel size of the regular convolution, ", ToText(window.size),
                       ", got ", ToText(size));
     }
-    return Link{source, links_.at(*regular).map.Transposed()};
+    return Link{source, FindLink(*regular)->map.Transposed()};
   });
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "ops/kernels/view.h"
 #include "ops/sparse/site.h"
 
 namespace shardline {
@@ -28,6 +29,14 @@ struct KernelMap {
 
   std::shared_ptr<const Routes> forward;
   std::shared_ptr<const Routes> backward;
+};
+
+// What only a GPU's convolutions in 16 or 32 bits take.
+struct ConvolutionOptions {
+  // Float32 factors may be rounded to 10 bits of mantissa, so that the tensor cores can take them.
+  bool tf32 = false;
+  // The weight is [out_channels, offsets, in_channels], as spconv's is.
+  bool outputs_first = false;
 };
 
 // Distinct sites in a fixed order, at most kMaxRows.
@@ -53,6 +62,17 @@ class SiteSet {
   bool IsMirrored(const SiteSet& outputs, Triple scale, const Offsets& offsets) const {
     return this == &outputs && scale == Triple{1, 1, 1} && offsets.symmetric();
   }
+};
+
+// What becomes of a site that is given more than once.
+enum class Repeats { kRefuse, kMerge };
+
+// The distinct ones of some given sites, in the order that they first appear.
+struct MergedSites {
+  std::unique_ptr<const SiteSet> set;
+  // Vectors of int32: the row of each given site, and the first given site of each row.
+  View row_of_given;
+  View first_given;
 };
 
 }  // namespace shardline

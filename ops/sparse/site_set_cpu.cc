@@ -119,15 +119,25 @@ KernelMap GatherMap(std::span<const int64_t> rows, int32_t from_rows) {
   return {forward, backward};
 }
 
-SiteSet::Result MakeSiteSet(std::span<const Site> sites, const Lattice& lattice, Workers workers) {
+absl::StatusOr<MergedSites> MergeSites(std::span<const Site> sites, const Lattice& lattice,
+                                       Repeats repeats, Workers workers) {
   if (std::ssize(sites) > kMaxRows) return TooManySites();
   SiteIndex index;
   index.Reset(std::ssize(sites));
-  for (int32_t row = 0; row < std::ssize(sites); ++row) {
-    const Site& site = sites[row];
-    if (!lattice.Admits(site) || index.Insert(site) != row) return lattice.Refuse(site);
+  const auto rows = std::make_shared<std::vector<int32_t>>(sites.size());
+  const auto firsts = std::make_shared<std::vector<int32_t>>();
+  for (int32_t given = 0; given < std::ssize(sites); ++given) {
+    const Site& site = sites[given];
+    if (!lattice.Admits(site)) return lattice.Refuse(site);
+    const int32_t row = (*rows)[given] = index.Insert(site);
+    if (row == std::ssize(*firsts)) {
+      firsts->push_back(given);
+    } else if (repeats == Repeats::kRefuse) {
+      return lattice.Refuse(site);
+    }
   }
-  return std::make_unique<HostSiteSet>(std::move(index), workers);
+  return MergedSites{std::make_unique<HostSiteSet>(std::move(index), workers),
+                     View::Of(std::span(*rows), rows), View::Of(std::span(*firsts), firsts)};
 }
 
 }  // namespace shardline

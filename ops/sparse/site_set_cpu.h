@@ -31,7 +31,8 @@ struct PairRoutes : Routes {
 // A map of one offset, at which row `rows[i]` of `from_rows` feeds row i. They must be distinct.
 KernelMap GatherMap(std::span<const int64_t> rows, int32_t from_rows);
 
-// Fails on a site that is repeated, or that `lattice` does not admit.
-SiteSet::Result MakeSiteSet(std::span<const Site> sites, const Lattice& lattice, Workers workers);
+// Fails on the first site that `lattice` does not admit, or that `repeats` refuses.
+absl::StatusOr<MergedSites> MergeSites(std::span<const Site> sites, const Lattice& lattice,
+                                       Repeats repeats, Workers workers);
 
 }  // namespace shardline

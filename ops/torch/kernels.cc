@@ -13,7 +13,8 @@ namespace shardline::ops {
 namespace {
 
 // In the order of Element.
-constexpr std::array kTypes = {at::kBool, at::kByte, at::kInt, at::kLong, at::kFloat, at::kDouble};
+constexpr std::array kTypes = {at::kBool,  at::kByte,   at::kInt,  at::kLong,
+                               at::kFloat, at::kDouble, at::kHalf, at::kBFloat16};
 
 // Tasks differ in size, so each thread takes the next one instead of a fixed share.
 Workers TorchWorkers() {
@@ -82,6 +83,14 @@ absl::StatusOr<int> CountGpus() {
 absl::Status CheckGpu(int index) {
   const Gpus* gpus = LinkedGpus();
   return gpus ? gpus->library.check(index) : CountGpus().status();
+}
+
+int64_t FreeGpuBytes(at::Device gpu) {
+  const CudaLibrary& library = LinkedGpus()->library;
+  const c10::DeviceGuard guard(gpu);
+  // A thread that has not used the GPU has no context for it yet.
+  library.select(gpu.index());
+  return library.free_bytes();
 }
 
 OnDevice::OnDevice(const char* operation, at::TensorList tensors)

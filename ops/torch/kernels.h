@@ -40,6 +40,8 @@ std::optional<c10::DeviceType> GpuType();
 // As CudaLibrary's.
 absl::StatusOr<int> CountGpus();
 absl::Status CheckGpu(int index);
+// `gpu` must be one that passes CheckGpu.
+int64_t FreeGpuBytes(at::Device gpu);
 
 // Makes the device of some tensors the current one while it lives, and leads to its kernels.
 class OnDevice {

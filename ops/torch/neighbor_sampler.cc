@@ -58,7 +58,7 @@ Neighborhood GraphSampler::Sample(const Tensor& seeds, const std::vector<int>& f
   const std::lock_guard lock(state_->mutex);
   const SubgraphViews found = ValueOrThrow(kName, state_->sample(ViewOf(wide), fanouts, key));
   return {TensorOf(found.nodes, seeds.device()), TensorOf(found.sources, seeds.device()),
-          TensorOf(found.offsets, seeds.device()), found.within_hops};
+          TensorOf(found.offsets, seeds.device()), found.within_hops, found.edges_within_hops};
 }
 
 }  // namespace shardline::ops

@@ -1,3 +1,4 @@
+#include <ATen/Context.h>
 #include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/custom_function.h>
 
@@ -23,59 +24,9 @@ struct HeldMap : torch::CustomClassHolder, KernelMap {
   explicit HeldMap(KernelMap map) : KernelMap(std::move(map)) {}
 };
 
-// `weight` is [offsets, in_channels, out_channels].
-bool IsFused(const Kernels& kernels, const Tensor& weight) {
-  return weight.is_cpu() || (!c10::isReducedFloatingType(weight.scalar_type()) &&
-                             kernels.Fuses(weight.size(1), weight.size(2)));
-}
-
-// Calls `visit(k, from, to)` with the pairs of each offset that has any.
-template <typename Visit>
-void ForOffsets(const PairViews& pairs, at::Device device, Visit visit) {
-  const Tensor from = TensorOf(pairs.from, device);
-  const Tensor to = TensorOf(pairs.to, device);
-  for (int64_t k = 0; k + 1 < std::ssize(pairs.starts); ++k) {
-    const int64_t begin = pairs.starts[k];
-    const int64_t end = pairs.starts[k + 1];
-    if (begin < end) visit(k, from.slice(0, begin, end), to.slice(0, begin, end));
-  }
-}
-
-// One offset at a time, so that no row is added to twice at once. 16-bit products are summed in 32.
-Tensor GatherMultiplyScatter(const Kernels& kernels, const Routes& routes, const Tensor& input,
-                             const Tensor& weight) {
-  const Tensor sums = Widen(input.new_zeros({routes.to_rows, weight.size(2)}));
-  ForOffsets(kernels.PairsOf(routes), input.device(),
-             [&](int64_t k, const Tensor& from, const Tensor& to) {
-               const Tensor products =
-                   Widen(input.index_select(0, from).mm(weight[k])).contiguous();
-               kernels.AddRows(ViewOf(products), ViewOf(to), ViewOf(sums));
-             });
-  return sums.to(input.scalar_type());
-}
-
-Tensor InputGradient(const Kernels& kernels, const KernelMap& map, const Tensor& gradient,
-                     const Tensor& weight) {
-  if (!IsFused(kernels, weight))
-    return GatherMultiplyScatter(kernels, *map.backward, gradient, weight.mT());
-  Tensor result = gradient.new_empty({map.backward->to_rows, weight.size(1)});
-  kernels.InputGradient(map, ViewOf(gradient), ViewOf(weight), ViewOf(result));
-  return result;
-}
-
-Tensor WeightGradient(const Kernels& kernels, const KernelMap& map, const Tensor& gradient,
-                      const Tensor& input, const Tensor& weight) {
-  Tensor result = weight.new_empty(weight.sizes());
-  if (IsFused(kernels, weight)) {
-    kernels.WeightGradient(map, ViewOf(input), ViewOf(gradient), ViewOf(result));
-    return result;
-  }
-  result.zero_();
-  ForOffsets(kernels.PairsOf(*map.forward), input.device(),
-             [&](int64_t k, const Tensor& from, const Tensor& to) {
-               result[k].copy_(input.index_select(0, from).t().mm(gradient.index_select(0, to)));
-             });
-  return result;
+// TF32 follows LibTorch's setting for matrix products.
+ConvolutionOptions OptionsFor(const Tensor& features) {
+  return {.tf32 = !features.is_cpu() && at::globalContext().allowTF32CuBLAS()};
 }
 
 struct Convolve : torch::autograd::Function<Convolve> {
@@ -84,10 +35,10 @@ struct Convolve : torch::autograd::Function<Convolve> {
     context->save_for_backward({input, weight});
     context->saved_data["map"] = c10::IValue::make_capsule(c10::make_intrusive<HeldMap>(map));
     const OnDevice kernels(kName, input);
-    if (!IsFused(*kernels, weight))
-      return GatherMultiplyScatter(*kernels, *map.forward, input, weight);
     Tensor output = input.new_empty({map.forward->to_rows, weight.size(2)});
-    kernels->Convolve(map, FloatViewOf(kName, input), ViewOf(weight), ViewOf(output));
+    kernels->Convolve(map, OptionsFor(input),
+                      input.is_cpu() ? FloatViewOf(kName, input) : ViewOf(input), ViewOf(weight),
+                      ViewOf(output));
     return output;
   }
 
@@ -99,16 +50,28 @@ struct Convolve : torch::autograd::Function<Convolve> {
     const Tensor gradient = gradients[0].contiguous();
     const OnDevice kernels(kName, gradient);
     variable_list results(3);
-    if (context->needs_input_grad(0)) results[0] = InputGradient(*kernels, map, gradient, saved[1]);
-    if (context->needs_input_grad(1))
-      results[1] = WeightGradient(*kernels, map, gradient, saved[0], saved[1]);
+    const Tensor& input = saved[0];
+    const Tensor& weight = saved[1];
+    if (context->needs_input_grad(0)) {
+      results[0] = input.new_empty(input.sizes());
+      kernels->InputGradient(map, OptionsFor(input), ViewOf(gradient), ViewOf(weight),
+                             ViewOf(results[0]));
+    }
+    if (context->needs_input_grad(1)) {
+      results[1] = weight.new_empty(weight.sizes());
+      kernels->WeightGradient(map, OptionsFor(input), ViewOf(input), ViewOf(gradient),
+                              ViewOf(results[1]));
+    }
     return results;
   }
 };
 
 Tensor ConvolveByMap(const Tensor& input, const Tensor& weight, const KernelMap& map) {
+  // A GPU's kernels narrow a float32 weight as they read it.
+  const bool narrowed =
+      weight.scalar_type() == at::kFloat && c10::isReducedFloatingType(input.scalar_type());
   TORCH_CHECK(input.dim() == 2 && input.size(1) == weight.size(1) &&
-                  input.scalar_type() == weight.scalar_type(),
+                  (narrowed || input.scalar_type() == weight.scalar_type()),
               kName, ": the input ", input.toString(), input.sizes(), " does not suit the weight ",
               weight.toString(), weight.sizes());
   return Convolve::apply(input.contiguous(), weight.contiguous(), map);
@@ -134,9 +97,8 @@ SparseTensor Apply(const SparseTensor& input, const Tensor& weight, Follow follo
           weight.size(-2) == channels && weight.numel() > 0,
       kName, ": expected a weight of [", volume, ", ", channels, ", out_channels], got ",
       weight.sizes());
-  const at::ScalarType type = ComputingType(weight);
-  return input.With(ConvolveByMap(input.features().to(type),
-                                  weight.to(type).reshape({volume, channels, -1}), link.map),
+  return input.With(ConvolveByMap(input.features().to(ComputingType(weight)),
+                                  weight.reshape({volume, channels, -1}), link.map),
                     *link.output);
 }
 

@@ -22,7 +22,8 @@ using at::Tensor;
 using Reduce = Tensor (*)(const Tensor& input, const Tensor& sources, const Tensor& offsets);
 
 std::shared_ptr<SiteFamily> MakeFamily(const Tensor& features, const Tensor& coordinates,
-                                       Triple stride, std::optional<Triple> shape) {
+                                       Triple stride, std::optional<Triple> shape,
+                                       Repeats repeats) {
   constexpr const char* kName = "sparse tensor";
   const OnDevice kernels(kName, {features, coordinates});
   TORCH_CHECK(coordinates.dim() == 2 && coordinates.size(1) == 4 &&
@@ -34,7 +35,7 @@ std::shared_ptr<SiteFamily> MakeFamily(const Tensor& features, const Tensor& coo
       narrow.is_same(coordinates) || narrow.to(coordinates.scalar_type()).equal(coordinates), kName,
       ": a coordinate is out of range for 32 bits");
   return ValueOrThrow(kName, SiteFamily::Create(stride, shape, [&](const Lattice& lattice) {
-                        return kernels->MakeSiteSet(ViewOf(narrow), lattice);
+                        return kernels->MergeSites(ViewOf(narrow), lattice, repeats);
                       }));
 }
 
@@ -88,12 +89,24 @@ void CheckSameSites(const char* operation, const SparseTensor& a, const SparseTe
 
 }  // namespace
 
-SparseTensor::SparseTensor(Tensor features, const Tensor& coordinates, Triple stride,
+SparseTensor::SparseTensor(const Tensor& features, const Tensor& coordinates, Triple stride,
                            std::optional<Triple> shape)
-    : features_(std::move(features)),
-      family_(MakeFamily(features_, coordinates, stride, shape)),
-      sites_(&family_->root()) {
+    : SparseTensor(features, MakeFamily(features, coordinates, stride, shape, Repeats::kRefuse)) {}
+
+SparseTensor::SparseTensor(Tensor features, std::shared_ptr<SiteFamily> family)
+    : features_(std::move(features)), family_(std::move(family)), sites_(&family_->root()) {
   CheckFeatures(features_, *sites_);
+}
+
+MergedPoints MergePoints(const Tensor& features, const Tensor& coordinates) {
+  const auto family = MakeFamily(features, coordinates, {1, 1, 1}, {}, Repeats::kMerge);
+  TORCH_CHECK(features.dim() == 2 && features.size(0) == coordinates.size(0),
+              "sparse tensor: expected features of [", coordinates.size(0), ", channels], got ",
+              features.sizes());
+  const Tensor first_point = TensorOf(family->first_given(), features.device());
+  return {{features.index_select(0, first_point), family},
+          first_point,
+          TensorOf(family->row_of_given(), features.device())};
 }
 
 SparseTensor SparseTensor::With(Tensor features, const Sites& sites) const {

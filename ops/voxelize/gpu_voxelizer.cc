@@ -1,5 +1,6 @@
 #include "ops/voxelize/gpu_voxelizer.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "ops/voxelize/quantize_cuda.h"
@@ -27,7 +28,8 @@ class Staged : public GpuVoxelizer<T> {
     cells_ = stream_.Download(voxels.cells.span());
     first_point_ = stream_.Download(voxels.first_point.span());
     voxel_of_point_ = stream_.Download(voxels.voxel_of_point.span());
-    return Quantized{cells_, first_point_, voxel_of_point_, voxels.dropped};
+    return Quantized{cells_, first_point_, voxel_of_point_,
+                     std::ranges::count(voxel_of_point_, kNoRow)};
   }
 
  private:

@@ -14,18 +14,18 @@ absl::StatusOr<Quantized> Quantize(const Stream& stream, const Points<T>& points
   const Array<Cell<3>> cells = stream.Allocate<Cell<3>>(count);
   const Array<bool> placed = stream.Allocate<bool>(count);
   bool* const has_cell = placed.data();
-  const auto too_far = FindFirst(stream, count, [=, cell = cells.data()] __device__(int64_t i) {
-    const Placement placement = Place(points[i], size, cell[i]);
-    has_cell[i] = placement == Placement::kInCell;
-    return placement == Placement::kTooFar;
-  });
-  if (too_far) {
-    const std::vector<T> point = stream.Download(std::span(points[*too_far], 3));
-    return PointTooFar(*too_far, point.data(), size);
+  const Array<int64_t> too_far =
+      MarkFirst(stream, count, [=, cell = cells.data()] __device__(int64_t i) {
+        const Placement placement = Place(points[i], size, cell[i]);
+        has_cell[i] = placement == Placement::kInCell;
+        return placement == Placement::kTooFar;
+      });
+  const Numbering<3> voxels = Number<3>(stream, cells.span(), has_cell, too_far.data());
+  if (voxels.marked >= 0) {
+    const std::vector<T> point = stream.Download(std::span(points[voxels.marked], 3));
+    return PointTooFar(voxels.marked, point.data(), size);
   }
-  const Numbering<3> voxels = Number<3>(stream, cells.span(), has_cell);
-  return Quantized{voxels.table.cells, voxels.first_item, voxels.row_of_item,
-                   Count(stream, count, [=] __device__(int64_t i) { return !has_cell[i]; })};
+  return Quantized{voxels.table.cells, voxels.first_item, voxels.row_of_item};
 }
 
 Array<int32_t> Quantized::Labels(const Stream& stream, const int32_t* labels,

@@ -22,10 +22,9 @@ struct Quantized {
   Array<Cell<3>> cells;
   Array<int32_t> first_point;
   Array<int32_t> voxel_of_point;
-  int64_t dropped = 0;
 };
 
-// Waits.
+// Waits once.
 template <typename T>
 absl::StatusOr<Quantized> Quantize(const Stream& stream, const Points<T>& points,
                                    std::array<double, 3> size);

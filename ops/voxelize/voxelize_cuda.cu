@@ -128,7 +128,7 @@ absl::StatusOr<Voxels<T>> VoxelizeMean(const Stream& stream, const VoxelGrid<T>&
                                        const Points<T>& points) {
   RETURN_IF_ERROR(points.Validate());
   Voxels<T> voxels = Assign(stream, grid, points, kMaxRows);
-  const Array<int64_t> order = Iota(stream, voxels.cells.size());
+  Array<int64_t> order = Iota(stream, voxels.cells.size());
   const Cell<3>* const cells = voxels.cells.data();
   for (int axis = 0; axis < 3; ++axis) {
     StableSortBy(stream, order, [=] __device__(int64_t voxel) { return cells[voxel][axis]; });

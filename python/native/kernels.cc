@@ -5,9 +5,10 @@
 #include <mutex>
 #include <tuple>
 
-#include "ops/sparse/site_family.h"
 #include "python/native/bindings.h"
 #include "python/native/devices.h"
+#include "python/native/kernel_errors.h"
+#include "python/native/sparse.h"
 
 namespace shardline::python {
 namespace {
@@ -16,17 +17,6 @@ using Self = const DeviceKernels&;
 using In = const View&;
 using Released = py::call_guard<py::gil_scoped_release>;
 
-// As in PyTorch, a bad tensor raises RuntimeError.
-void Require(const char* operation, const absl::Status& status) {
-  if (!status.ok()) throw std::runtime_error(absl::StrCat(operation, ": ", status.message()));
-}
-
-template <typename T>
-T Require(const char* operation, absl::StatusOr<T> result) {
-  Require(operation, result.status());
-  return *std::move(result);
-}
-
 template <size_t kCount>
 std::vector<ViewOn> AllOn(Self self, const std::array<View, kCount>& views) {
   std::vector<ViewOn> all(kCount);
@@ -34,126 +24,12 @@ std::vector<ViewOn> AllOn(Self self, const std::array<View, kCount>& views) {
   return all;
 }
 
-// One of a family's sets of sites.
-struct HeldSites {
-  std::tuple<HeldSites, KernelMap> Follow(const char* operation, SiteFamily::Result found) const {
-    const SiteFamily::Link& link = *Require(operation, std::move(found));
-    return {{device, family, link.output}, link.map};
-  }
-
-  const DeviceKernels* device;
-  std::shared_ptr<SiteFamily> family;
-  const Sites* sites;
-};
-
 struct HeldSampler {
   const DeviceKernels* device;
   std::array<View, 2> graph;
   Kernels::Sampler sample;
   std::shared_ptr<std::mutex> turn = std::make_shared<std::mutex>();
 };
-
-void BindSites(py::module_& module) {
-  static constexpr const char* kName = "sparse convolution";
-  using Own = const HeldSites&;
-  py::class_<Window>(module, "Window").def(py::init<Triple, Triple, Triple>());
-  py::class_<KernelMap>(module, "KernelMap")
-      .def("transposed", &KernelMap::Transposed)
-      .def("shape", [](const KernelMap& map) {
-        return std::tuple(map.forward->volume, map.forward->from_rows, map.forward->to_rows);
-      });
-  py::class_<HeldSites>(module, "Sites")
-      .def("is_same", [](Own self, Own other) { return self.sites == other.sites; })
-      .def("size", [](Own self) { return self.sites->set->size(); })
-      .def("stride", [](Own self) { return self.sites->stride; })
-      .def("coordinates",
-           [](Own self) {
-             const std::span<const Site> sites = self.sites->set->sites();
-             return self.device->On({const_cast<Site*>(sites.data()),
-                                     Element::kInt32,
-                                     {std::ssize(sites), 4},
-                                     self.family});
-           })
-      .def(
-          "convolution",
-          [](Own self, const Window& window) {
-            return self.Follow(kName, self.family->Convolution(*self.sites, window));
-          },
-          Released())
-      .def(
-          "pooling",
-          [](Own self, const Window& window) {
-            return self.Follow("sparse pooling", self.family->Pooling(*self.sites, window));
-          },
-          Released())
-      .def(
-          "transposed",
-          [](Own self, const Window& window, bool generative) {
-            return self.Follow(kName, self.family->Transposed(*self.sites, window, generative));
-          },
-          Released())
-      .def(
-          "regular",
-          [](Own self, const Window& window, Triple padding) {
-            return self.Follow(kName, self.family->Regular(*self.sites, window, padding));
-          },
-          Released())
-      .def(
-          "inverse",
-          [](Own self, Triple size) {
-            return self.Follow(kName, self.family->Inverse(*self.sites, size));
-          },
-          Released());
-}
-
-void BindSparse(py::class_<DeviceKernels>& kernels) {
-  using Map = const KernelMap&;
-  kernels
-      .def(
-          "make_sites",
-          [](Self self, In sites, Triple stride, std::optional<Triple> shape) {
-            const auto make = [&](const Lattice& lattice) {
-              return self->MakeSiteSet(sites, lattice);
-            };
-            const auto family = Require("sparse tensor", SiteFamily::Create(stride, shape, make));
-            return HeldSites{&self, family, &family->root()};
-          },
-          Released())
-      .def(
-          "feeders",
-          [](Self self, Map map) {
-            const auto [sources, offsets] = self->Feeders(*map.forward);
-            return std::pair(self.On(sources), self.On(offsets));
-          },
-          Released())
-      .def(
-          "pairs",
-          [](Self self, Map map) {
-            const auto [from, to, starts] = self->PairsOf(*map.forward);
-            return std::tuple(self.On(from), self.On(to), starts);
-          },
-          Released())
-      .def("fuses",
-           [](Self self, int64_t inputs, int64_t outputs) { return self->Fuses(inputs, outputs); })
-      .def(
-          "convolve",
-          [](Self self, Map map, In input, In weight, In output) {
-            self->Convolve(map, input, weight, output);
-          },
-          Released())
-      .def(
-          "input_gradient",
-          [](Self self, Map map, In gradient, In weight, In result) {
-            self->InputGradient(map, gradient, weight, result);
-          },
-          Released())
-      .def(
-          "weight_gradient",
-          [](Self self, Map map, In input, In gradient, In result) {
-            self->WeightGradient(map, input, gradient, result);
-          },
-          Released());
-}
 
 void BindPointsAndGraphs(py::module_& module, py::class_<DeviceKernels>& kernels) {
   using Size = std::array<double, 3>;
@@ -196,7 +72,7 @@ void BindPointsAndGraphs(py::module_& module, py::class_<DeviceKernels>& kernels
           "sample",
           [](const HeldSampler& self, In seeds, const std::vector<int>& fanouts, uint64_t key) {
             const std::lock_guard turn(*self.turn);
-            const auto [nodes, sources, offsets, within_hops] =
+            const auto [nodes, sources, offsets, within_hops, edges_within_hops] =
                 Require("neighbour sampling", self.sample(seeds, fanouts, key));
             return std::tuple(self.device->On(nodes), self.device->On(sources),
                               self.device->On(offsets), within_hops);
@@ -293,9 +169,8 @@ void BindKernels(py::module_& module) {
   kernels.def_static("of_cpu", DeviceKernels::OfCpu, py::return_value_policy::reference)
       .def_static("of_gpu", DeviceKernels::OfGpu, py::return_value_policy::reference)
       .def("enter", &DeviceKernels::Enter);
-  BindSites(module);
   BindEmbeddings(module, kernels);
-  BindSparse(kernels);
+  BindSparse(module, kernels);
   BindPointsAndGraphs(module, kernels);
   BindLossesAndMatching(module, kernels);
 }

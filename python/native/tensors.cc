@@ -14,7 +14,9 @@ constexpr auto kTypes = std::to_array<DLDataType>({{kDLBool, 8, 1},
                                                    {kDLInt, 32, 1},
                                                    {kDLInt, 64, 1},
                                                    {kDLFloat, 32, 1},
-                                                   {kDLFloat, 64, 1}});
+                                                   {kDLFloat, 64, 1},
+                                                   {kDLFloat, 16, 1},
+                                                   {kDLBfloat, 16, 1}});
 // Of a capsule that nobody has taken the tensor from.
 constexpr const char* kUnused = "dltensor";
 

@@ -23,11 +23,16 @@ def _as_nodes(nodes: ArrayLike) -> NDArray[np.int64]:
     return np.ascontiguousarray(array, np.int64)
 
 
+def _beside(nodes: ArrayLike, result: NDArray[np.generic]) -> Tensor:
+    return torch.from_numpy(result).to(nodes.device if isinstance(nodes, Tensor) else "cpu")
+
+
 class Graph:
     """A graph of which each pserver holds a part. `Worker.open_graph` makes it.
 
     Its `nodes` are numbered from 0, as in `io.Graph`. It has `edges` directed edges, `feature_dim`
-    floats for each node, and `classes` classes. Results are tensors on the CPU.
+    floats for each node, and `classes` classes. The results for a tensor of nodes are on that
+    tensor's device, and all others on the CPU.
     """
 
     def __init__(self, native: _core.Graph) -> None:
@@ -56,9 +61,9 @@ class Graph:
             key = int(torch.randint(2**62, (), device="cpu"))
         nodes, sources, offsets, within_hops = self._native.sample(_as_nodes(seeds), fanouts, key)
         return Subgraph(
-            torch.from_numpy(nodes),
-            torch.from_numpy(sources),
-            torch.from_numpy(offsets),
+            _beside(seeds, nodes),
+            _beside(seeds, sources),
+            _beside(seeds, offsets),
             within_hops,
         )
 
@@ -68,11 +73,11 @@ class Graph:
             raise ValueError(
                 "the graph has no features; look its `keys` up in an embedding instead"
             )
-        return torch.from_numpy(self._native.features(_as_nodes(nodes)))
+        return _beside(nodes, self._native.features(_as_nodes(nodes)))
 
     def keys(self, nodes: ArrayLike) -> Tensor:
         """Each one's id in the files, or a hash of it, which stays the same as the graph grows."""
-        return torch.from_numpy(self._native.keys(_as_nodes(nodes)).view(np.int64))
+        return _beside(nodes, self._native.keys(_as_nodes(nodes)).view(np.int64))
 
     def __repr__(self) -> str:
         return f"Graph(nodes={self.nodes}, edges={self.edges}, feature_dim={self.feature_dim})"

@@ -58,9 +58,12 @@ TEST(Augmentation, TurnsScalesMirrorsAndThinsWithinTheRecipesLimits) {
     ASSERT_GE(p[11] / scale, std::pow(std::cos(std::numbers::pi / 64), 2) - 1e-9);
     mirrored += (p[3] - 5) * p[7] < p[4] * (p[6] - 5);
     backwards += p[3] < 5;
-    const size_t kept = KeepRows(50, random).size();
-    ASSERT_THAT(kept, testing::AnyOf(40, 50));
-    thinned += kept == 40;
+    const Thinning thinning(random);
+    int kept = 0;
+    for (int32_t i = 0; i < 1000; ++i) kept += thinning.Keeps({i % 10, i / 10 % 10, -i / 100});
+    // Five standard deviations.
+    ASSERT_THAT(kept, testing::AnyOf(1000, testing::AllOf(testing::Gt(736), testing::Lt(864))));
+    thinned += kept < 1000;
   }
   EXPECT_NEAR(mirrored / kRounds, 0.95 / 2, 0.04);
   EXPECT_NEAR(backwards / kRounds, 0.5, 0.04);
@@ -107,13 +110,14 @@ TEST(Sampling, TrainsOnFirstPointsAndPredictsFromMeans) {
                          .colors = {255, 0, 0, 0, 255, 0, 9, 9, 9, 0, 0, 255}};
   const Sampling sampling{
       .voxel_size = 1, .features = {.color = true}, .center_colors = true, .augment = false};
-  const Sample training = sampling.ForTraining(cloud, std::array{1, 2, 3, 4}, 0).value();
+  const Sample training =
+      MergeForTraining(sampling.ForTraining(cloud, std::array{1, 2, 3, 4}, 0).value(), 3);
   EXPECT_THAT(training.cells, ElementsAre(std::array{0, 0, 0}, std::array{1, 0, 0}));
   EXPECT_THAT(training.features, ElementsAre(-0.5, 0.5, -0.5, 0.5, -0.5, -0.5));
   EXPECT_THAT(training.targets, ElementsAre(2, kIgnored));
-  const Sample inference = sampling.ForInference(cloud).value();
+  const Sample inference = MergeForInference(sampling.ForInference(cloud).value(), 3);
   EXPECT_THAT(inference.features, ElementsAre(-0.5, 0.5, -0.5, 0, -0.5, 0));
-  EXPECT_THAT(inference.cell_of_point, ElementsAre(1, 0, kNoRow, 1));
+  EXPECT_THAT(inference.row_of_point, ElementsAre(1, 0, kNoRow, 1));
 }
 
 TEST(Scans, AreFoundAndSplitInSemanticKittisLayout) {

@@ -96,12 +96,34 @@ def test_minkunet_with_batch_norm_over_two_trainers(lab, program):
     assert_trains_alike(lab, program, *flags, job=(0, 2), real=updates.DEEP)
 
 
-def test_minkunet_in_bfloat16(lab, program):
+def test_minkunet_merges_points_on_the_gpu_as_on_the_host(lab, program):
+    random = np.random.default_rng(0)
+    points = random.uniform(-3, 3, (40, 3)).repeat(3, 0) + random.uniform(0, 0.02, (120, 3))
+    labels = np.where(random.random(120) < 0.1, 4, random.integers(0, 4, 40).repeat(3))
+    points[7] = np.nan
+    np.savez(lab.folder / "scan.npz", points=points, labels=labels, colors=random.random((120, 3)))
+    flags = [*minkunet.SMALL, "--data", "scan.npz", "--steps", 1, "--batch_size", 1]
+    assert_trains_alike(lab, program, *flags, real=updates.DEEP)
+    predict = ["predict", "minkunet", "--data", "scan.npz", "--checkpoint", "gpu", "--json"]
+    cpu, gpu = (
+        run(lab, program, *predict, "--device", each, "--output", f"on_{each}").result()
+        for each in ("cpu", "cuda")
+    )
+    assert gpu["test_accuracy"] == cpu["test_accuracy"]
+    np.testing.assert_equal(
+        *(np.load(lab.folder / f"on_{each}/scan.pred.npy") for each in ("cuda", "cpu"))
+    )
+
+
+def test_minkunet_in_bfloat16_and_tf32(lab, program):
     minkunet.save_scans(lab, a=40, b=30)
     flags = [*minkunet.SMALL, "--data", "scans", "--steps", 1, "--batch_size", 2]
     exact = run(lab, program, *flags, "--device", "cpu").result()
     rounded = run(lab, program, *flags, "--bf16", "--output", "rounded").result()
     assert 1e-6 < abs(rounded["loss"] / exact["loss"] - 1) < 0.05
+    lab.variables["TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"] = 1
+    tf32 = run(lab, program, *flags, "--output", "tf32").result()
+    assert 1e-6 < abs(tf32["loss"] / exact["loss"] - 1) < 0.01
     predict = ["predict", "minkunet", "--data", "scans", "--checkpoint", rounded["checkpoint"]]
     assert run(lab, program, *predict, "--output", "out", "--bf16", "--json").result()["samples"]
 
@@ -213,6 +235,38 @@ def test_a_sync_step_moves_each_weight_once_each_way_and_waits_twice(lab):
         assert (step["step"].waits, step["fetch"].waits) == (2, 0)
         assert sizes.sum() <= step["step"].to_host < 1.1 * sizes.sum()
         assert sizes.sum() <= step["fetch"].to_device < 1.1 * sizes.sum()
+
+
+@pytest.mark.parametrize("precision", [[], ["--bf16"]], ids=str)
+def test_a_minkunet34c_step_keeps_to_its_budget(lab, precision, record_property):
+    # Two points that lie apart at every level, so that each kernel map is sorted.
+    np.savez(lab.folder / "scan.npz", points=[[0.0, 0, 0], [9, 0, 0]], labels=[0, 1])
+    command = [SIMULATED, "train", "minkunet", "--data", "scan.npz", "--augment=false", "--json"]
+    variables = {"SIMULATED_GPU_COUNTS": lab.folder / "counts"}
+    process = Process(lab, [*command, "--batch_size", 2, "--steps", 2, *precision], variables)
+    process.result()
+    assert "MinkUNet34C" in process.log
+    (path,) = lab.folder.glob("counts.*")
+    ends = [line.split()[5:] for line in path.read_text().splitlines() if "::step" in line]
+    step = Counts(*np.diff(np.array(ends, int), axis=0)[-1].tolist())
+    record_property("step", step._asdict())
+    assert 63 * 6 < step.launches <= 1000
+    assert step.waits <= 8
+
+
+@pytest.mark.parametrize(
+    ("free_bytes", "says"),
+    [
+        (2**30, "kept and sampled on the GPU"),
+        (1_600_000, "features but not its edges"),
+        (9, "no room"),
+    ],
+)
+def test_graphsage_keeps_what_fits_of_its_graph_on_the_gpu(lab, free_bytes, says):
+    """The demo graph's features have 768,000 bytes."""
+    flags = *GRAPHSAGE, "--steps", 3
+    lab.variables["SIMULATED_GPU_FREE_BYTES"] = free_bytes
+    assert says in assert_trains_alike(lab, SIMULATED, *flags)
 
 
 def start_pair(lab, devices, *flags):

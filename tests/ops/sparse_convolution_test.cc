@@ -31,9 +31,10 @@ std::shared_ptr<SiteFamily> RandomFamily(int32_t sites, int32_t side, Workers wo
   const auto place = [&] { return static_cast<int32_t>(random.Below(side)) - side / 2; };
   CellIndex<4> index;
   while (index.size() < sites) index.Insert({0, place(), place(), place()});
-  return SiteFamily::Create(
-             {1, 1, 1}, {},
-             [&](const Lattice& lattice) { return MakeSiteSet(index.cells(), lattice, workers); })
+  return SiteFamily::Create({1, 1, 1}, {},
+                            [&](const Lattice& lattice) {
+                              return MergeSites(index.cells(), lattice, Repeats::kRefuse, workers);
+                            })
       .value();
 }
 

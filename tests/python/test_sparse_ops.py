@@ -220,6 +220,79 @@ def test_regular_convolution_equals_conv3d_and_its_inverse_conv_transpose3d(seed
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+def test_regular_transposed_convolution_equals_conv_transpose3d(seed):
+    case = Case(seed)
+    _, stride, dilation = case.window()
+    padding, extra = triple(0, 2).tolist(), (triple(0, 2) % case.stride).tolist()
+    grid = Grid(torch.tensor(0), torch.tensor(1))
+    x = case.features(case.cells)
+    tensor = SparseTensor(x, case.cells, ONES, case.shape)
+    y = apply(
+        sparse.RegularConvTranspose,
+        tensor,
+        case.weight,
+        *case.window(),
+        padding=padding,
+        output_padding=extra,
+    )
+
+    def spread(features, kernel):
+        dense = grid.fill(case.cells, features, case.shape)
+        return functional.conv_transpose3d(dense, kernel, None, stride, padding, extra, 1, dilation)
+
+    reached = spread(mask(x), case.ones())
+    assert y.shape == reached.shape[2:]
+    assert sorted(y.coordinates.tolist()) == grid.sites(reached).tolist()
+    case.check(y.features, grid.read(spread(x, case.kernel()), y.coordinates), [x, case.weight])
+
+
+def test_regular_pools_reduce_at_the_sites_of_a_regular_convolution():
+    sites = torch.tensor([[0, x, 0, 0] for x in [0, 1, 2, 7]])
+    tensor = SparseTensor(-1.0 - sites[:, 1:2], sites, ONES, [8, 1, 1])
+    for pool, expected in (
+        (sparse.RegularMaxPool, [-1, -2, -8]),
+        (sparse.RegularAvgPool, [-1.5, -2.5, -8]),
+    ):
+        pooled = pool([3, 1, 1], 2, [1, 0, 0])(tensor)
+        assert pooled.coordinates[:, 1].tolist() == [0, 1, 3]
+        assert pooled.features[:, 0].tolist() == expected
+
+
+@pytest.mark.parametrize("seed", SEEDS[:11])
+def test_pruned_tensors_add_up_as_dense_ones(seed):
+    case = Case(seed)
+    grid, _ = case.grids()
+    sites = case.place(grid)
+    x, other = case.features(sites), case.features(sites)
+    first, second = torch.rand(2, len(sites)) < 0.6
+    a = SparseTensor(x, sites, case.unit.tolist()).prune(first)
+    b = SparseTensor(other, sites, case.unit.tolist()).prune(second)
+    total = a + b
+    assert total.coordinates.tolist() == sites[first].tolist() + sites[second & ~first].tolist()
+    dense = grid.fill(sites, x * first[:, None] + other * second[:, None], case.shape)
+    case.check(total.features, grid.read(dense, total.coordinates), [x, other])
+
+
+def test_after_generating_adding_and_pruning_a_decoder_returns_to_the_encoders_sites():
+    torch.manual_seed(0)
+    sites = (torch.rand(SAMPLES, 8, 8, 8) < 0.1).nonzero()
+    fine = SparseTensor(mask(sites), sites)
+    middle = sparse.Conv(1, 2, 2, 2)(fine)
+    grown = sparse.ConvTranspose(2, 2, 2, 2, generative=True)(sparse.Conv(2, 2, 2, 2)(middle))
+    total = grown + middle
+    kept = sparse.Conv(2, 2, 3)(total.prune(total.features[:, 0] > total.features[:, 0].median()))
+    layer = sparse.ConvTranspose(2, 1, 2, 2)
+    back = sparse.cat(sparse.Conv(1, 1, 1)(layer(kept)), fine)
+    assert back.coordinates.tolist() == sites.tolist()
+
+    kernel = layer.weight.view(2, 2, 2, 2, 1).permute(3, 4, 2, 1, 0)
+    dense = functional.conv_transpose3d(kept.dense(SAMPLES, 4), kernel, stride=2)
+    torch.testing.assert_close(
+        layer(kept).features, Grid(torch.tensor(0), torch.tensor(1)).read(dense, sites)
+    )
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_pooling_reduces_the_sites_that_are_present(seed):
     case = Case(seed)
     fine, coarse = case.grids()
@@ -342,7 +415,13 @@ def inverted(size):
             lambda: apply(sparse.InverseConv, tensor_at([0, 0, 0, 0]), torch.ones(1, 1), ONES),
             "sites that a regular one made",
         ),
-        (lambda: tensor_at([0] * 4) + tensor_at([1] * 4), "share their sites"),
+        (lambda: sparse.cat(tensor_at([0] * 4), tensor_at([1] * 4)), "share their sites"),
+        (lambda: tensor_at([0] * 4) + tensor_at([0] * 4, stride=2), r"the other .* \(2, 2, 2\)"),
+        (lambda: tensor_at([0] * 4).prune(torch.tensor([0])), r"expected torch.bool \[1\]"),
+        (
+            lambda: sparse.RegularConvTranspose(1, 1, 1, 1, 2)(tensor_at([0] * 4, shape=CUBE)),
+            "does not make a grid",
+        ),
         (lambda: tensor_at([2, 0, 0, 0]).global_max(2), "expected 2 samples"),
         (lambda: tensor_at([0, -1, 0, 0]).dense(1, CUBE), "not a cell"),
     ],

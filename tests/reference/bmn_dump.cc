@@ -18,9 +18,9 @@ absl::Status Dump(const char* annotations, int steps, int durations, const char*
   Labels labels;
   for (const Video& video : videos) labels.Append(video, steps, durations);
   const int64_t count = std::ssize(videos);
-  const Targets targets{View(labels.starts, {count, steps}), View(labels.ends, {count, steps}),
-                        View(labels.overlaps, {count, durations, steps}),
-                        at::rand({2, durations, steps})};
+  const Targets targets{
+      TensorOver(labels.starts, {count, steps}), TensorOver(labels.ends, {count, steps}),
+      TensorOver(labels.overlaps, {count, durations, steps}), at::rand({2, durations, steps})};
 
   Network network({.matching = {.steps = steps, .durations = durations}}, 1);
   network.to(at::kDouble);

@@ -33,7 +33,8 @@ absl::Status Dump(const NetworkShape& shape, const char* path) {
   const at::Tensor features = at::randn({kNodes, shape.inputs}, at::kDouble);
   const at::Tensor inputs = features.index_select(0, at::tensor(subgraph.nodes)).requires_grad_();
   const at::Tensor labels = at::randint(shape.classes, {std::ssize(seeds)}, at::kLong);
-  const at::Tensor logits = network.Classify(network.Embed(inputs, false, subgraph));
+  const at::Tensor logits =
+      network.Classify(network.Embed(inputs, false, NeighborhoodOf(subgraph, at::kCPU)));
   at::cross_entropy_loss(logits, labels).backward();
 
   return WriteDump(
@@ -41,7 +42,8 @@ absl::Status Dump(const NetworkShape& shape, const char* path) {
        {"sources", at::tensor(subgraph.sources)},
        {"labels", labels},
        {"logits", logits},
-       {"logits_from_whole_graph", network.Classify(network.Embed(features, true, subgraph))},
+       {"logits_from_whole_graph",
+        network.Classify(network.Embed(features, true, NeighborhoodOf(subgraph, at::kCPU)))},
        {"weights/inputs", inputs},
        {"gradients/inputs", inputs.grad()}},
       network, path);

@@ -68,7 +68,7 @@ absl::Status DumpKernels(const char* truth, const char* path) {
     for (size_t i = 0; i < boxes.size(); ++i) {
       const std::vector<Point> kernel = Shrink(boxes[i].corners, 0.4);
       tensors[absl::StrCat(image, "/", i)] =
-          View(kernel, {std::ssize(kernel), 2}, at::kDouble).clone();
+          TensorOver(kernel, {std::ssize(kernel), 2}, at::kDouble).clone();
     }
   }
   return WriteDump(tensors, torch::nn::Module(), path);

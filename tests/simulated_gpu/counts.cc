@@ -16,7 +16,7 @@ using Counts = std::array<int64_t, 4>;
 
 Counts Now() {
   const host_runtime::State& state = host_runtime::state();
-  return {state.launches, state.waits, state.bytes_to_device, state.bytes_to_host};
+  return {state.launches + state.fills, state.waits, state.bytes_to_device, state.bytes_to_host};
 }
 
 struct Began : at::ObserverContext {

@@ -4,7 +4,9 @@
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
+#include <cstdlib>
 #include <deque>
+#include <string>
 
 #include "ops/kernels/kernels_cuda.h"
 #include "ops/torch/kernels.h"
@@ -123,7 +125,12 @@ const shardline::CudaLibrary* shardline::ShardlineCuda() {
   using simulated_gpu::Watched;
   static constexpr CudaLibrary kLibrary{
       []() -> absl::StatusOr<int> { return simulated_gpu::Guard().deviceCount(); },
-      [](int) { return absl::OkStatus(); }, [](int) {},
+      [](int) { return absl::OkStatus(); },
+      [](int) {},
+      []() -> int64_t {
+        const char* const bytes = std::getenv("SIMULATED_GPU_FREE_BYTES");
+        return bytes == nullptr ? int64_t{1} << 34 : std::stoll(bytes);
+      },
       [](const cuda::Stream& stream) { return MakeCudaKernels(Watched::Around(stream)); },
       [](const cuda::Stream& stream) { return MakeGpuVoxelizers(Watched::Around(stream)); }};
   return &kLibrary;

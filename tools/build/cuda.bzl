@@ -25,10 +25,18 @@ _NVCC_FLAGS = [
     "-I.",
     "-Iinclude",
     "-isystem=%s/include" % PREFIX,
-    # No kernel uses what a later GPU adds, so one PTX serves them all, and any that are newer still.
-    "--gpu-architecture=compute_%d" % _ARCHITECTURES[0],
-    "--gpu-code=compute_%d,%s" % (_ARCHITECTURES[0], ",".join(["sm_%d" % each for each in _ARCHITECTURES])),
 ]
+
+def _targets(architectures, base):
+    """Machine code for `architectures` from the PTX of `base`, and that PTX for any newer GPU."""
+    code = ["compute_%d" % base] + ["sm_%d" % each for each in architectures]
+    return ["--generate-code=arch=compute_%d,code=%s" % (base, each) for each in code]
+
+# Most kernels use nothing that a later GPU adds, so one PTX serves them all.
+_PLAIN_TARGETS = _targets(_ARCHITECTURES, 75)
+
+# sm_80 adds bfloat16, TF32 and asynchronous copies. A test reads the code of sm_80 and sm_90.
+_TENSOR_CORE_TARGETS = ["--generate-code=arch=compute_75,code=sm_75"] + _targets(_ARCHITECTURES[1:] if WITH_CUDA else [80, 90], 80)
 
 def _nvcc_object(ctx):
     output = ctx.actions.declare_file(ctx.label.name + ".pic.o")
@@ -51,7 +59,7 @@ nvcc_object = rule(
     attrs = {"deps": attr.label_list(), "flags": attr.string_list(), "src": attr.label(allow_single_file = [".cu"])},
 )
 
-def cuda_library(name, srcs, hdrs, deps = [], nvcc_flags = [], testonly = False):
+def cuda_library(name, srcs, hdrs, deps = [], device_hdrs = [], nvcc_flags = [], tensor_cores = False):
     """Makes three libraries.
 
     Code depends on `name`, which has only the headers. A program picks their implementation:
@@ -62,13 +70,16 @@ def cuda_library(name, srcs, hdrs, deps = [], nvcc_flags = [], testonly = False)
       srcs: .cu files.
       hdrs: headers that any compiler can read.
       deps: what both need.
+      device_hdrs: headers that only `srcs` include.
       nvcc_flags: beside the usual ones.
-      testonly: as for any rule.
+      tensor_cores: whether the kernels use them.
     """
-    cc_library(name = name, hdrs = hdrs, deps = deps, testonly = testonly)
-    own = [name, "//ops/cuda:device_headers"]
+    cc_library(name = name, hdrs = hdrs, deps = deps)
+    cc_library(name = name + "_device_headers", hdrs = device_hdrs, deps = [name, "//ops/cuda:device_headers"])
+    own = [name + "_device_headers"]
+    flags = nvcc_flags + (_TENSOR_CORE_TARGETS if tensor_cores else _PLAIN_TARGETS)
     for src in srcs:
-        nvcc_object(name = src + "_object", src = src, deps = own, flags = nvcc_flags, testonly = testonly)
+        nvcc_object(name = src + "_object", src = src, deps = own, flags = flags)
         native.genrule(
             name = src + "_as_cc",
             outs = [src + ".cc"],
@@ -79,14 +90,13 @@ def cuda_library(name, srcs, hdrs, deps = [], nvcc_flags = [], testonly = False)
         srcs = [src + "_object" for src in srcs],
         deps = own + ["@conda//:cudart"],
         linkstatic = True,
-        testonly = testonly,
     )
     cc_library(
         name = name + "_host",
         srcs = [src + ".cc" for src in srcs],
         textual_hdrs = srcs,
-        copts = _TOOLKIT_HEADERS,
-        local_defines = ["THRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP"],
+        # For nvcc's `#pragma unroll`.
+        copts = ["-Wno-unknown-pragmas"],
         deps = own + ["//tests/ops/cuda/host_runtime"],
         testonly = True,
     )

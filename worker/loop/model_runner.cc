@@ -124,10 +124,10 @@ absl::StatusOr<StepTotals> ModelRunner::Train(Inputs& inputs, bool stop) {
         rows[i] =
             TorchModel::Of(*bridge_).embeddings().Track(i, batches[b]->embedding_ids[i], rows[i]);
       }
-      const double weight = batches[b]->weight.value_or(sizes[b]);
       const Tensor loss = Autocast(device_.type(), bf16_, [&] {
                             return model_.Loss(*batches[b], rows);
                           }).to(at::kFloat);
+      const double weight = batches[b]->weight.value_or(sizes[b]);
       loss.backward(at::full_like(loss, weight));
       own.samples += sizes[b];
       own.weight += weight;

@@ -3,12 +3,9 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <algorithm>
-#include <stdexcept>
-#include <string>
 #include <vector>
 
-#include "worker/sync/bridge.h"
-#include "worker/torch/transfer.h"
+#include "worker/torch/trainer_sums.h"
 
 namespace shardline {
 namespace {
@@ -17,32 +14,8 @@ using at::Tensor;
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-void Check(const absl::Status& status) {
-  if (!status.ok()) throw std::runtime_error(std::string(status.message()));
-}
-
 // What the two passes share.
 struct Moments : torch::CustomClassHolder {
-  // Returns the sums of `values` over the trainers, as doubles, and sums `counts` in place.
-  Tensor SumOverTrainers(const Tensor& values, std::span<double> counts) const {
-    Tensor sums = values.to(at::kDouble).flatten();
-    const std::shared_ptr<Bridge> alive = bridge.lock();
-    if (alive == nullptr) return sums;
-    RECORD_USER_SCOPE("shardline::batch_norm");
-    const auto doubles = [](const Tensor& tensor) {
-      return std::span(tensor.data_ptr<double>(), tensor.numel());
-    };
-    if (alive->sums_on_device()) {
-      Check(alive->Sum(counts, doubles(sums)));
-      return sums;
-    }
-    const Tensor all =
-        at::cat({sums.cpu(), at::tensor(at::ArrayRef(counts.data(), counts.size()), at::kDouble)});
-    Check(alive->Sum(doubles(all), {}));
-    std::ranges::copy(doubles(all).last(counts.size()), counts.begin());
-    return Upload(all.slice(0, 0, sums.numel()), values.device());
-  }
-
   std::weak_ptr<Bridge> bridge;
   double epsilon = 0;
   // Over all trainers.
@@ -75,7 +48,7 @@ void Measure(const Tensor& x, Moments& moments) {
     mean = mean.to(at::kDouble);
     sums = at::stack({mean, variance + mean.square()}) * rows;
   }
-  sums = moments.SumOverTrainers(sums, {&moments.count, 1}).view({2, -1});
+  sums = SumOverTrainers(moments.bridge, sums, {&moments.count, 1}).view({2, -1});
   sums.div_(std::max(moments.count, 1.0));
   moments.mean = sums[0].to(x.options());
   moments.variance = (sums[1] - sums[0].square()).clamp_min(0).to(x.options());
@@ -104,7 +77,8 @@ struct Normalize : torch::autograd::Function<Normalize> {
     const Tensor weight_gradient = (dy * normal).sum(AllButChannels(x));
 
     const Tensor means =
-        moments.SumOverTrainers(at::stack({bias_gradient, weight_gradient}), {}).view({2, -1});
+        SumOverTrainers(moments.bridge, at::stack({bias_gradient, weight_gradient}), {})
+            .view({2, -1});
     means.div_(std::max(moments.count, 1.0));
     const Tensor dx = normal.mul_(ByChannel(-means[1], x)).sub_(ByChannel(means[0], x)).add_(dy);
     return {dx.mul_(ByChannel(saved[1] * scale, x)), weight_gradient, bias_gradient, Tensor()};

@@ -21,6 +21,16 @@ class BatchNorm : public torch::nn::Module {
   // Computes in the type of its weights, also under autocast.
   at::Tensor operator()(const at::Tensor& input);
 
+  // What follows the normalisation, in this order.
+  struct Then {
+    // Added, unless it is undefined.
+    at::Tensor residual;
+    bool relu = false;
+  };
+  // For a matrix [rows, C]. It fuses all three steps, and has no second derivative. On a GPU,
+  // 16-bit rows give a 16-bit result.
+  at::Tensor operator()(const at::Tensor& rows, const Then& then);
+
  private:
   friend class TorchModel;
 

@@ -44,8 +44,8 @@ class Model {
     // For each of embeddings(), the rows that the batch needs.
     std::vector<std::vector<uint64_t>> embedding_ids;
     // How many terms the loss is the mean of, if that is not the number of samples. Batches count
-    // in a step's mean by this.
-    std::optional<double> weight;
+    // in a step's mean by this. Loss may set it, if the terms are counted on a GPU.
+    mutable std::optional<double> weight;
   };
 
   virtual ~Model() = default;

@@ -20,6 +20,8 @@ struct Neighborhood {
   at::Tensor offsets;
   // The first within_hops[h] nodes are at most h hops from a seed.
   std::vector<int64_t> within_hops;
+  // The first edges_within_hops[h] sources are those of the first h hops.
+  std::vector<int64_t> edges_within_hops;
 };
 
 // Threads take turns, so give each its own to sample in parallel. A copy shares the original's

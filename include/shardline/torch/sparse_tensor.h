@@ -24,7 +24,7 @@ class SparseTensor {
  public:
   // `coordinates` are [rows, 4] integers: sample, x, y, z. No two rows may be the same. They are
   // multiples of `stride`. Only RegularConv needs the `shape` of the grid, which begins at 0.
-  SparseTensor(at::Tensor features, const at::Tensor& coordinates, Triple stride = {1, 1, 1},
+  SparseTensor(const at::Tensor& features, const at::Tensor& coordinates, Triple stride = {1, 1, 1},
                std::optional<Triple> shape = {});
 
   // Other features, on the same device and the same sites.
@@ -36,6 +36,7 @@ class SparseTensor {
   Triple stride() const;
 
   // For Shardline's own operators.
+  SparseTensor(at::Tensor features, std::shared_ptr<SiteFamily> family);
   SparseTensor With(at::Tensor features, const Sites& sites) const;
   const Sites& sites() const { return *sites_; }
   const std::shared_ptr<SiteFamily>& family() const { return family_; }
@@ -46,9 +47,21 @@ class SparseTensor {
   const Sites* sites_;
 };
 
+struct MergedPoints {
+  // Sites come in the order of their first points, and have those points' features.
+  SparseTensor tensor;
+  // Vectors of int32.
+  at::Tensor first_point;
+  at::Tensor row_of_point;
+};
+
+// As SparseTensor's constructor, for points of which several may have the same coordinates.
+MergedPoints MergePoints(const at::Tensor& features, const at::Tensor& coordinates);
+
 // A weight is [offsets, in_channels, out_channels], with x the fastest axis of the offsets, or
 // [in_channels, out_channels] if there is one offset. They compute in the weight's type, which on
-// the CPU is float32 or float64. On a GPU they also follow autocast.
+// the CPU is float32 or float64. On a GPU they also follow autocast, and use TF32 if LibTorch's
+// matrix products may.
 SparseTensor Conv(const SparseTensor& input, const at::Tensor& weight, const Window& window);
 SparseTensor ConvTranspose(const SparseTensor& input, const at::Tensor& weight,
                            const Window& window, bool generative = false);

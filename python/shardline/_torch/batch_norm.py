@@ -34,11 +34,7 @@ class SyncBatchNorm(torch.nn.modules.batchnorm._BatchNorm):
         if not model.synchronizes():
             return super().forward(input)
         self._check_input_dim(input)
-        momentum = self.momentum or 0.0
-        if self.num_batches_tracked is not None:
-            self.num_batches_tracked += 1
-            if self.momentum is None:
-                momentum = 1 / int(self.num_batches_tracked)
+        momentum = count_batch(self)
         x = input.float()
         mean, variance, count = _measure(model, x.detach())
         if count > 1 and self.running_mean is not None and self.running_var is not None:
@@ -57,7 +53,18 @@ class SyncBatchNorm(torch.nn.modules.batchnorm._BatchNorm):
             )
 
 
-def _sum(model: _core.Model, values: Tensor, counts: list[int]) -> tuple[Tensor, list[float]]:
+def count_batch(norm: torch.nn.modules.batchnorm._BatchNorm) -> float:
+    """For a training pass. Returns its share in the running statistics."""
+    if norm.num_batches_tracked is not None:
+        norm.num_batches_tracked += 1
+        if norm.momentum is None:
+            return 1 / int(norm.num_batches_tracked)
+    return norm.momentum or 0.0
+
+
+def sum_over_trainers(
+    model: _core.Model, values: Tensor, counts: list[int]
+) -> tuple[Tensor, list[float]]:
     """Both over the trainers, the values as [2, channels] of float64."""
     sums = values.double().flatten()
     on_host = torch.tensor(counts, dtype=torch.float64, device="cpu")
@@ -81,7 +88,7 @@ def _measure(model: _core.Model, x: Tensor) -> tuple[Tensor, Tensor, float]:
     if rows > 0:
         variance, mean = torch.var_mean(x, _all_but_channels(x), correction=0)
         sums = torch.stack([mean.double(), variance + mean.double().square()]) * rows
-    sums, (count,) = _sum(model, sums, [rows])
+    sums, (count,) = sum_over_trainers(model, sums, [rows])
     mean, square = sums / max(count, 1)
     return mean.float(), (square - mean.square()).clamp_min(0).float(), count
 
@@ -105,7 +112,7 @@ class _Normalize(torch.autograd.Function):
         scale = (variance + epsilon).rsqrt()
         normal = (x - mean.view(shape)).mul_(scale.view(shape))
         of_bias, of_weight = dy.sum(_all_but_channels(x)), (dy * normal).sum(_all_but_channels(x))
-        sums, _ = _sum(model, torch.stack([of_bias, of_weight]), [])
+        sums, _ = sum_over_trainers(model, torch.stack([of_bias, of_weight]), [])
         means = (sums / max(count, 1)).float()
         dx = normal.mul_(-means[1].view(shape)).sub_(means[0].view(shape)).add_(dy)
         return dx.mul_((weight * scale).view(shape)), of_weight, of_bias, None

@@ -2,7 +2,6 @@
 
 import itertools
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -34,36 +33,32 @@ def _map_of(handle: Tensor, input: Tensor, weight: Tensor, rows: int) -> _core.K
     return kernel_map
 
 
-def _is_fused(kernels: _core.Kernels, weight: Tensor) -> bool:
-    if weight.is_cpu:
-        library.require_float(NAME, weight)
-    return weight.element_size() > 2 and kernels.fuses(*weight.shape[1:])
+def _allows_tf32() -> bool:
+    """As PyTorch's matrix products do. From 2.9 on, the older setting may refuse to be read."""
+    matmul = torch.backends.cuda.matmul
+    if hasattr(matmul, "fp32_precision"):
+        return bool(matmul.fp32_precision == "tf32")
+    return bool(matmul.allow_tf32)
 
 
-def _by_offset(
-    kernels: _core.Kernels, kernel_map: _core.KernelMap
-) -> Iterator[tuple[int, Tensor, Tensor]]:
-    sources, targets, starts = kernels.pairs(kernel_map)
-    for offset, (begin, end) in enumerate(itertools.pairwise(starts)):
-        if begin < end:
-            yield offset, sources[begin:end], targets[begin:end]
+def _has_outputs_first(weight: Tensor) -> bool:
+    """Whether it lies in memory as spconv's do, and the kernels can take it so."""
+    takes_it = not weight.is_cpu and weight.dtype != torch.float64
+    return takes_it and not weight.is_contiguous() and weight.permute(2, 0, 1).is_contiguous()
 
 
-def _gather_multiply_scatter(
-    kernels: _core.Kernels, kernel_map: _core.KernelMap, input: Tensor, weight: Tensor
-) -> Tensor:
-    """One offset at a time, so that no row is added to twice at once. Sums have 32 bits or more."""
-    sums = library.widen(input.new_zeros((kernel_map.shape()[2], weight.shape[2])))
-    for offset, sources, targets in _by_offset(kernels, kernel_map):
-        products = input.index_select(0, sources).mm(weight[offset])
-        sums.index_add_(0, targets, products.to(sums.dtype))
-    return sums.to(input.dtype)
+def _as_stored(weight: Tensor) -> tuple[_core.ConvolutionOptions, Tensor]:
+    outputs_first = _has_outputs_first(weight)
+    options = _core.ConvolutionOptions(not weight.is_cpu and _allows_tf32(), outputs_first)
+    return options, weight.permute(2, 0, 1) if outputs_first else weight.contiguous()
 
 
 def _empty_output(input: Tensor, weight: Tensor, handle: Tensor, rows: int) -> Tensor:
     devices.require_one(NAME, input, weight)
     fits = input.dim() == 2 and weight.dim() == 3 and input.shape[1] == weight.shape[1]
-    if not fits or input.dtype != weight.dtype or weight.numel() == 0:
+    # A GPU's kernels narrow a float32 weight as they read it.
+    narrowed = not input.is_cpu and input.dtype in library.NARROW and weight.dtype == torch.float32
+    if not fits or not (narrowed or input.dtype == weight.dtype) or weight.numel() == 0:
         raise RuntimeError(
             f"{NAME}: the input {library.describe(input)} does not suit the weight "
             + library.describe(weight)
@@ -74,17 +69,22 @@ def _empty_output(input: Tensor, weight: Tensor, handle: Tensor, rows: int) -> T
 def _convolve(input: Tensor, weight: Tensor, handle: Tensor, rows: int) -> Tensor:
     output = _empty_output(input, weight, handle, rows)
     kernel_map = _map_of(handle, input, weight, rows)
+    if weight.is_cpu:
+        library.require_float(NAME, weight)
+    options, stored = _as_stored(weight)
     with devices.kernels_for(NAME, input) as kernels:
-        if not _is_fused(kernels, weight):
-            return _gather_multiply_scatter(kernels, kernel_map, input, weight)
-        kernels.convolve(kernel_map, input.contiguous(), weight.contiguous(), output)
+        kernels.convolve(kernel_map, options, input.contiguous(), stored, output)
     return output
 
 
 def _empty_gradient(
     _: Tensor, input: Tensor, weight: Tensor, __: Tensor, of_weight: bool
 ) -> Tensor:
-    return input.new_empty((weight if of_weight else input).shape)
+    if not of_weight:
+        return input.new_empty(input.shape)
+    return (
+        torch.empty_like(weight) if _has_outputs_first(weight) else weight.new_empty(weight.shape)
+    )
 
 
 def _gradient(
@@ -93,19 +93,12 @@ def _gradient(
     result = _empty_gradient(gradient, input, weight, handle, of_weight)
     kernel_map = _map_of(handle, input, weight, len(gradient))
     gradient = gradient.contiguous()
+    options, stored = _as_stored(result if of_weight else weight)
     with devices.kernels_for(NAME, gradient) as kernels:
-        if _is_fused(kernels, weight) and of_weight:
-            kernels.weight_gradient(kernel_map, input.contiguous(), gradient, result)
-        elif _is_fused(kernels, weight):
-            kernels.input_gradient(kernel_map, gradient, weight.contiguous(), result)
-        elif of_weight:
-            result.zero_()
-            for offset, sources, targets in _by_offset(kernels, kernel_map):
-                result[offset] = input.index_select(0, sources).T @ gradient.index_select(
-                    0, targets
-                )
+        if of_weight:
+            kernels.weight_gradient(kernel_map, options, input.contiguous(), gradient, stored)
         else:
-            return _gather_multiply_scatter(kernels, kernel_map.transposed(), gradient, weight.mT)
+            kernels.input_gradient(kernel_map, options, gradient, stored, result)
     return result
 
 

@@ -9,6 +9,8 @@ from torch import Tensor
 # Without a reference, PyTorch would forget the operators.
 _LIBRARY = torch.library.Library("shardline", "DEF")  # type: ignore[no-untyped-call]
 
+NARROW = torch.float16, torch.bfloat16
+
 Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
 
@@ -70,5 +72,5 @@ def refuse_second_derivative(operation: str, asked: bool) -> None:
 
 
 def widen(tensor: Tensor) -> Tensor:
-    """Autocast makes 16-bit inputs, which the kernels do not take."""
-    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+    """Autocast makes 16-bit inputs, which most kernels do not take."""
+    return tensor.float() if tensor.dtype in NARROW else tensor

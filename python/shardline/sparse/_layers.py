@@ -1,10 +1,11 @@
 import math
+from typing import Any
 
 import torch
 
 from shardline import _core, nn
-from shardline._torch import segments
-from shardline.sparse._tensor import SparseTensor, Triple, by_axis, checked
+from shardline._torch import fused_norm, library, segments
+from shardline.sparse._tensor import Link, SparseTensor, Triple, by_axis, checked
 
 
 class Windowed(torch.nn.Module):
@@ -16,6 +17,9 @@ class Windowed(torch.nn.Module):
 
     def _window(self) -> _core.Window:
         return _core.Window(self.kernel_size, self.stride, self.dilation)
+
+    def _follow(self, sites: _core.Sites) -> Link:
+        raise NotImplementedError
 
     def extra_repr(self) -> str:
         return f"kernel_size={self.kernel_size}, stride={self.stride}, dilation={self.dilation}"
@@ -47,14 +51,10 @@ class Convolution(Windowed):
         self.bias = uniform(out_channels) if bias else None
 
     def forward(self, tensor: SparseTensor) -> SparseTensor:
-        output = checked(tensor)._convolve(self.weight, self._follow)
-        return output if self.bias is None else output.with_features(output.features + self.bias)
+        return checked(tensor)._convolve(self.weight, self.bias, tensor._link(self._follow))
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[1]}, {self.weight.shape[2]}, {super().extra_repr()}"
-
-    def _follow(self, sites: _core.Sites) -> tuple[_core.Sites, _core.KernelMap]:
-        raise NotImplementedError
 
 
 class Conv(Convolution):
@@ -64,7 +64,7 @@ class Conv(Convolution):
     the output site, and an even one begins there.
     """
 
-    def _follow(self, sites: _core.Sites) -> tuple[_core.Sites, _core.KernelMap]:
+    def _follow(self, sites: _core.Sites) -> Link:
         return sites.convolution(self._window())
 
 
@@ -90,7 +90,7 @@ class ConvTranspose(Convolution):
         )
         self.generative = generative
 
-    def _follow(self, sites: _core.Sites) -> tuple[_core.Sites, _core.KernelMap]:
+    def _follow(self, sites: _core.Sites) -> Link:
         return sites.transposed(self._window(), self.generative)
 
 
@@ -116,8 +116,35 @@ class RegularConv(Convolution):
         )
         self.padding = by_axis(padding)
 
-    def _follow(self, sites: _core.Sites) -> tuple[_core.Sites, _core.KernelMap]:
+    def _follow(self, sites: _core.Sites) -> Link:
         return sites.regular(self._window(), self.padding)
+
+
+class RegularConvTranspose(RegularConv):
+    """spconv's SparseConvTranspose3d: a dense transposed convolution, wherever it reaches.
+
+    Its input needs a `shape`. The output's is that of torch.nn.ConvTranspose3d.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Triple,
+        stride: Triple = 1,
+        padding: Triple = 0,
+        output_padding: Triple = 0,
+        *,
+        dilation: Triple = 1,
+        bias: bool = False,
+    ) -> None:
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation=dilation, bias=bias
+        )
+        self.output_padding = by_axis(output_padding)
+
+    def _follow(self, sites: _core.Sites) -> Link:
+        return sites.regular_transposed(self._window(), self.padding, self.output_padding)
 
 
 class InverseConv(Convolution):
@@ -128,33 +155,89 @@ class InverseConv(Convolution):
     ) -> None:
         super().__init__(in_channels, out_channels, kernel_size, bias=bias)
 
-    def _follow(self, sites: _core.Sites) -> tuple[_core.Sites, _core.KernelMap]:
+    def _follow(self, sites: _core.Sites) -> Link:
         return sites.inverse(self.kernel_size)
 
 
-class MaxPool(Windowed):
+class Pool(Windowed):
+    _reduce: library.Function
+
+    def forward(self, tensor: SparseTensor) -> SparseTensor:
+        return checked(tensor)._pool(type(self)._reduce, tensor._link(self._follow))
+
+    def _follow(self, sites: _core.Sites) -> Link:
+        return sites.pooling(self._window())
+
+
+class MaxPool(Pool):
     """Over the inputs that are present in each window, at the sites that `Conv` would lead to."""
 
-    def forward(self, tensor: SparseTensor) -> SparseTensor:
-        return checked(tensor)._pool(segments.segment_max, self._window())
+    _reduce = segments.segment_max
 
 
-class AvgPool(Windowed):
+class AvgPool(Pool):
     """As `MaxPool`, with the mean."""
 
-    def forward(self, tensor: SparseTensor) -> SparseTensor:
-        return checked(tensor)._pool(segments.segment_mean, self._window())
+    _reduce = segments.segment_mean
+
+
+class RegularPool(Pool):
+    def __init__(
+        self, kernel_size: Triple, stride: Triple = 1, padding: Triple = 0, *, dilation: Triple = 1
+    ) -> None:
+        super().__init__(kernel_size, stride, dilation)
+        self.padding = by_axis(padding)
+
+    def _follow(self, sites: _core.Sites) -> Link:
+        return sites.regular(self._window(), self.padding)
+
+
+class RegularMaxPool(RegularPool):
+    """spconv's SparseMaxPool3d: as `MaxPool`, at the sites that `RegularConv` would lead to."""
+
+    _reduce = segments.segment_max
+
+
+class RegularAvgPool(RegularPool):
+    """As `RegularMaxPool`, with the mean."""
+
+    _reduce = segments.segment_mean
 
 
 class BatchNorm(torch.nn.BatchNorm1d):
-    """torch.nn.BatchNorm1d on the features."""
+    """torch.nn.BatchNorm1d on the features, then the sum with a `residual`, then a ReLU if `relu`.
 
-    def forward(self, tensor: SparseTensor) -> SparseTensor:  # type: ignore[override]
-        return tensor.with_features(super().forward(tensor.features))
+    The three are fused, and have no second derivative.
+    """
+
+    relu = False
+
+    def __init__(
+        self, num_features: int, *arguments: Any, relu: bool = False, **options: Any
+    ) -> None:
+        super().__init__(num_features, *arguments, **options)
+        self.relu = relu
+
+    def forward(  # type: ignore[override]
+        self, tensor: SparseTensor, residual: SparseTensor | None = None
+    ) -> SparseTensor:
+        """`residual` must have the very same sites, as a block and its shortcut do."""
+        rows = checked(tensor).features
+        added = None if residual is None else tensor._beside("residual sum", residual)
+        output = fused_norm.normalize(self, rows, added, self.relu)
+        if output is None:
+            output = super().forward(rows)
+            output = output if added is None else output + added
+            output = output.relu() if self.relu else output
+        return tensor.with_features(output)
+
+    def extra_repr(self) -> str:
+        plain: str = super().extra_repr()  # type: ignore[no-untyped-call]
+        return f"{plain}, relu={self.relu}"
 
 
 class SyncBatchNorm(BatchNorm, nn.SyncBatchNorm):  # type: ignore[misc]
-    """shardline.nn.SyncBatchNorm on the features."""
+    """As `BatchNorm`, with the statistics of shardline.nn.SyncBatchNorm."""
 
 
 class ReLU(torch.nn.Module):

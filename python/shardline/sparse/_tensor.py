@@ -9,7 +9,9 @@ from shardline import _core
 from shardline._torch import convolution, devices, library, segments
 
 Triple: TypeAlias = int | Sequence[int]
-Follow: TypeAlias = Callable[[_core.Sites], tuple[_core.Sites, _core.KernelMap]]
+# Where a layer leads.
+Link: TypeAlias = tuple[_core.Sites, _core.KernelMap]
+Follow: TypeAlias = Callable[[_core.Sites], Link]
 
 
 def by_axis(value: Triple) -> tuple[int, int, int]:
@@ -21,37 +23,41 @@ def by_axis(value: Triple) -> tuple[int, int, int]:
     return numbers[0], numbers[1], numbers[2]
 
 
+def make_sites(
+    features: Tensor, coordinates: Tensor, stride: Triple, shape: Triple | None, merge: bool
+) -> _core.Sites:
+    """Coordinates that repeat are an error, unless they are to `merge`."""
+    name = "sparse tensor"
+    if torch._subclasses.fake_tensor.is_fake(coordinates):
+        raise RuntimeError(f"a {name} cannot be traced, as its sites depend on the values")
+    device = devices.kernels_for(name, features, coordinates)
+    whole = not (coordinates.is_floating_point() or coordinates.is_complex())
+    if coordinates.shape[1:] != (4,) or not whole or coordinates.dtype == torch.bool:
+        raise RuntimeError(
+            f"{name}: expected coordinates of [rows, 4] integers, got "
+            + library.describe(coordinates)
+        )
+    narrow = coordinates.int().contiguous()
+    if narrow.dtype != coordinates.dtype and not narrow.to(coordinates.dtype).equal(coordinates):
+        raise RuntimeError(f"{name}: a coordinate is out of range for 32 bits")
+    with device as kernels:
+        return kernels.make_sites(
+            narrow, by_axis(stride), None if shape is None else by_axis(shape), merge
+        )
+
+
 class SparseTensor:
     """A row of `features` for each row of `coordinates`, which are distinct multiples of `stride`.
 
-    Only `RegularConv` needs the `shape` of the grid, which begins at 0. Tensors that come from one
-    input share its kernel maps, so use them from one thread at a time.
+    Only the `Regular` layers need the `shape` of the grid, which begins at 0. Tensors that come
+    from one input share its kernel maps, so use them from one thread at a time.
     """
 
     @library.eager
     def __init__(
         self, features: Tensor, coordinates: Tensor, stride: Triple = 1, shape: Triple | None = None
     ) -> None:
-        name = "sparse tensor"
-        if torch._subclasses.fake_tensor.is_fake(coordinates):
-            raise RuntimeError(f"a {name} cannot be traced, as its sites depend on the values")
-        device = devices.kernels_for(name, features, coordinates)
-        whole = not (coordinates.is_floating_point() or coordinates.is_complex())
-        if coordinates.shape[1:] != (4,) or not whole or coordinates.dtype == torch.bool:
-            raise RuntimeError(
-                f"{name}: expected coordinates of [rows, 4] integers, got "
-                + library.describe(coordinates)
-            )
-        narrow = coordinates.int().contiguous()
-        if narrow.dtype != coordinates.dtype and not narrow.to(coordinates.dtype).equal(
-            coordinates
-        ):
-            raise RuntimeError(f"{name}: a coordinate is out of range for 32 bits")
-        with device as kernels:
-            sites = kernels.make_sites(
-                narrow, by_axis(stride), None if shape is None else by_axis(shape)
-            )
-        self._place(features, sites)
+        self._place(features, make_sites(features, coordinates, stride, shape, merge=False))
 
     @property
     def features(self) -> Tensor:
@@ -68,9 +74,28 @@ class SparseTensor:
     def stride(self) -> tuple[int, int, int]:
         return by_axis(self._sites.stride())
 
+    @property
+    def shape(self) -> tuple[int, int, int] | None:
+        """That of the grid, if it has one."""
+        shape = self._sites.shape()
+        return None if shape is None else by_axis(shape)
+
     def with_features(self, features: Tensor) -> Self:
         """Other features on the same sites, as from any layer that treats rows alike."""
         return self._on(features, self._sites)
+
+    @library.eager
+    def prune(self, keep: Tensor) -> Self:
+        """The rows at which `keep`, a vector of bool, is true. It is MinkowskiPruning."""
+        devices.require_one("pruning", self._features, keep)
+        if keep.dtype != torch.bool or keep.shape != self._features.shape[:1]:
+            raise RuntimeError(
+                f"pruning: expected torch.bool [{len(self._features)}], got "
+                + library.describe(keep)
+            )
+        rows = keep.nonzero()[:, 0]
+        sites = self._branch(self.coordinates.index_select(0, rows))
+        return self._on(self._features.index_select(0, rows), sites)
 
     def global_max(self, samples: int) -> Tensor:
         """[samples, channels], with zeros for a sample that has no sites."""
@@ -97,9 +122,25 @@ class SparseTensor:
         grid.flatten(0, 3).index_copy_(0, places, self._features)
         return grid.permute(0, 4, 1, 2, 3)
 
+    @library.eager
     def __add__(self, other: "SparseTensor") -> Self:
-        """Both must have the very same sites, as a block and its shortcut do."""
-        return self.with_features(self._features + self._beside("sparse addition", other))
+        """At the sites of either: first this one's, and then those that only `other` has."""
+        name = "sparse addition"
+        devices.require_one(name, self._features, checked(other)._features)
+        if self._sites.is_same(other._sites):
+            return self.with_features(self._features + other._features)
+        ours, theirs = (
+            f"{each._features.shape[1]} channels, stride {each.stride} and shape {each.shape}"
+            for each in (self, other)
+        )
+        if ours != theirs:
+            raise RuntimeError(f"{name}: one tensor has {ours}, and the other {theirs}")
+        sites = self._branch(torch.cat([self.coordinates, other.coordinates]))
+        rows = sites.merging()[1][len(self._features) :]
+        dtype = torch.result_type(self._features, other._features)
+        room = 0, 0, 0, sites.size() - len(self._features)
+        sums = torch.nn.functional.pad(self._features.to(dtype), room)
+        return self._on(sums.index_add(0, rows, other._features.to(dtype)), sites)
 
     def __repr__(self) -> str:
         rows, channels = self.features.shape
@@ -117,7 +158,16 @@ class SparseTensor:
     @library.eager
     def _on(self, features: Tensor, sites: _core.Sites) -> Self:
         devices.require_one("sparse tensor", self._features, features)
-        return type(self).__new__(type(self))._place(features, sites)
+        return self._of(features, sites)
+
+    @classmethod
+    def _of(cls, features: Tensor, sites: _core.Sites) -> Self:
+        return cls.__new__(cls)._place(features, sites)
+
+    def _branch(self, coordinates: Tensor) -> _core.Sites:
+        """Sites in the place of these, from which a decoder still finds its encoder's."""
+        with devices.of(coordinates.device):
+            return self._sites.branch(coordinates)
 
     @library.eager
     def _beside(self, operation: str, other: "SparseTensor") -> Tensor:
@@ -130,9 +180,14 @@ class SparseTensor:
         return other._features
 
     @library.eager
-    def _convolve(self, weight: Tensor, follow: Follow) -> Self:
-        with devices.kernels_for(convolution.NAME, self._features, weight):
-            sites, kernel_map = follow(self._sites)
+    def _link(self, follow: Follow) -> Link:
+        with devices.of(self._features.device):
+            return follow(self._sites)
+
+    @library.eager
+    def _convolve(self, weight: Tensor, bias: Tensor | None, link: Link) -> Self:
+        devices.require_one(convolution.NAME, self._features, weight)
+        sites, kernel_map = link
         volume, channels = kernel_map.shape()[0], self._features.shape[1]
         leading = [(volume, channels), *([(channels,)] if volume == 1 else [])]
         if weight.shape[:-1] not in leading or weight.numel() == 0:
@@ -146,25 +201,28 @@ class SparseTensor:
             dtype = torch.get_autocast_dtype(kind)
         output = convolution.sparse_conv(
             self._features.to(dtype),
-            weight.to(dtype).reshape(volume, channels, -1),
+            weight.reshape(volume, channels, -1),
             convolution.handle_of(kernel_map, weight.device),
             sites.size(),
         )
-        return self._on(output, sites)
+        return self._on(output if bias is None else output + bias.to(dtype), sites)
 
     @library.eager
-    def _pool(self, reduce: library.Function, window: _core.Window) -> Self:
-        with devices.kernels_for("sparse pooling", self._features) as kernels:
-            sites, kernel_map = self._sites.pooling(window)
+    def _pool(self, reduce: library.Function, link: Link) -> Self:
+        sites, kernel_map = link
+        with devices.of(self._features.device) as kernels:
             feeders = kernels.feeders(kernel_map)
-        return self._on(reduce(self._features, *feeders), sites)
+        return self._on(self._reduce(reduce, *feeders), sites)
+
+    def _reduce(self, reduce: library.Function, sources: Tensor, offsets: Tensor) -> Tensor:
+        reduced: Tensor = reduce(self._features, sources, offsets)
+        return reduced.to(self._features.dtype)
 
     @library.eager
     def _pool_globally(self, reduce: library.Function, samples: int) -> Tensor:
         ascending, rows = _samples_of("global pooling", self.coordinates, samples).sort(stable=True)
         starts = torch.searchsorted(ascending, torch.arange(samples + 1, device=rows.device))
-        pooled: Tensor = reduce(self._features, rows, starts)
-        return pooled
+        return self._reduce(reduce, rows, starts)
 
 
 def _require(passed: Tensor, sites: Tensor, message: str) -> None:

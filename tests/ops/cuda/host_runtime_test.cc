@@ -8,7 +8,7 @@
 #include "ops/dice/dice_cuda.h"
 #include "tests/ops/cuda/embedding_checks.h"
 #include "tests/ops/cuda/graph_checks.h"
-#include "tests/ops/cuda/sparse_checks.h"
+#include "tests/ops/cuda/implicit_gemm_checks.h"
 #include "tests/ops/cuda/voxel_checks.h"
 
 namespace shardline::cuda {
@@ -35,6 +35,58 @@ TEST_F(CudaOnHost, EachBarrierOfTheTiledKernelsIsNeeded) {
     state().removed_barrier = line;
     for (const auto& same : CompareConvolutions<float>(links, 32, 32)) EXPECT_FALSE(same) << line;
   }
+}
+
+TEST_F(CudaOnHost, EachBarrierOfTheImplicitProductIsNeeded) {
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+  GTEST_SKIP() << "it races on purpose";
+#endif
+  const Families families(RandomSites(128, 4, 0));
+  const Links links = families.Convolution({.size = {3, 1, 1}});
+  const GemmCase layer{64, 64, Element::kFloat16};
+  // The first call also makes the tiles.
+  layer.ExpectRight(links);
+  host_runtime::Reset();
+  layer.ExpectRight(links);
+  const std::set<int> barriers = state().barriers;
+  ASSERT_EQ(barriers.size(), 2);
+  for (int line : barriers) {
+    state().removed_barrier = line;
+    EXPECT_GT(layer.Excess(layer.Actual(links), layer.Expected(links)), 1) << line;
+  }
+}
+
+TEST_F(CudaOnHost, AConvolutionIsSixLaunchesForwardAndBackward) {
+  const Families families(RandomSites(40, 4, 0));
+  const Links links = families.Convolution(Window::Cube(3));
+  GemmCase{1, 1}.Actual(links);
+  for (const GemmCase& each : InEveryPrecision(3, 130)) {
+    host_runtime::Reset();
+    each.Actual(links);
+    EXPECT_EQ(state().launches + state().fills, 6);
+    // The test's own, for the three results.
+    EXPECT_EQ(state().waits, 3);
+  }
+}
+
+TEST_F(CudaOnHost, OnlyNewSitesWaitAndOnlyOnce) {
+  const Families families(RandomSites(40, 4, 0), Triple{4, 4, 4});
+  EXPECT_EQ(state().waits, 1);
+  SiteFamily& family = *families.device;
+  const auto waits_for = [&](const SiteFamily::Result& link) {
+    for (const auto& routes : {link.value()->map.forward, link.value()->map.backward})
+      TableRoutes::Of(*routes).table->pairs(stream());
+    return state().waits.exchange(0);
+  };
+  host_runtime::Reset();
+  const Window half = Window::Cube(2, 2);
+  EXPECT_EQ(waits_for(family.Convolution(family.root(), Window::Cube(3))), 0);
+  EXPECT_EQ(waits_for(family.Convolution(family.root(), half)), 1);
+  EXPECT_EQ(waits_for(family.Transposed(*family.Convolution(family.root(), half).value()->output,
+                                        half, false)),
+            0);
+  EXPECT_EQ(waits_for(family.Regular(family.root(), half, {})), 1);
+  EXPECT_EQ(waits_for(family.RegularTransposed(family.root(), half, {}, {})), 1);
 }
 
 TEST_F(CudaOnHost, EmptyInputsLaunchNothing) {

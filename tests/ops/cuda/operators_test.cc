@@ -145,6 +145,18 @@ TEST_F(Operators, SitesArePooledAndMadeDense) {
   ExpectSame([](In in) { return ToDense({in[0], in[1]}, 2, {-1, 0, 0}, {5, 4, 4}); }, inputs);
 }
 
+TEST_F(Operators, PointsAreMergedWhereTheyAre) {
+  const Tensor sites = RandomSites(9).index_select(0, at::randint(9, {30}, at::kLong));
+  ExpectSame([](In in) { return MergePoints(in[0], in[1]).tensor.features(); },
+             {Learned({30, 3}), sites});
+  const auto [tensor, first_point, row_of_point] =
+      MergePoints(at::ones({30, 1}, gpu_), sites.to(gpu_));
+  const Tensor distinct = tensor.coordinates().cpu().to(at::kLong);
+  EXPECT_EQ(distinct.size(0), std::get<0>(at::unique_dim(sites, 0)).size(0));
+  EXPECT_TRUE(distinct.index_select(0, row_of_point.cpu()).equal(sites));
+  EXPECT_TRUE(distinct.equal(sites.index_select(0, first_point.cpu())));
+}
+
 TEST_F(Operators, PointsAreVoxelizedWhereTheyAre) {
   const auto all_ways = [](const Tensor& points) {
     const Grid grid{{1, 1, 2}, {0, 0, 0, 4, 3, 4}};
@@ -170,6 +182,8 @@ TEST_F(Operators, AGraphIsSampledWhereItIs) {
   ExpectEqual({actual.nodes, actual.sources, actual.offsets},
               {expected.nodes, expected.sources, expected.offsets});
   EXPECT_EQ(actual.within_hops, expected.within_hops);
+  EXPECT_THAT(expected.edges_within_hops, testing::ElementsAre(0, 9, expected.sources.numel()));
+  EXPECT_EQ(actual.edges_within_hops, expected.edges_within_hops);
   EXPECT_THAT([&] { on_gpu.Sample(seeds, {3}, 5); },
               ThrowsMessage<c10::Error>(HasSubstr("on one device")));
 }

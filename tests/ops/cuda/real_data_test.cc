@@ -1,11 +1,12 @@
 #include <cstdlib>
 #include <filesystem>
+#include <set>
 
 #include "data/graph/reader.h"
 #include "data/points/reader.h"
 #include "tests/ops/cuda/embedding_checks.h"
 #include "tests/ops/cuda/graph_checks.h"
-#include "tests/ops/cuda/sparse_checks.h"
+#include "tests/ops/cuda/implicit_gemm_checks.h"
 #include "tests/ops/cuda/voxel_checks.h"
 
 namespace shardline::cuda {
@@ -67,7 +68,22 @@ TEST_F(CudaOnRealData, MapsALidarSweep) {
 // A small one, as the host takes long over each barrier.
 TEST_F(CudaOnRealData, ConvolvesALidarScan) {
   const Families families(SitesOf("lidar/kitti_000008.bin", 0.3));
-  ExpectSameConvolution<float>(families.Convolution(Window::Cube(3)), 32, 32);
+  const Links links = families.Convolution(Window::Cube(3));
+  ExpectSameConvolution<float>(links, 32, 32);
+  GemmCase{32, 32, Element::kBFloat16}.ExpectRight(links);
+}
+
+TEST_F(CudaOnRealData, SortedTilesSkipMostOffsets) {
+  const Families families(SitesOf("semantickitti/raw/000000.bin", 0.1));
+  const auto [host, device] = families.Convolution(Window::Cube(3));
+  const Tiles::View tiles = TableRoutes::Of(*device->map.forward).table->tiles(stream());
+  const std::vector<int32_t> entries =
+      stream().Download<int32_t>(std::span(tiles.entries, tiles.count));
+  std::set<std::pair<const Pairs*, int32_t>> unsorted;
+  for (const auto& pairs : PairRoutes::Of(*host->map.forward).by_offset) {
+    for (int32_t to : pairs->to) unsorted.emplace(pairs.get(), to / Tiles::kRows);
+  }
+  EXPECT_LT(std::reduce(entries.begin(), entries.end()), 0.7 * unsorted.size());
 }
 
 TEST_F(CudaOnRealData, SamplesAndAggregatesGraphs) {

@@ -4,6 +4,7 @@
 #include "ops/sparse/convolution.h"
 #include "ops/sparse/convolution_cuda.h"
 #include "ops/sparse/site_family.h"
+#include "ops/sparse/site_set_cuda.h"
 #include "tests/ops/cuda/fixture.h"
 
 namespace shardline::cuda {
@@ -11,12 +12,14 @@ namespace shardline::cuda {
 // One batch on both devices.
 struct Families {
   explicit Families(std::span<const Site> sites, std::optional<Triple> shape = {})
-      : host(SiteFamily::Create(
-                 {1, 1, 1}, shape,
-                 [&](const Lattice& lattice) { return shardline::MakeSiteSet(sites, lattice, {}); })
+      : host(SiteFamily::Create({1, 1, 1}, shape,
+                                [&](const Lattice& lattice) {
+                                  return shardline::MergeSites(sites, lattice, Repeats::kRefuse,
+                                                               {});
+                                })
                  .value()),
         device(SiteFamily::Create({1, 1, 1}, shape, [&](const Lattice& lattice) {
-                 return MakeSiteSet(stream(), Up(sites).span(), lattice);
+                 return MergeSites(stream(), Up(sites).span(), lattice, Repeats::kRefuse);
                }).value()) {}
 
   // The CPU's link and the device's, which `layer` makes of a family.
@@ -44,27 +47,28 @@ inline std::vector<Site> RandomSites(int32_t count, int32_t side, int32_t lowest
 inline void ExpectSameRoutes(const Routes& host, const Routes& device) {
   ASSERT_EQ(std::tie(host.from_rows, host.to_rows, host.volume),
             std::tie(device.from_rows, device.to_rows, device.volume));
-  Pairs all;
-  std::vector<int64_t> starts = {0};
+  const TableRoutes& routes = TableRoutes::Of(device);
+  const std::vector<int32_t> table =
+      stream().Download(std::span(routes.table->from(), host.volume * host.to_rows));
+  const TableRoutes::View copy{table.data(), host.to_rows, host.volume, routes.reversed};
   std::vector<std::vector<int64_t>> feeders(host.to_rows);
-  for (const auto& pairs : PairRoutes::Of(host).by_offset) {
-    all.from.insert(all.from.end(), pairs->from.begin(), pairs->from.end());
-    all.to.insert(all.to.end(), pairs->to.begin(), pairs->to.end());
-    starts.push_back(std::ssize(all.to));
-    for (size_t i = 0; i < pairs->to.size(); ++i) feeders[pairs->to[i]].push_back(pairs->from[i]);
+  for (int32_t k = 0; k < host.volume; ++k) {
+    const Pairs& pairs = *PairRoutes::Of(host).by_offset[k];
+    std::vector<int32_t> expected(host.to_rows, kNoRow);
+    for (size_t i = 0; i < pairs.to.size(); ++i) {
+      expected[pairs.to[i]] = pairs.from[i];
+      feeders[pairs.to[i]].push_back(pairs.from[i]);
+    }
+    for (int64_t to = 0; to < host.to_rows; ++to) ASSERT_EQ(copy.From(k, to), expected[to]);
   }
-  const TableRoutes::Pairs& pairs = TableRoutes::Of(device).pairs(stream());
-  EXPECT_EQ(pairs.starts, starts);
-  EXPECT_TRUE(Equal(pairs.from, all.from));
-  EXPECT_TRUE(Equal(pairs.to, all.to));
 
   std::vector<int64_t> members;
-  starts = {0};
+  std::vector<int64_t> starts = {0};
   for (const std::vector<int64_t>& own : feeders) {
     members.insert(members.end(), own.begin(), own.end());
     starts.push_back(std::ssize(members));
   }
-  const Groups groups = TableRoutes::Of(device).Feeders(stream());
+  const Groups groups = routes.Feeders(stream());
   EXPECT_TRUE(Equal(groups.starts, starts));
   EXPECT_TRUE(Equal(groups.members, members));
 }

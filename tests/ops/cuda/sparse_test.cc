@@ -25,13 +25,16 @@ TEST_F(CudaSparse, EveryKindOfLayerHasTheSitesAndPairsOfTheCpu) {
       }
       ExpectSameLinks(on_grid.Links(
           [&](SiteFamily& family) { return family.Regular(family.root(), window, {1, 0, 1}); }));
+      ExpectSameLinks(on_grid.Links([&](SiteFamily& family) {
+        return family.RegularTransposed(family.root(), window, {1, 0, 1}, {0, 1, 0});
+      }));
     }
   }
 }
 
 TEST_F(CudaSparse, NamesTheFirstBadSite) {
   const auto make = [](const std::vector<Site>& sites, const Lattice& lattice = {}) {
-    return MakeSiteSet(stream(), Up(sites).span(), lattice);
+    return MergeSites(stream(), Up(sites).span(), lattice, Repeats::kRefuse);
   };
   EXPECT_BAD_INPUT(make({{0, 1, 2, 3}, {0, 1, 2, 3}, {-1, 0, 0, 0}}), "(0, 1, 2, 3) occurs twice");
   EXPECT_BAD_INPUT(make({{0, 1, 2, 3}, {-1, 0, 0, 0}, {0, 1, 2, 3}}), "negative sample");
@@ -39,7 +42,7 @@ TEST_F(CudaSparse, NamesTheFirstBadSite) {
   EXPECT_BAD_INPUT(make({{0, 1, 2, 3}}, {.bounded = true, .shape = {3, 3, 3}}), "outside the grid");
   EXPECT_BAD_INPUT(make({{0, kMaxCoordinate, 0, 0}})
                        .value()
-                       ->Derive({SiteRule::Kind::kSpread, {.size = {2, 1, 1}}}),
+                       .set->Derive({SiteRule::Kind::kSpread, {.size = {2, 1, 1}}}),
                    "(0, 1073741825, 0, 0) is out of range");
 }
 
@@ -59,11 +62,18 @@ TEST_F(CudaSparse, ConvolvesAsTheCpuWithNoSitesAndAcrossStripes) {
   }
 }
 
-TEST_F(CudaSparse, AddsRowsWhereTheyBelong) {
-  const Array<float> sums = Up(std::vector<float>{1, 2, 3, 4, 5, 6});
-  AddRows(stream(), Up(std::vector<float>{10, 20, 30, 40}).data(),
-          Up(std::vector<int32_t>{2, 0}).span(), 2, sums.data());
-  EXPECT_TRUE(Equal(sums, std::vector<float>{31, 42, 3, 4, 15, 26}));
+TEST_F(CudaSparse, MergesRepeatedSitesInTheOrderThatTheyAppear) {
+  const std::vector<Site> given = {
+      {0, 5, 0, 0}, {1, 5, 0, 0}, {0, 5, 0, 0}, {0, 1, 0, 0}, {1, 5, 0, 0}};
+  const MergedSites merged = MergeSites(stream(), Up(given).span(), {}, Repeats::kMerge).value();
+  using testing::ElementsAre;
+  EXPECT_THAT(stream().Download(merged.set->sites()), ElementsAre(given[0], given[1], given[3]));
+  EXPECT_THAT(stream().Download<int32_t>(merged.row_of_given.Values<int32_t>()),
+              ElementsAre(0, 1, 0, 2, 1));
+  EXPECT_THAT(stream().Download<int32_t>(merged.first_given.Values<int32_t>()),
+              ElementsAre(0, 1, 3));
+  const std::vector<Site> bad = {given[0], given[0], {-1, 0, 0, 0}};
+  EXPECT_BAD_INPUT(MergeSites(stream(), Up(bad).span(), {}, Repeats::kMerge), "negative sample");
 }
 
 }  // namespace

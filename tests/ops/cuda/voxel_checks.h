@@ -39,7 +39,6 @@ int64_t ExpectSameQuantized(const Points<T>& points, std::array<double, 3> size,
   EXPECT_TRUE(Equal(actual.cells, expected.cells));
   EXPECT_TRUE(Equal(actual.first_point, expected.first_point));
   EXPECT_TRUE(Equal(actual.voxel_of_point, expected.voxel_of_point));
-  EXPECT_EQ(actual.dropped, expected.dropped);
   EXPECT_TRUE(
       Equal(actual.Labels(stream(), Up(labels).data(), -100), expected.Labels(labels, -100)));
   EXPECT_TRUE(Equal(actual.FirstRows(stream(), values.data(), columns),

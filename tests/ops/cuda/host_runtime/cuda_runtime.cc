@@ -1,59 +1,31 @@
+#include <block.h>
+#include <cuda_pipeline_primitives.h>
 #include <cuda_runtime.h>
 #include <inspection.h>
 
-#include <barrier>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <mutex>
-#include <thread>
-#include <vector>
 
 namespace shardline::host_runtime {
 namespace {
 
 constexpr unsigned kMaxBlockThreads = 1024;
+// What a kernel gets without asking, and the most that the oldest GPU has.
+constexpr size_t kUsualSharedBytes = 48 << 10;
+constexpr int kMaxSharedBytes = 64 << 10;
 
-struct Trap {};
+// There is one copy of a kernel's static shared memory, so launches take turns.
+std::mutex launches;
 
-struct Block {
-  struct CountVotes {
-    void operator()() const noexcept { block->verdict = block->votes.exchange(false); }
-    Block* block;
-  };
-
-  explicit Block(unsigned threads) : barrier(threads, {this}) {}
-
-  std::atomic<bool> votes = false;
-  bool verdict = false;
-  std::barrier<CountVotes> barrier;
-};
-
-thread_local Block* own_block = nullptr;
+std::map<const void*, size_t>& SharedBytesAllowed() {
+  static auto& allowed = *new std::map<const void*, size_t>;
+  return allowed;
+}
 
 cudaError_t Health() { return state().stopped ? cudaErrorLaunchFailure : cudaSuccess; }
-
-void RunBlock(const cudaLaunchConfig_t& config, unsigned index,
-              const std::function<void()>& kernel) {
-  Block block(config.blockDim.x);
-  std::vector<std::jthread> threads;
-  // Last first, so that a kernel that counts on their order is likely to fail.
-  for (unsigned thread = config.blockDim.x; thread-- > 0;) {
-    threads.emplace_back([&, thread] {
-      gridDim = config.gridDim;
-      blockDim = config.blockDim;
-      blockIdx.x = index;
-      threadIdx.x = thread;
-      own_block = &block;
-      try {
-        kernel();
-      } catch (const Trap&) {
-        state().stopped = true;
-      }
-      block.barrier.arrive_and_drop();
-    });
-  }
-}
 
 }  // namespace
 
@@ -67,31 +39,66 @@ void Reset() {
   std::construct_at(&state());
 }
 
-cudaError_t Run(const cudaLaunchConfig_t& config, const std::function<void()>& kernel) {
-  if (config.gridDim.x == 0 || config.blockDim.x == 0 || config.blockDim.x > kMaxBlockThreads) {
+cudaError_t Run(const cudaLaunchConfig_t& config, const void* function,
+                const std::function<void()>& kernel) {
+  const std::lock_guard lock(launches);
+  if (config.gridDim.x == 0 || config.blockDim.x == 0 || config.blockDim.x > kMaxBlockThreads ||
+      config.dynamicSmemBytes > std::max(kUsualSharedBytes, SharedBytesAllowed()[function])) {
     return cudaErrorInvalidConfiguration;
   }
-  // There is one copy of a kernel's shared memory.
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
   if (state().stopped) return Health();
   ++state().launches;
   for (unsigned block = config.gridDim.x; block-- > 0;) RunBlock(config, block, kernel);
   return cudaSuccess;
 }
 
+cudaError_t AllowSharedBytes(const void* function, int bytes) {
+  if (bytes > kMaxSharedBytes) return cudaErrorInvalidConfiguration;
+  const std::lock_guard lock(launches);
+  SharedBytesAllowed()[function] = bytes;
+  return cudaSuccess;
+}
+
+void* DynamicSharedMemory() { return OwnThread().shared_memory; }
+
+void NoteJointCall(uintptr_t argument) {
+  OwnThread().joint_calls = OwnThread().joint_calls * 0x9e3779b97f4a7c15 + argument;
+}
+
 }  // namespace shardline::host_runtime
 
+using shardline::host_runtime::Fail;
 using shardline::host_runtime::Health;
-using shardline::host_runtime::own_block;
+using shardline::host_runtime::kWarpSize;
+using shardline::host_runtime::OwnThread;
 using shardline::host_runtime::state;
 
 int __syncthreads_or(int predicate, int line) {
   if (threadIdx.x == 0) state().barriers.insert(line);
   if (line == state().removed_barrier) return 1;
-  if (predicate != 0) own_block->votes.store(true, std::memory_order_relaxed);
-  own_block->barrier.arrive_and_wait();
-  return own_block->verdict;
+  return static_cast<int>(OwnThread().block->Wait(predicate != 0));
+}
+
+unsigned __ballot_sync(unsigned lanes, int predicate) {
+  if (lanes != ~0U) Fail("only whole warps vote here");
+  return OwnThread().warp->Wait(unsigned{predicate != 0} << threadIdx.x % kWarpSize);
+}
+
+void __syncwarp() { OwnThread().warp->Wait(0); }
+
+void __pipeline_memcpy_async(void* to, const void* from, size_t bytes) {
+  if ((reinterpret_cast<uintptr_t>(to) | reinterpret_cast<uintptr_t>(from)) % bytes != 0)
+    Fail("an asynchronous copy is not aligned");
+  std::memset(to, 0xff, bytes);
+  OwnThread().copies.push_back({to, from, bytes, OwnThread().committed_batches});
+}
+
+void __pipeline_commit() { ++OwnThread().committed_batches; }
+
+void __pipeline_wait_prior(int batches) {
+  for (auto& due = OwnThread().copies;
+       !due.empty() && due.front().batch < OwnThread().committed_batches - batches; due.pop_front())
+    std::memcpy(due.front().to, due.front().from, due.front().bytes);
 }
 
 void __syncthreads(int line) { __syncthreads_or(0, line); }
@@ -118,6 +125,7 @@ cudaError_t cudaFree(void* memory) {
 }
 
 cudaError_t cudaMemsetAsync(void* memory, int byte, size_t bytes, cudaStream_t) {
+  ++state().fills;
   std::memset(memory, byte, bytes);
   return Health();
 }

@@ -1,15 +1,18 @@
-// As much of CUDA as our .cu files use, on the host. Each thread of a block is a real thread, so
-// that TSan sees a missing barrier, and memory comes from malloc, so that ASan sees an overrun.
-// Blocks run one after another, and every call is finished when it returns.
+// As much of CUDA as our .cu files use, on the host. Under a sanitizer each thread of a block is a
+// real thread, so that TSan sees a missing barrier. Memory comes from malloc, so that ASan sees an
+// overrun. Blocks run one after another, and every call is finished when it returns.
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <type_traits>
 
 #define __global__
 #define __device__
+#define __forceinline__ inline
 #define __launch_bounds__(threads, blocks)
 #define __shared__ static
 
@@ -21,7 +24,10 @@ inline thread_local dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 void __syncthreads(int line = __builtin_LINE());
 int __syncthreads_or(int predicate, int line = __builtin_LINE());
+void __syncwarp();
+unsigned __ballot_sync(unsigned lanes, int predicate);
 [[noreturn]] void __trap();
+inline int __popc(unsigned bits) { return std::popcount(bits); }
 
 // For integers only, as floating-point atomics would give other sums on each run.
 template <std::integral T>
@@ -46,11 +52,13 @@ T atomicMin(T* address, T value) {
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration, cudaErrorLaunchFailure };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 using cudaStream_t = struct CUstream_st*;
 
 struct cudaLaunchConfig_t {
   dim3 gridDim;
   dim3 blockDim;
+  size_t dynamicSmemBytes;
   cudaStream_t stream;
 };
 
@@ -65,14 +73,29 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 
 namespace shardline::host_runtime {
-cudaError_t Run(const cudaLaunchConfig_t& config, const std::function<void()>& kernel);
+
+cudaError_t Run(const cudaLaunchConfig_t& config, const void* function,
+                const std::function<void()>& kernel);
+cudaError_t AllowSharedBytes(const void* function, int bytes);
+void* DynamicSharedMemory();
+// For an operation that all lanes of a warp must call with the same argument.
+void NoteJointCall(uintptr_t argument);
+// For what would be undefined on a GPU.
+[[noreturn]] void Fail(const char* mistake);
+
 }  // namespace shardline::host_runtime
 
 template <typename... Parameters, typename... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                                Arguments... arguments) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...), "a GPU gets only their bytes");
-  return shardline::host_runtime::Run(*config, [&] { kernel(arguments...); });
+  return shardline::host_runtime::Run(*config, reinterpret_cast<const void*>(kernel),
+                                      [&] { kernel(arguments...); });
+}
+
+template <typename Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute, int value) {
+  return shardline::host_runtime::AllowSharedBytes(reinterpret_cast<const void*>(kernel), value);
 }
 
 // A device so small that threads are quick to start, and that each takes many elements.

@@ -9,6 +9,8 @@ namespace shardline::host_runtime {
 
 struct State {
   int launches = 0;
+  // Of memory. A GPU queues each as it does a launch.
+  int fills = 0;
   std::atomic<int> waits = 0;
   std::atomic<int64_t> bytes_to_device = 0;
   std::atomic<int64_t> bytes_to_host = 0;

@@ -1,0 +1,3 @@
+#pragma once
+
+using __nv_bfloat16 = __bf16;
