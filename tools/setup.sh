@@ -68,6 +68,9 @@ need_grpc_tools() {
   need_environment "$grpc_tools_prefix" grpc_tools_packages "grpcio-tools (60 MB)"
 }
 
+# Prints a Python that has spconv, on our PyTorch.
+spconv_python() { python_with "$prefix" spconv==2.3.8 --system-site-packages; }
+
 need_packaging() {
   need_environment "$packaging_prefix" packaging_packages "rattler-build and CMake (50 MB)"
 }

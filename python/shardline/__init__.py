@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from shardline import nn as nn
     from shardline import ops as ops
     from shardline import sparse as sparse
+    from shardline import spconv as spconv
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("nn", "ops", "sparse"):
+        if name in ("nn", "ops", "sparse", "spconv"):
             return importlib.import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import shardline
-from shardline import ops, optim, sparse
+from shardline import ops, optim, sparse, spconv
 from tests.python import simulated_gpu
 from tests.python.jobs import run_job
 from tests.python.simulated_gpu import GPU
@@ -26,7 +26,6 @@ def run_operators(device):
     graph = torch.arange(0, 21, 2).to(device), torch.randint(10, (20,)).to(device)
     found += ops.NeighborSampler(*graph)([1, 2], [1, 2], key=3)[:3]
 
-    # The wide layer takes PyTorch's matrix product.
     layers = sparse.Conv(4, 3, 3), sparse.MaxPool(2, 2), sparse.Conv(3, 65, 2), sparse.AvgPool(2)
     network = nn.Sequential(*layers).to(device)
     cells, first, _ = ops.quantize(points, 1)
@@ -46,6 +45,90 @@ def on_both(function, *arguments):
 def test_operators_give_the_cpus_results(lab):
     ((expected, found),) = run_job(lab, 0, 1, on_both, run_operators)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-5)
+
+
+def run_sparse_layers(device, dtype=None):
+    """Under autocast if there is a `dtype`, on a GPU."""
+    torch.manual_seed(0)
+    points = (4 * torch.rand(90, 4)).to(device)
+    values, cells, _, of_point = spconv.PointToVoxel(
+        [1] * 3, [0, 0, 0, 4, 4, 4], 4, 99, 1
+    ).generate_voxel_with_id(points)
+    network = spconv.SparseSequential(
+        spconv.SubMConv3d(4, 8, 3, bias=False),
+        nn.BatchNorm1d(8),
+        spconv.SparseConv3d(8, 5, 2, 2, indice_key="key"),
+        spconv.SparseInverseConv3d(5, 8, 2, "key"),
+        spconv.SparseConvTranspose3d(8, 8, (1, 1, 2), (1, 1, 2)),
+        spconv.SparseAvgPool3d((1, 1, 2)),
+    ).to(device)
+    norm, features = sparse.BatchNorm(8).to(device), values[:, 0].requires_grad_()
+    with torch.autocast(
+        torch.device(device).type, dtype, enabled=dtype is not None and device != "cpu"
+    ):
+        x = network(spconv.SparseConvTensor(features, nn.functional.pad(cells, (1, 0)), [4] * 3, 1))
+        tensor = sparse.SparseTensor(x.features, x.indices)
+        tensor = tensor.prune(x.indices[:, 1] > 0) + tensor
+        output = norm(tensor, tensor).features
+    assert output.dtype == (dtype if dtype and device != "cpu" else torch.float32)
+    (output.float().sin().sum() + x.dense().float().square().sum()).backward()
+    gradients = [each.grad for each in (features, *network.parameters(), *norm.parameters())]
+    gathered = spconv.utils.gather_features_by_pc_voxel_id(features, of_point)
+    return on_host([output.float(), gathered, *gradients, norm.running_var])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bound"), [(None, 1e-5), (torch.float16, 0.01), (torch.bfloat16, 0.08)]
+)
+def test_sparse_layers_give_the_cpus_results_and_follow_autocast(lab, dtype, bound):
+    ((expected, found),) = run_job(lab, 0, 1, on_both, run_sparse_layers, dtype)
+    errors = [(a - b).abs().max() / b.abs().max() for a, b in zip(found, expected, strict=True)]
+    assert bound / 1000 < max(errors) < bound
+
+
+def convolve_with_and_without_tf32():
+    simulated_gpu.install()
+    layer = sparse.Conv(1, 1, 1).to(GPU)
+    nn.init.constant_(layer.weight, 1 + 2**-12)
+    tensor = sparse.SparseTensor(torch.ones(1, 1).to(GPU), torch.zeros(1, 4).int().to(GPU))
+    found = [layer(tensor).features.item()]
+    for precision in ("high", "highest"):
+        torch.set_float32_matmul_precision(precision)
+        found.append(layer(tensor).features.item())
+    return found
+
+
+def test_tf32_follows_pytorchs_setting_for_matrix_products(lab):
+    assert run_job(lab, 0, 1, convolve_with_and_without_tf32) == [[1 + 2**-12, 1, 1 + 2**-12]]
+
+
+def count_convolutions():
+    os.environ["SIMULATED_GPU_COUNTS"] = "counts"
+    simulated_gpu.install()
+    sites = (torch.rand(1, 4, 4, 4) < 0.5).nonzero().int().to(GPU)
+    ours, theirs = sparse.Conv(3, 70, 3).to(GPU), spconv.SubMConv3d(3, 70, 3, bias=False).to(GPU)
+    counts = []
+    for dtype in (torch.float32, torch.bfloat16):
+        x, gradient = (torch.ones(len(sites), width, dtype=dtype).to(GPU) for width in (3, 70))
+        x.requires_grad_()
+        for layer, tensor in (
+            (ours, sparse.SparseTensor(x, sites)),
+            (theirs, spconv.SparseConvTensor(x, sites, [4] * 3, 1)),
+        ):
+            # The first pass makes the kernel map.
+            for _ in range(2):
+                x.grad = layer.weight.grad = None
+                with (
+                    torch.profiler.record_function("whole"),
+                    torch.autocast("simulated", torch.bfloat16, dtype != torch.float32),
+                ):
+                    layer(tensor).features.backward(gradient)
+            counts.append(last_counts("whole"))
+    return counts
+
+
+def test_a_convolution_is_six_launches_forward_and_backward(lab):
+    assert run_job(lab, 0, 1, count_convolutions) == [[[6, 0, 0, 0]] * 4]
 
 
 def train(device, mode, own):
@@ -142,5 +225,5 @@ def test_a_step_costs_the_same_for_one_table_and_for_26(lab):
         # A table has 5 distinct rows of 32 bytes among its 64 ids. The rest describes the lookup.
         assert to_device <= tables * (5 * 32 + 512) + 64
         assert to_host <= tables * (5 * 32 + 64 * 8 + 32) + 64
-    # A single table needs no joining and splitting.
-    assert launches[1] <= launches[2] == launches[26] <= 40
+    # A single table needs no joining and splitting. 30 are the passes and fills of CUB's sorts.
+    assert launches[1] <= launches[2] == launches[26] <= 36 + 30
