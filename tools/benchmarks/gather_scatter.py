@@ -75,6 +75,8 @@ class Convolution(torch.autograd.Function):
 
 
 def convolve(x: Tensor, weight: Tensor, pairs: list[Pairs], rows: int) -> Tensor:
+    if torch.is_autocast_enabled(x.device.type):
+        x, weight = (each.to(torch.get_autocast_dtype(x.device.type)) for each in (x, weight))
     apply: Any = Convolution.apply
     output: Tensor = apply(x, weight, pairs, rows)
     return output

@@ -101,7 +101,9 @@ def read_voxels(scan: str) -> list[Tensor]:
     return [torch.tensor(each) for each in (cells - cells.min(0) // 16 * 16, features, agreed)]
 
 
-def stepper(network: Any, voxels: list[Tensor], losses: list[float]) -> Callable[[], None]:
+def stepper(
+    network: Any, voxels: list[Tensor], losses: list[float], float16: bool = False
+) -> Callable[[], None]:
     cells, features, labels = voxels
     network.begin(cells)
     with torch.no_grad():
@@ -111,7 +113,10 @@ def stepper(network: Any, voxels: list[Tensor], losses: list[float]) -> Callable
     def step() -> None:
         optimizer.zero_grad()
         network.begin(cells)
-        loss = torch.nn.functional.cross_entropy(network(features), labels, ignore_index=IGNORED)
+        with torch.autocast(DEVICE, torch.float16, enabled=float16):
+            loss = torch.nn.functional.cross_entropy(
+                network(features), labels, ignore_index=IGNORED
+            )
         torch.autograd.backward(loss)
         optimizer.step()
         losses.append(loss.item())

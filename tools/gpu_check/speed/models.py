@@ -16,6 +16,9 @@ from gpu_check.lab import Case, Figures, Lab
 from gpu_check.speed import inputs
 from gpu_check.speed.race import ON_GPU, Side, Work, measure_training, race
 
+# The ratios that are aimed at.
+GOALS = {"graphsage": 2.0, "bmn": 2.0, "psenet": 1.0}
+
 
 def graphsage_step(_: Lab) -> Figures:
     import graphsage
@@ -39,7 +42,7 @@ def graphsage_step(_: Lab) -> Figures:
         optimizer = torch.optim.Adam(network.parameters(), graphsage.LR, fused=True)
         return stepper(optimizer, loss)
 
-    yield {"nodes": len(graph.labels), "batch": batch}
+    yield {"nodes": len(graph.labels), "batch": batch, "goal": GOALS["graphsage"]}
     yield from race(measure_training("graphsage", *flags)[0], {"pyg": pyg}, None)
 
 
@@ -51,7 +54,7 @@ def in_both_layouts(model: str, size: int, *flags: str) -> Figures:
         "pytorch": partial(make, torch.contiguous_format, size),
         "pytorch channels_last": partial(make, torch.channels_last, size),
     }
-    yield {"size": size, "batch": batch}
+    yield {"size": size, "batch": batch, "goal": GOALS[model]}
     ours, _ = measure_training(model, *flags, "--data=demo", f"--batch_size={batch}")
     yield from race(ours, peers, None)
 

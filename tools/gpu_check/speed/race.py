@@ -94,7 +94,10 @@ def difference(ours: list[Tensor], theirs: list[Tensor]) -> float:
 
 
 def race(
-    ours: Work | dict[str, Any], peers: dict[str, Side], error_of: Callable[[Work], float] | None
+    ours: Work | dict[str, Any],
+    peers: dict[str, Side],
+    error_of: Callable[[Work], float] | None,
+    tolerance: float = TOLERANCE,
 ) -> Figures:
     """`ours` is our work, or its figures if it has run in another process.
 
@@ -115,9 +118,9 @@ def race(
     for name, work in works.items():
         yield {name: figures[name] | profile(work)}
     for name, each in figures.items():
-        require(each.get("error", 0) <= TOLERANCE, f"{name} is {each.get('error')} away from ours")
+        require(each.get("error", 0) <= tolerance, f"{name} is {each.get('error')} away from ours")
 
 
-def race_to_same(ours: Work, peers: dict[str, Side]) -> Figures:
+def race_to_same(ours: Work, peers: dict[str, Side], tolerance: float = TOLERANCE) -> Figures:
     """For sides whose work returns the same list of tensors."""
-    return race(ours, peers, lambda work: difference(ours(), work()))
+    return race(ours, peers, lambda work: difference(ours(), work()), tolerance)
