@@ -52,8 +52,8 @@ def test_it_is_small_and_has_machine_code_for_an_h100(lab, work, archive, bundle
     tools = new_environment(work, "cuobjdump", "-c", "conda-forge", "cuda-cuobjdump=13.0")
     library = "shardline/lib/libshardline_cuda.so"
     code = Shell(lab, [tools])("cuobjdump", "--dump-sass", "--gpu-architecture=sm_90", library)
-    assert code.count("code for sm_90") == len(list(ROOT.glob("ops/*/*.cu")))
-    assert "FFMA" in code
+    assert code.count("code for sm_90") == len(list(ROOT.glob("ops/**/*.cu")))
+    assert "FFMA" in code and "HMMA" in code
 
 
 def test_it_passes_without_a_gpu_a_network_or_our_environments(lab, target, bundle):

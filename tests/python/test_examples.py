@@ -182,6 +182,12 @@ def test_the_manuals_program_trains(lab):
     assert (lab.folder / "checkpoints/step-100").is_dir()
 
 
+def test_the_program_for_spconv_prints_what_it_says(capsys):
+    (script,) = blocks(ROOT / "docs/spconv.md", "python")
+    exec(script, {})
+    assert capsys.readouterr().out == script.rpartition("# ")[2]
+
+
 def test_the_program_with_pytorchs_habits_trains(lab):
     script = blocks(ROOT / "docs/pytorch.md", "python")[0]
     report = report_of(lab.launch(1, 2, sys.executable, "-c", script, **PYTHON))
