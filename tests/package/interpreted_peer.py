@@ -28,6 +28,6 @@ race.measure = race.profile = lambda work: {"ms": 1}
 clusters = np.random.default_rng(0).uniform(0, 0.3, (6, 8, 3)) + np.arange(6)[:, None, None]
 inputs.sweep = lambda: clusters.reshape(-1, 3).astype(np.float32)
 
-for name in ("sparse_conv_32", "sparse_conv_64_with_map", "minkunet_step"):
+for name in ("sparse_conv_32_float32", "sparse_conv_64_float16_with_map", "minkunet_step_float32"):
     *_, last = convolution.CASES[name](None)
     print(name, "agrees:", last["peer"])
