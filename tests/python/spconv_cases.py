@@ -100,10 +100,15 @@ def results(scans, states):
 
     voxels = spconv_networks.voxelize(scans)
     for name in ("backbone", "unet"):
-        for module in made[name].modules():
+        norms = [each for each in made[name].modules() if isinstance(each, torch.nn.BatchNorm1d)]
+        for norm in norms:
             # Inference then has the scans' own statistics.
-            module.momentum = 1.0
-        found[name] = [made[name].train(mode)(voxels) for mode in (True, False)]
+            norm.momentum = 1.0
+        found[name] = [made[name](voxels)]
+        # Not the whole network, as spconv on the CPU refuses a bias in that mode.
+        for norm in norms:
+            norm.eval()
+        found[name].append(made[name](voxels))
     return found, states
 
 

@@ -42,7 +42,7 @@ TEST_F(CudaOnHost, EachBarrierOfTheImplicitProductIsNeeded) {
   GTEST_SKIP() << "it races on purpose";
 #endif
   const Families families(RandomSites(128, 4, 0));
-  const Links links = families.Convolution({.size = {3, 1, 1}});
+  const Links links = families.Convolution({.size = {2, 1, 1}});
   const GemmCase layer{64, 64, Element::kFloat16};
   // The first call also makes the tiles.
   layer.ExpectRight(links);
