@@ -22,9 +22,9 @@ using proto::ShardStatus;
 
 constexpr std::string_view kUsage = R"(Usage: shardline status [HOST:PORT,...] [FLAGS]
 
-Shows the rows, memory and rates of each pserver, how far each trainer is, and who is waiting for
-whom. The job's token and certificates come from the variables that its trainers use, as do its
-pservers if none are named. Exits with 1 if one does not answer.
+Shows the rows, memory and rates of each pserver, how far each trainer is, who is waiting for
+whom, and which shares have one copy. The job's token and certificates come from the variables that
+its trainers use, as do its pservers if none are named. Exits with 1 if one does not answer.
 
 Example: shardline status host-a:6174,host-b:6174
 )";
@@ -102,6 +102,7 @@ Report Describe(const ShardStatus& before, const ShardStatus& now) {
         {{"waiting", wait.waiting()}, {"awaited", wait.awaited()}, {"what", wait.what()}});
   }
   Report report = {{"shard", now.shard()},
+                   {"shards", now.shards()},
                    {"restoring", now.restoring()},
                    {"uptime_seconds", now.uptime_seconds()},
                    {"rows", rows},
@@ -117,6 +118,12 @@ Report Describe(const ShardStatus& before, const ShardStatus& now) {
                    {"tables", tables},
                    {"trainers", DescribeTrainers(now)},
                    {"waits", waits}};
+  if (now.has_copies()) {
+    report["copies"] = {{"backed_up", now.copies().backed_up()},
+                        {"previous", now.copies().previous().endpoint()},
+                        {"keeps_copy", now.copies().keeps_copy()},
+                        {"copy_bytes", now.copies().copy_bytes()}};
+  }
   if (now.has_serving()) {
     const ShardStatus::Serving& serving = now.serving();
     report["serving"] = {{"checkpoint", serving.checkpoint()},
@@ -137,6 +144,63 @@ absl::StatusOr<Report> Ask(const Cluster& cluster, const std::string& endpoint,
   Report report = {{"endpoint", endpoint}};
   report.update(Describe(before, now));
   return report;
+}
+
+using Answers = std::vector<absl::StatusOr<Report>>;
+
+// Whether the user's list, which has this pserver at `index`, is that of the whole job.
+bool NamesAll(const Report& shard, size_t index, size_t count) {
+  return shard["shard"] == index && shard["shards"] == count;
+}
+
+// With replicas, each pserver knows where the one before it is now.
+Answers AskAll(Cluster& cluster, absl::Duration interval) {
+  const size_t count = cluster.pservers.size();
+  Answers answers(count);
+  ThreadPool(static_cast<int>(count) - 1)
+      .ParallelFor(std::ssize(answers), 1, [&](int64_t i, int64_t) {
+        answers[i] = Ask(cluster, cluster.pservers[i], interval);
+      });
+  // Twice round, as the news goes backwards from any pserver that has stayed.
+  for (size_t step = 2 * count; step > 0; --step) {
+    const size_t i = step % count;
+    const size_t before = (step - 1) % count;
+    if (!answers[i].ok() || !answers[i]->contains("copies") || !NamesAll(*answers[i], i, count))
+      continue;
+    const std::string endpoint = answers[i]->at("copies")["previous"];
+    if (answers[before].ok() || endpoint == cluster.pservers[before]) continue;
+    cluster.pservers[before] = endpoint;
+    answers[before] = Ask(cluster, endpoint, interval);
+  }
+  return answers;
+}
+
+// For each share, how many of its two pservers are known to have it. Empty without replicas, or if
+// the answers are not those of all pservers in their order.
+std::vector<int> CountCopies(const Answers& answers) {
+  std::vector<int> counts(answers.size());
+  bool replicated = false;
+  for (size_t i = 0; i < answers.size(); ++i) {
+    if (!answers[i].ok()) continue;
+    if (!answers[i]->contains("copies") || !NamesAll(*answers[i], i, answers.size())) return {};
+    replicated = true;
+    const Report& copies = answers[i]->at("copies");
+    const absl::StatusOr<Report>& previous = answers[(i + answers.size() - 1) % answers.size()];
+    const bool outdated = previous.ok() && previous->contains("copies") &&
+                          !previous->at("restoring") && !previous->at("copies")["backed_up"];
+    if (!answers[i]->at("restoring")) ++counts[i];
+    if (copies["keeps_copy"] && !outdated) ++counts[(i + answers.size() - 1) % answers.size()];
+  }
+  return replicated ? counts : std::vector<int>();
+}
+
+void PrintCopies(const std::vector<int>& counts) {
+  if (std::ranges::min(counts) == 2) absl::PrintF("every share has two copies\n");
+  for (size_t share = 0; share < counts.size(); ++share) {
+    if (counts[share] < 2)
+      absl::PrintF("share %d has %s\n", share,
+                   counts[share] == 1 ? "one copy" : "no copy that answers");
+  }
 }
 
 void PrintReadOnly(const Report& shard) {
@@ -171,6 +235,12 @@ void Print(const Report& shard) {
     absl::PrintF("  a second: %.0f pulls of %.0f rows, %.0f updates of %.0f rows\n",
                  number(shard, "pulls_per_second"), number(shard, "pulled_rows_per_second"),
                  number(shard, "updates_per_second"), number(shard, "updated_rows_per_second"));
+  }
+  if (shard.contains("copies")) {
+    const Report& copies = shard["copies"];
+    absl::PrintF("  copies: its share has %s, and it keeps %.0f MB for %s\n",
+                 copies["backed_up"] ? "two" : "one", number(copies, "copy_bytes") / (1 << 20),
+                 copies["previous"].get<std::string>());
   }
   if (shard["lost_pushes"] > 0)
     absl::PrintF("  lost in restarts: %.0f pushes\n", number(shard, "lost_pushes"));
@@ -207,11 +277,7 @@ Exit StatusCommand(Arguments arguments) {
   ASSIGN_OR_RETURN(Cluster cluster, FindJob(lists, pid));
   cluster.timeouts = {.heartbeat = absl::Seconds(timeout)};
 
-  std::vector<absl::StatusOr<Report>> answers(cluster.pservers.size());
-  ThreadPool(static_cast<int>(answers.size()) - 1)
-      .ParallelFor(std::ssize(answers), 1, [&](int64_t i, int64_t) {
-        answers[i] = Ask(cluster, cluster.pservers[i], absl::Seconds(interval));
-      });
+  const Answers answers = AskAll(cluster, absl::Seconds(interval));
   int code = 0;
   Report shards = Report::array();
   for (size_t i = 0; i < answers.size(); ++i) {
@@ -224,7 +290,12 @@ Exit StatusCommand(Arguments arguments) {
         answers[i].value_or(Report{{"endpoint", cluster.pservers[i]}, {"error", message}}));
     if (status.ok() && !json) Print(*answers[i]);
   }
-  if (json) PrintReport({{"pservers", shards}}, json);
+  Report report = {{"pservers", shards}};
+  if (const std::vector<int> copies = CountCopies(answers); !copies.empty()) {
+    report["copies"] = copies;
+    if (!json) PrintCopies(copies);
+  }
+  if (json) PrintReport(report, json);
   return code;
 }
 

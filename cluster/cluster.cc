@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::string_view kJob = "SHARDLINE_JOB";
 constexpr std::string_view kRestarts = "SHARDLINE_RESTARTS";
+constexpr std::string_view kReplicas = "SHARDLINE_REPLICAS";
 constexpr std::string_view kStopFails = "SHARDLINE_STOP_FAILS";
 constexpr std::string_view kHeartbeatTimeout = "SHARDLINE_HEARTBEAT_TIMEOUT";
 constexpr std::string_view kRestartTimeout = "SHARDLINE_RESTART_TIMEOUT";
@@ -59,6 +60,8 @@ absl::StatusOr<Cluster> Cluster::FromEnvironment(const Environment& environment)
                    variables.Peek({"SHARDLINE_SHARED_MEMORY"}).Or("1").Switch());
   const Variable restarts = variables.Peek({kRestarts}).Or("0");
   ASSIGN_OR_RETURN(cluster.restarts, restarts.Integer(restarts.value, "a count", 0, 1 << 30));
+  const Variable replicas = variables.Peek({kReplicas}).Or("1");
+  ASSIGN_OR_RETURN(cluster.replicas, replicas.Integer(replicas.value, "a count", 1, 2));
   ASSIGN_OR_RETURN(cluster.stop_fails, variables.Peek({kStopFails}).Or("0").Switch());
   const Variable memory = variables.Peek({"SHARDLINE_MEMORY_MB"}).Or("0");
   ASSIGN_OR_RETURN(const int64_t megabytes, memory.Integer(memory.value, "a size", 0, 1 << 30));
@@ -90,6 +93,7 @@ void ExportCluster(const Cluster& cluster, Environment& environment) {
   WriteRoleVariables(cluster, environment);
   environment[std::string(kJob)] = cluster.job;
   environment[std::string(kRestarts)] = absl::StrCat(cluster.restarts);
+  if (cluster.replicas > 1) environment[std::string(kReplicas)] = absl::StrCat(cluster.replicas);
   environment[std::string(kRestartTimeout)] =
       absl::StrCat(absl::ToDoubleSeconds(cluster.timeouts.restart));
   cluster.credentials.Export(environment);

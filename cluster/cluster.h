@@ -65,6 +65,8 @@ struct Cluster {
   std::string job;
   // How often the launcher has started this process again.
   int restarts = 0;
+  // How many pservers hold each row, unless their own options say otherwise.
+  int replicas = 1;
   // The scheduler starts a process again only if it fails.
   bool stop_fails = false;
   // A fingerprint of the trainer's command line, which one that replaces it must share. 0 for a

@@ -19,10 +19,8 @@ constexpr const char* kTokenScheme = "Bearer ";
 // Longer messages would pass gRPC's limit on metadata, and be lost with their call.
 constexpr size_t kMaxErrorBytes = 2000;
 
-// How far a sender may run ahead of its reader. A trainer has asked for what it is sent, while a
-// pserver may hold a window, at about twice its size in memory, for every trainer that is waiting.
+// How far a sender may run ahead of a caller, which has asked for what it is sent.
 constexpr int kPullWindowBytes = 8 << 20;
-constexpr int kPushWindowBytes = 2 << 20;
 
 // gRPC's threads outlive main, and one that has spoken TLS takes OpenSSL's locks as it ends, so
 // OpenSSL must not free them at exit. Only its first use can say so, hence before main.
@@ -91,8 +89,8 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint,
 }
 
 void ListenOn(const std::string& endpoint, const Credentials& credentials, absl::Duration silence,
-              grpc::ServerBuilder& builder, int* port) {
-  for (const auto& [name, value] : TransportSettings(kPushWindowBytes, silence))
+              int window_bytes, grpc::ServerBuilder& builder, int* port) {
+  for (const auto& [name, value] : TransportSettings(window_bytes, silence))
     builder.AddChannelArgument(name, value);
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
@@ -120,6 +118,12 @@ absl::Status CheckToken(const std::string& token, const grpc::ServerContext& con
 grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()),
           std::string(status.message().substr(0, kMaxErrorBytes))};
+}
+
+bool IsNetworkFailure(const grpc::Status& status) {
+  const grpc::StatusCode code = status.error_code();
+  return code == grpc::UNAVAILABLE || code == grpc::DEADLINE_EXCEEDED || code == grpc::CANCELLED ||
+         code == grpc::INTERNAL;
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {

@@ -20,9 +20,10 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& endpoint,
                                            const Credentials& credentials, absl::Duration silence);
 
 // Makes `builder` listen on `endpoint`, and fail if another process already does. Once the server
-// has started, `port` holds its port.
+// has started, `port` holds its port. A caller may send `window_bytes` ahead on each stream, which
+// takes about twice as much memory.
 void ListenOn(const std::string& endpoint, const Credentials& credentials, absl::Duration silence,
-              grpc::ServerBuilder& builder, int* port = nullptr);
+              int window_bytes, grpc::ServerBuilder& builder, int* port = nullptr);
 
 // An empty token is neither sent nor asked for.
 void SendToken(const std::string& token, grpc::ClientContext& context);
@@ -30,5 +31,8 @@ absl::Status CheckToken(const std::string& token, const grpc::ServerContext& con
 
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);
+// Whether a call may be made again. Of these codes a pserver itself gives only UNAVAILABLE, while
+// it reads its rows or once it has been replaced.
+bool IsNetworkFailure(const grpc::Status& status);
 
 }  // namespace shardline

@@ -27,6 +27,16 @@ inline constexpr int kProtocolVersion = 2;
 // same time and within their caches, large enough to hide the cost of a message.
 inline constexpr int64_t kChunkBytes = 512 << 10;
 
+// How far each trainer's stream may run ahead of a pserver. It shrinks as the trainers grow in
+// number, so that they all together cannot fill the pserver's memory.
+inline int WindowBytes(int trainers) {
+  return std::clamp((64 << 20) / std::max(trainers, 1), 64 << 10, 2 << 20);
+}
+// The rows in a message that the pserver has not set room aside for: a push's first, or a pull's.
+inline int64_t UnbudgetedChunkBytes(int trainers) {
+  return std::min<int64_t>(kChunkBytes, WindowBytes(trainers));
+}
+
 // Of a stream's SharedBytes: how many slots it has, and the most that one holds. The slots are for
 // a pull, the pushes that are queued and the one that is being packed.
 inline constexpr int kSharedSlots = 4;

@@ -13,31 +13,29 @@ constexpr std::chrono::seconds kShutdownGrace(2);
 JobServer::~JobServer() {
   if (outcome_.valid()) outcome_.wait();
   if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now());
-  // A stream may outlast the shutdown, and uses the server until it has ended.
-  rows_.reset();
+  // A call may outlast the shutdown, and uses the server until it has ended.
+  async_services_.clear();
 }
 
-absl::Status JobServer::Listen(const Cluster& cluster, const std::string& called_at,
-                               std::unique_ptr<grpc::Service> service,
-                               std::unique_ptr<RowServer> rows) {
+absl::Status JobServer::Listen(const Cluster& cluster, const std::string& called_at) {
   const std::string host =
       cluster.listen_host.empty() ? ListeningHostFor(HostOf(called_at)) : cluster.listen_host;
   const std::string endpoint = EndpointOf(host, PortOf(called_at));
-  service_ = std::move(service);
-  rows_ = std::move(rows);
   grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder builder;
   int port = 0;
-  ListenOn(endpoint, cluster.credentials, cluster.timeouts.heartbeat, builder, &port);
-  builder.RegisterService(service_.get());
-  if (other_service_ != nullptr) builder.RegisterService(other_service_);
-  if (rows_ != nullptr) rows_->AddTo(builder);
+  ListenOn(endpoint, cluster.credentials, cluster.timeouts.heartbeat, WindowBytes(cluster.trainers),
+           builder, &port);
+  for (grpc::Service* service : services_) builder.RegisterService(service);
+  for (const auto& service : async_services_) service->AddTo(builder);
   // Keep idle threads rather than start one for nearly every call.
-  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 4 + cluster.trainers);
+  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 5);
   server_ = builder.BuildAndStart();
   endpoint_ = EndpointOf(host, port);
-  if (server_ != nullptr && rows_ != nullptr) rows_->Start();
-  if (server_ != nullptr) return absl::OkStatus();
+  if (server_ != nullptr) {
+    for (const auto& service : async_services_) service->Start();
+    return absl::OkStatus();
+  }
   return Failure(
       "cannot listen on ", endpoint, ": the port is in use, or the address is not this machine's",
       cluster.credentials.key.empty() ? "" : ", or the TLS key is not the certificate's");

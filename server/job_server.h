@@ -4,11 +4,13 @@
 #include <future>
 #include <memory>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "grpcpp/impl/service_type.h"
 #include "grpcpp/server.h"
+#include "server/async_service.h"
 #include "server/coordination/coordinator.h"
-#include "server/row_server.h"
 
 namespace shardline {
 
@@ -19,12 +21,12 @@ class JobServer {
   JobServer() = default;
   ~JobServer();
 
-  // Before Listen. `service` must outlive this object.
-  void AlsoServe(grpc::Service& service) { other_service_ = &service; }
+  // These come before Listen. The second service must outlive this object.
+  void Add(std::unique_ptr<AsyncService> service) { async_services_.push_back(std::move(service)); }
+  void Add(grpc::Service& service) { services_.push_back(&service); }
   // Listens at `called_at`, or on that port of the cluster's `listen_host`. Port 0 takes any free
-  // one. `cluster` must have the credentials for serving. A coordinator has no `rows`.
-  absl::Status Listen(const Cluster& cluster, const std::string& called_at,
-                      std::unique_ptr<grpc::Service> service, std::unique_ptr<RowServer> rows);
+  // one. `cluster` must have the credentials for serving.
+  absl::Status Listen(const Cluster& cluster, const std::string& called_at);
   // Watches over the trainers of `coordinator`, which must outlive this object. `on_end` hears how
   // the job has ended, before they do.
   void Start(Coordinator& coordinator, std::function<void(const absl::Status&)> on_end = {});
@@ -39,9 +41,8 @@ class JobServer {
   const std::shared_future<absl::Status>& outcome() const { return outcome_; }
 
  private:
-  std::unique_ptr<grpc::Service> service_;
-  grpc::Service* other_service_ = nullptr;
-  std::unique_ptr<RowServer> rows_;
+  std::vector<std::unique_ptr<AsyncService>> async_services_;
+  std::vector<grpc::Service*> services_;
   std::unique_ptr<grpc::Server> server_;
   std::string endpoint_;
   std::shared_future<absl::Status> outcome_;

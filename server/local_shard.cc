@@ -1,6 +1,7 @@
 #include "server/local_shard.h"
 
 #include <algorithm>
+#include <functional>
 #include <string>
 #include <utility>
 
@@ -10,13 +11,26 @@
 
 namespace shardline {
 
-LocalShard::LocalShard(Cluster cluster, int threads, MemoryLimit limit)
-    : Coordinator(std::move(cluster)),
+namespace {
+
+std::string DescribeLoss(const Cluster& cluster, const ShardSettings& settings) {
+  if (!settings.replicated) {
+    return "it has been restarted without its rows, which --replicas 2 or --durability log would "
+           "have kept";
+  }
+  return absl::StrCat("both copies of its share are lost: its own, and that on pserver ",
+                      (cluster.index + 1) % cluster.pservers.size());
+}
+
+}  // namespace
+
+LocalShard::LocalShard(const Cluster& cluster, int threads, const ShardSettings& settings)
+    : Coordinator(cluster, DescribeLoss(cluster, settings)),
       place_{index(), count()},
-      ledger_(cluster_.trainers, cluster_.timeouts.progress, changes_),
-      joint_step_(cluster_.trainers, cluster_.timeouts.progress, changes_),
+      ledger_(cluster_.trainers, cluster_.timeouts.progress),
+      joint_step_(cluster_.trainers, cluster_.timeouts.progress, settings.joint_step_bytes),
       graph_(place_),
-      tables_(cluster_.trainers, threads, limit, journal_, cluster_.timeouts.progress),
+      tables_(cluster_.trainers, threads, settings.limit, journal_, cluster_.timeouts.progress),
       checkpoints_(cluster_, place_, tables_, ledger_, journal_),
       commands_(cluster_.trainers) {}
 
@@ -28,7 +42,12 @@ absl::StatusOr<proto::JoinResponse> LocalShard::Join(const proto::JoinRequest& r
   ASSIGN_OR_RETURN(proto::JoinResponse response, Coordinator::Join(request));
   if (response.occupant() != 0) return response;
   commands_[rank] = request.command();
-  if (instances_.empty()) instances_.assign(request.instances().begin(), request.instances().end());
+  if (instances_.empty() && !request.instances().empty()) {
+    instances_.assign(request.instances().begin(), request.instances().end());
+    proto::Note note = NewNote("instances");
+    *note.mutable_instances()->mutable_instances() = request.instances();
+    outbox().Add(note);
+  }
   RETURN_IF_ERROR(NoteMember(request.caller(), /*left=*/false));
   // The old process may have been about to save.
   if (request.replaces() != 0) ledger_.ReleaseIfHeldBy(rank);
@@ -73,6 +92,21 @@ absl::Status LocalShard::NoteMember(const proto::Caller& caller, bool left) {
   note.mutable_member()->set_left(left);
   note.mutable_member()->set_command(commands_[caller.rank()]);
   return journal_.Write(note);
+}
+
+void LocalShard::RecordSaves(const proto::Note::Saves& saves) {
+  proto::Note note = NewNote("saves");
+  *note.mutable_saves() = saves;
+  outbox().Add(note);
+}
+
+absl::Status LocalShard::CheckEra(uint64_t era) {
+  if (outbox().Knows(era)) return absl::OkStatus();
+  absl::Status stale = StateLost("pserver ", index(),
+                                 " has an outdated copy of its share; a replacement needs the "
+                                 "present addresses of its neighbours");
+  membership_.Fail(stale);
+  return stale;
 }
 
 void LocalShard::SetPresent(int rank, bool present) {
@@ -123,6 +157,9 @@ void LocalShard::DescribeTrainers(proto::ShardStatus& status) {
 }
 
 void LocalShard::AskTrainersToStop() {
+  proto::Note note = NewNote("stop");
+  note.mutable_stop_requested();
+  outbox().Add(note);
   Coordinator::AskTrainersToStop();
   ledger_.StopWaiting();
 }
@@ -131,6 +168,7 @@ void LocalShard::Abort(const absl::Status& cause) {
   Coordinator::Abort(cause);
   ledger_.Abort(cause);
   joint_step_.Abort(cause);
+  outbox().Abort(cause);
   checkpoints_.StopCompacting();
 }
 
@@ -150,7 +188,8 @@ absl::StatusOr<proto::ScanResponse> LocalShard::Scan(const proto::ScanRequest& r
 
 absl::StatusOr<PullAnswer> LocalShard::BeginPull(const proto::PullRequest& request) {
   RETURN_IF_ERROR(Admit(request.caller()));
-  ASSIGN_OR_RETURN(PullAnswer answer, PullAnswer::Create(request, tables(), place_));
+  ASSIGN_OR_RETURN(PullAnswer answer, PullAnswer::Create(request, tables(), place_,
+                                                         UnbudgetedChunkBytes(cluster_.trainers)));
   ++pulls_;
   for (const proto::PullRequest::Part& part : request.parts()) pulled_rows_ += part.ids_size();
   return answer;
@@ -179,9 +218,16 @@ absl::StatusOr<PendingPush> LocalShard::BeginPush(const proto::PushHeader& heade
   RETURN_IF_ERROR(Admit(header.caller()));
   ASSIGN_OR_RETURN(IncomingPush push, CheckPush(header));
   if (push.step() > 0) SkipTo(push.rank(), push.previous_step(), /*next_follows=*/true);
-  const PushLedger::Entry entry{push.rank(), push.previous_step(), push.step(), push.joint(),
-                                After(cluster_.timeouts.progress)};
+  const PushLedger::Entry entry{push.rank(), push.previous_step(), push.step(), push.joint()};
   return PendingPush{std::move(push), entry};
+}
+
+Poll LocalShard::AdmitPush(const PendingPush& push, const Waiter& waiter) {
+  Poll admitted = ledger_.Admit(push.entry, waiter);
+  if (admitted != absl::OkStatus() || !push.rows.joint() ||
+      push.rows.step() <= ledger_.applied(push.rows.rank()))
+    return admitted;
+  return joint_step_.AwaitTurn(push.rows, waiter);
 }
 
 absl::Status LocalShard::NoteRefusal(const IncomingPush& push, absl::Status verdict) {
@@ -206,36 +252,49 @@ absl::Status LocalShard::Apply(const IncomingPush& push) {
     return OutOfMemory();
   }
   checkpoints_.CompactIfDue();
-  if (push.joint() && stop_requested_ && stop_step_ == 0) stop_step_ = push.step();
+  if (push.joint() && stop_requested_ && stop_step_ == 0) {
+    proto::Note note = NewNote("stop step");
+    note.set_stop_step(push.step());
+    outbox().Add(note);
+    stop_step_ = push.step();
+  }
   if (push.step() == 0) return absl::OkStatus();
   ++updates_;
   for (const IncomingPush::Part& part : push.parts()) updated_rows_ += part.count;
   return absl::OkStatus();
 }
 
-Poll LocalShard::ApplyPush(PendingPush& push) {
+Poll LocalShard::ApplyPush(PendingPush& push, const Waiter& waiter) {
   // Values and removals are not a step, and to repeat them changes nothing.
   if (push.rows.step() == 0) return Apply(push.rows);
-  const Poll outcome = ledger_.ApplyOnce(push.entry, [&]() -> Poll {
+  const Poll outcome = ledger_.ApplyOnce(push.entry, waiter, [&]() -> Poll {
     if (!push.rows.joint()) return Apply(push.rows);
     if (!std::exchange(push.joined, true)) {
-      push.entry.deadline = After(cluster_.timeouts.progress);
       joint_step_.Add(push.rows, [&](const IncomingPush& sum) { return Apply(sum); });
+      push.rows.DropPayload();
     }
-    return joint_step_.Outcome(push.rows, push.entry.deadline);
+    return joint_step_.Outcome(push.rows, waiter);
   });
   return outcome ? NoteRefusal(push.rows, *outcome) : outcome;
 }
 
 absl::Status LocalShard::Push(const proto::PushHeader& header, const Buffer& payload) {
   ASSIGN_OR_RETURN(PendingPush push, BeginPush(header));
-  RETURN_IF_ERROR(changes_.Await(push.entry.deadline, [&] { return AdmitPush(push); }));
+  RETURN_IF_ERROR(Await(After(cluster_.timeouts.progress),
+                        [&](const Waiter& waiter) { return AdmitPush(push, waiter); }));
   RETURN_IF_ERROR(AdoptPush(push, payload));
-  return changes_.Await(push.entry.deadline, [&] { return ApplyPush(push); });
+  return Await(After(cluster_.timeouts.progress),
+               [&](const Waiter& waiter) { return ApplyPush(push, waiter); });
 }
 
 absl::StatusOr<proto::AwaitOthersResponse> LocalShard::AwaitOthers(
     const proto::AwaitOthersRequest& request) {
+  return AwaitResponse<proto::AwaitOthersResponse>(
+      std::bind_front(&LocalShard::PollAwaitOthers, this, request));
+}
+
+Poll LocalShard::PollAwaitOthers(const proto::AwaitOthersRequest& request,
+                                 proto::AwaitOthersResponse& response, const Waiter& waiter) {
   RETURN_IF_ERROR(Admit(request.caller()));
   const int rank = request.caller().rank();
   if (ledger_.NoteDataEnds(rank, request.data_ends())) {
@@ -244,10 +303,10 @@ absl::StatusOr<proto::AwaitOthersResponse> LocalShard::AwaitOthers(
     note.mutable_data_ends()->set_count(request.data_ends());
     RETURN_IF_ERROR(journal_.Write(note));
   }
-  ASSIGN_OR_RETURN(const int64_t step, ledger_.AwaitOthers(rank, request.step()));
-  proto::AwaitOthersResponse response;
-  response.set_step(step);
-  return response;
+  int64_t lowest = 0;
+  Poll answer = ledger_.AwaitOthers(rank, request.step(), lowest, waiter);
+  response.set_step(lowest);
+  return answer;
 }
 
 absl::StatusOr<proto::GraphSummary> LocalShard::OpenGraph(const proto::OpenGraphRequest& request) {

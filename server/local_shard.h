@@ -25,6 +25,13 @@ struct PendingPush {
   bool joined = false;
 };
 
+struct ShardSettings {
+  MemoryLimit limit;
+  // For the pushes of a joint step that wait for those of lower ranks.
+  int64_t joint_step_bytes = 256 << 20;
+  bool replicated = false;
+};
+
 // A shard whose rows are in this process: all that a pserver does, without the network.
 class LocalShard final : public Shard,
                          public Coordinator,
@@ -33,7 +40,7 @@ class LocalShard final : public Shard,
  public:
   // The shard that `cluster`'s pserver serves, or the only one if it has no pservers. Large
   // updates are spread over `threads`.
-  LocalShard(Cluster cluster, int threads, MemoryLimit limit = {});
+  LocalShard(const Cluster& cluster, int threads, const ShardSettings& settings = {});
 
   Coordination& coordination() override { return *this; }
   TableService& rows() override { return *this; }
@@ -61,12 +68,15 @@ class LocalShard final : public Shard,
   // trainer or for a checkpoint.
   absl::StatusOr<PullAnswer> BeginPull(const proto::PullRequest& request);
   absl::StatusOr<PendingPush> BeginPush(const proto::PushHeader& header);
-  Poll AdmitPush(const PendingPush& push) { return ledger_.Admit(push.entry); }
+  Poll AdmitPush(const PendingPush& push, const Waiter& waiter);
   absl::Status ReceivePush(PendingPush& push, std::string_view bytes);
   absl::Status AdoptPush(PendingPush& push, const Buffer& payload);
   // Once it has been called, it must be until it answers.
-  Poll ApplyPush(PendingPush& push);
-  ChangeSignal& changes() { return changes_; }
+  Poll ApplyPush(PendingPush& push, const Waiter& waiter);
+  Poll PollAwaitOthers(const proto::AwaitOthersRequest& request,
+                       proto::AwaitOthersResponse& response, const Waiter& waiter);
+  // Fails the job if a trainer has had an answer that this shard's history does not lead to.
+  absl::Status CheckEra(uint64_t era);
   void CountSharedCall() { ++shared_calls_; }
 
   // Takes the place of the process that wrote the journal in `folder`, and writes on in it. No call
@@ -76,14 +86,21 @@ class LocalShard final : public Shard,
   // Writes a new journal into `folder`, which must be empty.
   absl::Status BeginJournal(const std::filesystem::path& folder, bool log_pushes);
 
+  // Takes the place of the process that had `share`, which may be empty, and adds to that what a
+  // new shard begins with. No call but Report may be made meanwhile.
+  absl::Status TakeOver(Share& share);
+
   // Lets a trainer be replaced by one with another command line.
   void AcceptAnyCommand() { any_command_ = true; }
 
   Journal& journal() { return journal_; }
+  Outbox& outbox() { return journal_.outbox(); }
+  ShardTables& shard_tables() { return tables_; }
   TableList tables() { return tables_.list(); }
 
  private:
   absl::Status Record(const proto::Note& note) override { return journal_.WriteLazily(note); }
+  void RecordSaves(const proto::Note::Saves& saves) override;
   void SetPresent(int rank, bool present) override;
   void Abort(const absl::Status& cause) override;
   void DescribeTrainers(proto::ShardStatus& status) override;
@@ -101,12 +118,12 @@ class LocalShard final : public Shard,
   // The checks that need only the header.
   absl::StatusOr<IncomingPush> CheckPush(const proto::PushHeader& header);
 
-  // The parts of Restore. The second returns how many pushes it applied.
+  // The parts of Restore. The last returns how many pushes it applied.
+  absl::Status RestoreNotes(std::vector<proto::Note> notes);
   absl::Status RestoreNote(const proto::Note& note);
   absl::StatusOr<int64_t> Replay(const std::filesystem::path& folder, const proto::Note::Cut& base);
 
   const ShardPlace place_;
-  ChangeSignal changes_;
   BufferPool payloads_;
   Journal journal_;
   PushLedger ledger_;

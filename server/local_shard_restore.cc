@@ -1,7 +1,8 @@
-// How a LocalShard takes up its journal.
+// How a LocalShard takes up its journal, or its share from the next pserver.
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 
 #include "common/log.h"
 #include "server/local_shard.h"
@@ -45,6 +46,20 @@ absl::Status LocalShard::RestoreNote(const proto::Note& note) {
     case proto::Note::kGather:
       rendezvous_.Restore(note.gather());
       return absl::OkStatus();
+    case proto::Note::kSaves:
+      save_barrier_.Restore(note.saves());
+      return absl::OkStatus();
+    case proto::Note::kInstances: {
+      MutexLock lock(members_mutex_);
+      instances_.assign(note.instances().instances().begin(), note.instances().instances().end());
+      return absl::OkStatus();
+    }
+    case proto::Note::kStopRequested:
+      AskTrainersToStop();
+      return absl::OkStatus();
+    case proto::Note::kStopStep:
+      stop_step_ = note.stop_step();
+      return absl::OkStatus();
     case proto::Note::kUnloggedJointUpdates:
       return StateLost(
           "a job in lockstep cannot do without the steps since its last checkpoint, which "
@@ -52,6 +67,24 @@ absl::Status LocalShard::RestoreNote(const proto::Note& note) {
     default:
       return absl::OkStatus();
   }
+}
+
+absl::Status LocalShard::RestoreNotes(std::vector<proto::Note> notes) {
+  // Tables must be opened in the order of their handles.
+  std::ranges::stable_sort(notes, {},
+                           [](const proto::Note& note) { return note.table().handle(); });
+  for (const proto::Note& note : notes) RETURN_IF_ERROR(RestoreNote(note));
+  return absl::OkStatus();
+}
+
+absl::Status LocalShard::TakeOver(Share& share) {
+  const auto notes = share.notes | std::views::values;
+  RETURN_IF_ERROR(RestoreNotes({notes.begin(), notes.end()}));
+  if (tables().size() != share.tables.size()) return BadInput("a table is missing");
+  RETURN_IF_ERROR(tables_.Replace(share.tables, share.steps).status());
+  ledger_.Reset(share.steps);
+  Keep(InstanceNote(instance_), share.notes);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<int64_t> LocalShard::Replay(const std::filesystem::path& folder,
@@ -67,9 +100,7 @@ absl::StatusOr<int64_t> LocalShard::Replay(const std::filesystem::path& folder,
     if (push.previous_step() != steps[push.rank()]) {
       return BadInput("it lacks the push before step ", push.step(), " of trainer ", push.rank());
     }
-    steps[push.rank()] = push.step();
-    // The log has the sum of a joint step, which stands for every trainer.
-    if (push.joint()) std::ranges::fill(steps, push.step());
+    push.CountIn(steps);
     ++count;
     return tables_.Apply(push);
   };
@@ -80,13 +111,10 @@ absl::StatusOr<int64_t> LocalShard::Replay(const std::filesystem::path& folder,
 
 absl::Status LocalShard::Restore(const std::filesystem::path& folder, bool log_pushes) {
   ASSIGN_OR_RETURN(std::vector<proto::Note> notes, Journal::ReadNotes(folder));
-  // Tables must be opened in the order of their handles.
-  std::ranges::stable_sort(notes, {},
-                           [](const proto::Note& note) { return note.table().handle(); });
+  RETURN_IF_ERROR(RestoreNotes(notes));
   std::optional<proto::Note::Cut> base;
   std::optional<proto::Note::Cut> saving;
   for (const proto::Note& note : notes) {
-    RETURN_IF_ERROR(RestoreNote(note));
     if (note.has_base()) base = note.base();
     if (note.has_saving()) saving = note.saving();
   }

@@ -78,6 +78,12 @@ Families Expose(const proto::ShardStatus& status) {
     return out.families;
   }
   out.Add("restoring", "1 while it reads its rows after a restart.", status.restoring());
+  if (status.has_copies()) {
+    out.Add("backed_up", "1 while the next pserver keeps up a copy of this one's share.",
+            status.copies().backed_up());
+    out.Add("keeps_copy", "1 if it has a whole copy of the previous pserver's share.",
+            status.copies().keeps_copy());
+  }
   out.Add("memory_limit_bytes", "Limit on the memory of all tables.", status.memory_limit_bytes());
   out.Add("updates_total", "Pushes applied, with a joint step as one.", traffic.updates());
   out.Add("updated_rows_total", "Rows in those pushes.", traffic.updated_rows());

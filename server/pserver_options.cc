@@ -43,11 +43,17 @@ void PserverOptions::AddTo(Options& options) {
            "of every push; or, if lossy, goes on without that pserver's pushes since the "
            "checkpoint.")
       .OneOf({"checkpoint", "log", "lossy"});
+  options
+      .Add("replicas", &replicas,
+           "With 2, the next pserver keeps a copy of each one's rows, and the job survives the "
+           "loss of one with its disk. 0 takes SHARDLINE_REPLICAS, or else 1.")
+      .Range(0, 2);
   options.Add("any_command", &any_command,
               "Let a trainer with another command line take the place of one that has died.");
   options
       .Add("memory_limit_mb", &memory_limit_mb,
-           "For a pserver's tables. 0 shares 70% of a machine's memory among its pservers.")
+           "For a pserver's tables, with any copy that it keeps. 0 shares 70% of a machine's "
+           "memory among its pservers.")
       .Range(0, 1 << 30);
   options
       .Add("when_full", &when_full,
@@ -62,7 +68,7 @@ void PserverOptions::AddTo(Options& options) {
 }
 
 absl::Status PserverOptions::CheckUnused(const Options& options) {
-  for (const char* name : {"durability", "any_command", "memory_limit_mb", "when_full",
+  for (const char* name : {"durability", "replicas", "any_command", "memory_limit_mb", "when_full",
                            "push_buffer_mb", "metrics_port"}) {
     if (options.SourceOf(name) != Source::kFlag) continue;
     return BadInput("--", name, " is a setting of pservers, and this job has none");

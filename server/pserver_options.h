@@ -20,6 +20,8 @@ struct PserverOptions {
   static absl::Status CheckUnused(const Options& options);
 
   std::string durability = "checkpoint";
+  // 0 leaves it to the cluster.
+  int replicas = 0;
   bool any_command = false;
   int64_t memory_limit_mb = 0;
   std::string when_full = "fail";

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "common/catching.h"
 #include "common/log.h"
 #include "common/random.h"
 
@@ -27,8 +28,9 @@ std::string FolderName(const Cluster& cluster) {
 }  // namespace
 
 Recovery::Recovery(LocalShard& shard, const Cluster& cluster, const fs::path& folder,
-                   bool log_pushes)
+                   bool log_pushes, Replication* replication)
     : shard_(shard),
+      replication_(replication),
       named_(!cluster.job.empty()),
       log_pushes_(log_pushes),
       patience_(cluster.restarts > 0 ? cluster.timeouts.start : absl::ZeroDuration()) {
@@ -57,9 +59,10 @@ absl::Status Recovery::Begin(std::function<void(bool)> set_ready) {
     WarnOfNoJournal(claimed);
   }
   MutexLock lock(mutex_);
-  if (!lock_.valid() || !Journal::ExistsIn(folder_)) return StartAfresh();
+  if (replication_ == nullptr && (!lock_.valid() || !Journal::ExistsIn(folder_)))
+    return StartAfresh();
   state_ = State::kUndecided;
-  if (named_ || log_pushes_) StartRestoring();
+  if (replication_ != nullptr || named_ || log_pushes_) StartRestoring();
   return absl::OkStatus();
 }
 
@@ -73,32 +76,33 @@ absl::Status Recovery::StartAfresh() {
 }
 
 void Recovery::StartRestoring() {
-  LogInfo("taking up the job whose journal is in ", folder_.string());
   state_ = State::kRestoring;
   set_ready_(false);
   shard_.membership().Suspend();
   restored_ = std::async(std::launch::async, &Recovery::Restore, this);
 }
 
+absl::Status Recovery::RestoreFromJournal() {
+  LogInfo("taking up the job whose journal is in ", folder_.string());
+  absl::Status cause = WithContext(Catching([&] { return shard_.Restore(folder_, log_pushes_); }),
+                                   "cannot go on after a restart");
+  if (cause.ok() || absl::IsDataLoss(cause)) return cause;
+  if (!log_pushes_) return StateLost(cause.message());
+  return {cause.code(), absl::StrCat(cause.message(), "; to go back to a checkpoint, delete ",
+                                     folder_.string(), " and the others like it")};
+}
+
+absl::Status Recovery::RestoreFromNeighbour() {
+  ASSIGN_OR_RETURN(Share share, replication_->ClaimShare());
+  RETURN_IF_ERROR(shard_.TakeOver(share));
+  replication_->Open(share);
+  return absl::OkStatus();
+}
+
 absl::Status Recovery::Restore() {
-  absl::Status status;
-  try {
-    status = shard_.Restore(folder_, log_pushes_);
-  } catch (const std::bad_alloc&) {
-    status = OutOfMemory();
-  }
-  if (!status.ok()) {
-    absl::Status cause = WithContext(status, "cannot go on after a restart");
-    if (!absl::IsDataLoss(cause)) {
-      cause =
-          log_pushes_
-              ? absl::Status(cause.code(),
-                             absl::StrCat(cause.message(), "; to go back to a checkpoint, delete ",
-                                          folder_.string(), " and the others like it"))
-              : StateLost(cause.message());
-    }
-    shard_.membership().Fail(cause);
-  }
+  absl::Status status = replication_ != nullptr ? Catching([&] { return RestoreFromNeighbour(); })
+                                                : RestoreFromJournal();
+  if (!status.ok()) shard_.membership().Fail(status);
   shard_.membership().Resume();
   MutexLock lock(mutex_);
   state_ = State::kReady;
@@ -114,9 +118,16 @@ absl::Status Recovery::Admit(bool joining) {
   return absl::UnavailableError("it is still reading its rows");
 }
 
-bool Recovery::restoring() {
+proto::ShardStatus Recovery::Report() {
+  proto::ShardStatus status = shard_.Report().value();
+  if (replication_ != nullptr) *status.mutable_copies() = replication_->Describe();
   MutexLock lock(mutex_);
-  return state_ == State::kRestoring;
+  status.set_restoring(state_ == State::kRestoring);
+  return status;
+}
+
+void Recovery::AddNews(proto::HeartbeatResponse& news) {
+  if (replication_ != nullptr) *news.mutable_previous() = replication_->previous();
 }
 
 void Recovery::End(const absl::Status& outcome) {
@@ -126,7 +137,9 @@ void Recovery::End(const absl::Status& outcome) {
     restored = restored_;
     if (state_ == State::kUndecided) state_ = State::kReady;
   }
+  if (replication_ != nullptr) replication_->StopClaiming();
   const bool unread = restored.valid() && !restored.get().ok();
+  if (replication_ != nullptr) replication_->Stop();
   shard_.journal().Close();
   if (!lock_.valid()) return;
   const proto::ShardStatus status = shard_.Report().value();

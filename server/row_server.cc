@@ -18,7 +18,7 @@ namespace {
 
 // Enough that a push which waits for the disk holds up no pull.
 constexpr int kLeastThreads = 4;
-// How late a deadline may be noticed.
+// How late a trainer that has stopped within a call may be noticed.
 constexpr absl::Duration kWatchInterval = absl::Milliseconds(100);
 
 }  // namespace
@@ -84,7 +84,7 @@ class RowServer::Stream {
   void EndCall() {
     answer_.reset();
     push_.reset();
-    FreeRoom();
+    room_.reset();
     shared_.reset();
     request_.Clear();
     reply_.Clear();
@@ -92,10 +92,27 @@ class RowServer::Stream {
 
   absl::Status BeginCall() {
     used_ = true;
+    if (!request_.has_pull() && !request_.has_push()) return BadInput("expected a pull or a push");
     RETURN_IF_ERROR(server_.recovery_.Admit(/*joining=*/false));
+    deadline_ = After(timeouts().progress);
+    return AwaitLease();
+  }
+
+  // A pserver that has been replaced must not hand out its rows, and one whose copy is not being
+  // kept must not pile up pushes.
+  absl::Status AwaitLease() {
+    const Waiter waiter(deadline_);
+    const Poll leased = shard_.outbox().Confirm(0, waiter);
+    if (!leased) return Park(waiter, &Stream::AwaitLease);
+    RETURN_IF_ERROR(*leased);
+    RETURN_IF_ERROR(
+        shard_.Admit(request_.has_pull() ? request_.pull().caller() : request_.push().caller()));
+    RETURN_IF_ERROR(shard_.CheckEra(request_.era()));
+    return Dispatch();
+  }
+
+  absl::Status Dispatch() {
     if (request_.has_shared()) {
-      RETURN_IF_ERROR(
-          shard_.Admit(request_.has_pull() ? request_.pull().caller() : request_.push().caller()));
       if (server_.cluster_.shared_memory) {
         if (auto found = mappings_.Find(request_.shared()); found.ok()) shared_ = *std::move(found);
       }
@@ -107,7 +124,6 @@ class RowServer::Stream {
       ASSIGN_OR_RETURN(push_, shard_.BeginPush(request_.push()));
       return Admit();
     }
-    if (!request_.has_pull()) return BadInput("expected a pull or a push");
     ASSIGN_OR_RETURN(answer_, shard_.BeginPull(request_.pull()));
     if (shared_ && shared_->size() != answer_->bytes()) {
       return BadInput("a pull has room for ", shared_->size(), " bytes, not ", answer_->bytes());
@@ -131,27 +147,21 @@ class RowServer::Stream {
   // Admission comes first. Were pushes that a checkpoint holds back to take up the budget, they
   // could keep out the ones that it is waiting for.
   absl::Status Admit() {
-    const int64_t seen = shard_.changes().changes();
-    const Poll admitted = shard_.AdmitPush(*push_);
-    if (!admitted) return Park(seen, &Stream::Admit);
+    const Waiter waiter(deadline_);
+    const Poll admitted = shard_.AdmitPush(*push_, waiter);
+    if (!admitted) return Park(waiter, &Stream::Admit);
     RETURN_IF_ERROR(*admitted);
     room_.emplace(server_.push_budget_, push_->rows.bytes());
-    push_->entry.deadline = After(timeouts().progress);
+    deadline_ = After(timeouts().progress);
     return AwaitRoom();
   }
 
   absl::Status AwaitRoom() {
-    const int64_t seen = shard_.changes().changes();
-    if (room_->GrantedBy(Deadline::min())) return Receive();
-    if (Now() < push_->entry.deadline) return Park(seen, &Stream::AwaitRoom);
+    const Waiter waiter(deadline_);
+    if (room_->Granted(waiter)) return Receive();
+    if (!waiter.late()) return Park(waiter, &Stream::AwaitRoom);
     return Failure("waited ", timeouts().progress,
                    " for room to receive a push (SHARDLINE_PROGRESS_TIMEOUT)");
-  }
-
-  void FreeRoom() {
-    if (!room_) return;
-    room_.reset();
-    shard_.changes().Notify();
   }
 
   absl::Status Receive() {
@@ -165,21 +175,33 @@ class RowServer::Stream {
       return absl::OkStatus();
     }
     // A joint push is about to wait for the others, which need the room.
-    if (push_->rows.joint()) FreeRoom();
+    if (push_->rows.joint()) room_.reset();
+    deadline_ = After(timeouts().progress);
     return Apply();
   }
 
   absl::Status Apply() {
-    const int64_t seen = shard_.changes().changes();
-    const Poll applied = shard_.ApplyPush(*push_);
-    if (!applied) return Park(seen, &Stream::Apply);
+    const Waiter waiter(deadline_);
+    const Poll applied = shard_.ApplyPush(*push_, waiter);
+    if (!applied) return Park(waiter, &Stream::Apply);
     RETURN_IF_ERROR(*applied);
+    stop_step_ = shard_.stop_step();
+    position_ = shard_.outbox().position();
+    return Acknowledge();
+  }
+
+  absl::Status Acknowledge() {
+    const Waiter waiter(deadline_);
+    const Poll confirmed = shard_.outbox().Confirm(position_, waiter);
+    if (!confirmed) return Park(waiter, &Stream::Acknowledge);
+    RETURN_IF_ERROR(*confirmed);
     EndCall();
-    reply_.set_stop_step(shard_.stop_step());
+    reply_.set_stop_step(stop_step_);
     return Reply(&Stream::AwaitCall);
   }
 
   absl::Status Reply(Step next) {
+    reply_.set_era(shard_.outbox().era());
     wire_.Write(reply_, Expect(next));
     return absl::OkStatus();
   }
@@ -191,11 +213,11 @@ class RowServer::Stream {
     return this;
   }
 
-  absl::Status Park(int64_t seen, Step next) {
+  absl::Status Park(const Waiter& waiter, Step next) {
     next_ = next;
     // Its event may end the stream before Set has returned, so the alarm is not the stream's alone.
     alarm_ = std::make_shared<grpc::Alarm>();
-    shard_.changes().CallAfter(seen, [this, alarm = alarm_, events = server_.events_.get()] {
+    server_.clock_.Watch(waiter, [this, alarm = alarm_, events = server_.events_.get()] {
       alarm->Set(events, gpr_inf_past(GPR_CLOCK_MONOTONIC), this);
     });
     return absl::OkStatus();
@@ -215,7 +237,10 @@ class RowServer::Stream {
   std::atomic<Deadline> limit_ = Deadline::max();
   std::shared_ptr<grpc::Alarm> alarm_;
 
-  // Of the call in progress.
+  // Of the call in progress. The deadline is that of the wait that it is in.
+  Deadline deadline_;
+  int64_t position_ = 0;
+  int64_t stop_step_ = 0;
   proto::RowsRequest request_;
   proto::RowsReply reply_;
   std::optional<Buffer> shared_;
@@ -286,7 +311,6 @@ void RowServer::WatchDeadlines() {
   MutexLock lock(mutex_);
   while (!stopping_) {
     for (Stream* stream : streams_) stream->CancelIfLate();
-    shard_.changes().Notify();
     mutex_.WaitUntil(After(kWatchInterval));
   }
 }

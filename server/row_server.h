@@ -6,8 +6,8 @@
 #include <thread>
 #include <vector>
 
-#include "grpcpp/server_builder.h"
 #include "proto/pserver.grpc.pb.h"
+#include "server/async_service.h"
 #include "server/durability/byte_budget.h"
 #include "server/pserver_options.h"
 #include "server/recovery.h"
@@ -15,20 +15,18 @@
 namespace shardline {
 
 // Serves the trainers' streams of pulls and pushes, on a fixed number of threads. A call that waits
-// for the network, another trainer or a checkpoint holds none of them.
+// for the network, another trainer, a checkpoint or the next pserver holds none of them.
 //
 // A push is collected whole before it is applied. Those that find the push buffer in use are not
 // read, so their trainers wait.
-class RowServer {
+class RowServer final : public AsyncService {
  public:
   // `shard` and `recovery` must outlive it.
   RowServer(LocalShard& shard, Recovery& recovery, Cluster cluster, const PserverOptions& options);
-  // The gRPC server must have been shut down, and must still exist.
-  ~RowServer();
+  ~RowServer() override;
 
-  // These come before and after the gRPC server starts.
-  void AddTo(grpc::ServerBuilder& builder);
-  void Start();
+  void AddTo(grpc::ServerBuilder& builder) override;
+  void Start() override;
 
  private:
   class Stream;
@@ -50,6 +48,7 @@ class RowServer {
   Monitor mutex_;
   std::set<Stream*> streams_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  WaiterClock clock_;
   std::vector<std::thread> threads_;
 };
 

@@ -1,198 +1,178 @@
 #include "server/service.h"
 
-#include <new>
+#include <functional>
 #include <utility>
 
-#include "proto/pserver.grpc.pb.h"
-#include "rpc/channel.h"
+#include "server/call_server.h"
 #include "server/confinement.h"
 
 namespace shardline {
 namespace {
 
 using namespace proto;  // NOLINT(google-build-using-namespace): every line names its messages.
-using Context = grpc::ServerContext;
-using Call = absl::FunctionRef<absl::Status()>;
+using Service = CallServer::Service;
+using enum CallServer::Lane;
 
 template <typename Response>
-absl::Status Reply(absl::StatusOr<Response> result, Response* response) {
-  ASSIGN_OR_RETURN(*response, std::move(result));
+absl::Status Reply(absl::StatusOr<Response> result, Response& response) {
+  ASSIGN_OR_RETURN(response, std::move(result));
   return absl::OkStatus();
 }
 
-class CoordinatorService : public ParameterServer::Service {
- public:
-  CoordinatorService(Coordinator& coordinator, const Cluster& cluster)
-      : coordinator_(coordinator), token_(cluster.credentials.token) {}
+absl::Status Reply(absl::Status result, Done& /*response*/) { return result; }
 
- protected:
-  virtual absl::Status CheckReady(bool /*joining*/) { return absl::OkStatus(); }
-  virtual bool restoring() { return false; }
-
-  // Runs `call` if the caller has the token and the process is ready.
-  grpc::Status Guarded(const Context* context, Call call, bool joining = false) {
-    absl::Status status = CheckToken(token_, *context);
-    if (status.ok()) status = CheckReady(joining);
-    try {
-      return ToGrpc(status.ok() ? call() : status);
-    } catch (const std::bad_alloc&) {
-      return ToGrpc(OutOfMemory());
-    }
+// Adds calls that are answered only once the process is ready.
+struct Routes {
+  absl::Status CheckReady(bool joining = false) const {
+    return recovery != nullptr ? recovery->Admit(joining) : absl::OkStatus();
   }
 
- private:
-  grpc::Status Join(Context* context, const JoinRequest* request, JoinResponse* response) override {
-    return Guarded(
-        context, [&] { return Reply(coordinator_.Join(*request), response); }, /*joining=*/true);
+  // For a function of the request, the response and a waiter.
+  template <typename Listen, typename Ask>
+  void AddWaiting(Listen listen, CallServer::Lane lane, Ask ask) const {
+    server.Add(
+        listen, lane,
+        [routes = *this, ask](const auto& request, auto& response, const Waiter& waiter) -> Poll {
+          RETURN_IF_ERROR(routes.CheckReady(std::is_same_v<decltype(request), const JoinRequest&>));
+          return ask(request, response, waiter);
+        });
   }
-  grpc::Status Heartbeat(Context* context, const Caller* request,
-                         HeartbeatResponse* response) override {
-    const grpc::Status status = Guarded(context, [&]() -> absl::Status {
-      ASSIGN_OR_RETURN(const bool stop, coordinator_.StopRequested(*request));
-      response->set_stop_requested(stop);
-      return absl::OkStatus();
+
+  // For a function of the request that returns the response.
+  template <typename Listen, typename Answer>
+  void Add(Listen listen, CallServer::Lane lane, Answer answer) const {
+    AddWaiting(listen, lane, [answer](const auto& request, auto& response, const Waiter&) {
+      return Reply(answer(request), response);
     });
-    // A pserver that is reading its rows is alive.
-    return status.error_code() == grpc::UNAVAILABLE ? grpc::Status::OK : status;
-  }
-  grpc::Status Report(Context* context, const ReportRequest*, ShardStatus* response) override {
-    absl::Status status = CheckToken(token_, *context);
-    if (status.ok()) status = Reply(coordinator_.Report(), response);
-    response->set_restoring(restoring());
-    return ToGrpc(status);
-  }
-  grpc::Status RequestStop(Context* context, const Caller* request, Done*) override {
-    return Guarded(context, [&] { return coordinator_.RequestStop(*request); });
-  }
-  grpc::Status Leave(Context* context, const LeaveRequest* request, Done*) override {
-    return Guarded(context, [&] { return coordinator_.Leave(*request); });
-  }
-  grpc::Status AllGather(Context* context, const AllGatherRequest* request,
-                         AllGatherResponse* response) override {
-    return Guarded(context, [&] { return Reply(coordinator_.AllGather(*request), response); });
-  }
-  grpc::Status ReportStall(Context* context, const Caller* request,
-                           StallResponse* response) override {
-    return Guarded(context, [&] { return Reply(coordinator_.ReportStall(*request), response); });
-  }
-  grpc::Status BeginSave(Context* context, const BeginSaveRequest* request,
-                         BeginSaveResponse* response) override {
-    return Guarded(context, [&] { return Reply(coordinator_.BeginSave(*request), response); });
-  }
-  grpc::Status EndSave(Context* context, const EndSaveRequest* request, Done*) override {
-    return Guarded(context, [&] { return coordinator_.EndSave(*request); });
   }
 
-  Coordinator& coordinator_;
-  const std::string token_;
+  CallServer& server;
+  // Null for a coordinator.
+  Recovery* recovery;
 };
 
-class PserverService final : public CoordinatorService {
- public:
-  PserverService(LocalShard& shard, Recovery& recovery, const Cluster& cluster,
-                 const PserverOptions& options)
-      : CoordinatorService(shard, cluster),
-        shard_(shard),
-        checkpoints_(shard.checkpoints()),
-        recovery_(recovery),
-        confinement_(options.folder, options.inputs) {}
+void AddCoordination(const Routes& routes, Coordinator* coordinator) {
+  routes.server.Add(&Service::RequestHeartbeat, kAtOnce,
+                    [=](const Caller& caller, HeartbeatResponse& news, const Waiter&) -> Poll {
+                      if (routes.recovery != nullptr) routes.recovery->AddNews(news);
+                      // A pserver that is reading its rows is alive.
+                      if (absl::Status ready = routes.CheckReady(); !ready.ok())
+                        return absl::IsUnavailable(ready) ? absl::OkStatus() : ready;
+                      ASSIGN_OR_RETURN(const bool stop, coordinator->StopRequested(caller));
+                      news.set_stop_requested(stop);
+                      return absl::OkStatus();
+                    });
+  routes.server.Add(
+      &Service::RequestReport, kStatus,
+      [=](const ReportRequest&, ShardStatus& status, const Waiter&) {
+        return Reply(routes.recovery != nullptr ? routes.recovery->Report() : coordinator->Report(),
+                     status);
+      });
+  routes.AddWaiting(&Service::RequestLeave, kCoordination,
+                    [=](const LeaveRequest& request, HeartbeatResponse& news, const Waiter&) {
+                      absl::Status left = coordinator->Leave(request);
+                      if (routes.recovery != nullptr) routes.recovery->AddNews(news);
+                      return left;
+                    });
+  routes.Add(&Service::RequestJoin, kCoordination,
+             std::bind_front(&Coordinator::Join, coordinator));
+  routes.Add(&Service::RequestRequestStop, kCoordination,
+             std::bind_front(&Coordinator::RequestStop, coordinator));
+  routes.Add(&Service::RequestReportStall, kCoordination,
+             std::bind_front(&Coordinator::ReportStall, coordinator));
+  routes.Add(&Service::RequestEndSave, kCoordination,
+             std::bind_front(&Coordinator::EndSave, coordinator));
+  routes.AddWaiting(&Service::RequestAllGather, kCoordination,
+                    std::bind_front(&Coordinator::PollAllGather, coordinator));
+  routes.AddWaiting(&Service::RequestBeginSave, kCoordination,
+                    std::bind_front(&Coordinator::PollBeginSave, coordinator));
+}
 
- private:
-  absl::Status CheckReady(bool joining) override { return recovery_.Admit(joining); }
-  bool restoring() override { return recovery_.restoring(); }
+void AddRows(const Routes& routes, LocalShard* shard, const Confinement& confinement) {
+  routes.Add(&Service::RequestOpenTable, kCoordination,
+             std::bind_front(&LocalShard::OpenTable, shard));
+  routes.AddWaiting(&Service::RequestAwaitOthers, kCoordination,
+                    std::bind_front(&LocalShard::PollAwaitOthers, shard));
+  routes.Add(&Service::RequestScan, kReading, std::bind_front(&LocalShard::Scan, shard));
+  routes.Add(&Service::RequestQueryGraph, kReading,
+             std::bind_front(&LocalShard::QueryGraph, shard));
+  routes.Add(&Service::RequestOpenGraph, kReading,
+             [=](const OpenGraphRequest& request) -> absl::StatusOr<GraphSummary> {
+               const GraphSpec& spec = request.spec();
+               for (const std::string& path : {spec.path() == "demo" ? "" : spec.path(),
+                                               spec.edges(), spec.labels(), spec.features()}) {
+                 if (!path.empty()) RETURN_IF_ERROR(confinement.CheckRead(path));
+               }
+               return shard->OpenGraph(request);
+             });
+}
 
-  template <typename Request>
-  grpc::Status ForMember(const Context* context, const Request& request, Call call) {
-    return Guarded(context, [&] {
-      RETURN_IF_ERROR(shard_.Admit(request.caller()));
-      return call();
-    });
-  }
+void AddCheckpoints(const Routes& routes, LocalShard* shard, const Confinement& confinement) {
+  CheckpointService* const checkpoints = &shard->checkpoints();
+  const auto add = [&](auto listen, auto answer) {
+    routes.AddWaiting(listen, kCheckpoints,
+                      [=](const auto& request, auto& response, const Waiter&) -> Poll {
+                        RETURN_IF_ERROR(shard->Admit(request.caller()));
+                        return Reply(answer(request), response);
+                      });
+  };
+  add(&Service::RequestHold, std::bind_front(&CheckpointService::Hold, checkpoints));
+  add(&Service::RequestAwaitSave, std::bind_front(&CheckpointService::AwaitSave, checkpoints));
+  add(&Service::RequestSave, [=](const SaveRequest& request) {
+    absl::Status allowed = confinement.CheckWrite(request.folder());
+    if (allowed.ok()) return checkpoints->Save(request);
+    // Saving nowhere fails too, and ends the hold on the pushes.
+    SaveRequest nowhere = request;
+    nowhere.clear_folder();
+    checkpoints->Save(nowhere).IgnoreError();
+    return allowed;
+  });
+  add(&Service::RequestConfirmSave, [=](const ConfirmSaveRequest& request) {
+    RETURN_IF_ERROR(confinement.CheckWrite(request.folder()));
+    return checkpoints->ConfirmSave(request);
+  });
+  add(&Service::RequestLoad, [=](const LoadRequest& request) -> absl::StatusOr<LoadResponse> {
+    RETURN_IF_ERROR(confinement.CheckRead(request.folder()));
+    return checkpoints->Load(request);
+  });
+  add(&Service::RequestCommit, [=](const CommitRequest& request) {
+    RETURN_IF_ERROR(confinement.CheckRead(request.load().folder()));
+    return checkpoints->Commit(request);
+  });
+}
 
-  grpc::Status OpenTable(Context* context, const OpenTableRequest* request,
-                         OpenTableResponse* response) override {
-    return Guarded(context, [&] { return Reply(shard_.OpenTable(*request), response); });
-  }
-  grpc::Status Scan(Context* context, const ScanRequest* request, ScanResponse* response) override {
-    return Guarded(context, [&] { return Reply(shard_.Scan(*request), response); });
-  }
-  grpc::Status AwaitOthers(Context* context, const AwaitOthersRequest* request,
-                           AwaitOthersResponse* response) override {
-    return Guarded(context, [&] { return Reply(shard_.AwaitOthers(*request), response); });
-  }
-
-  grpc::Status OpenGraph(Context* context, const OpenGraphRequest* request,
-                         GraphSummary* response) override {
-    return Guarded(context, [&] {
-      const GraphSpec& spec = request->spec();
-      for (const std::string& path : {spec.path() == "demo" ? "" : spec.path(), spec.edges(),
-                                      spec.labels(), spec.features()}) {
-        if (!path.empty()) RETURN_IF_ERROR(confinement_.CheckRead(path));
-      }
-      return Reply(shard_.OpenGraph(*request), response);
-    });
-  }
-  grpc::Status QueryGraph(Context* context, const QueryGraphRequest* request,
-                          GraphAnswer* response) override {
-    return Guarded(context, [&] { return Reply(shard_.QueryGraph(*request), response); });
-  }
-
-  grpc::Status Hold(Context* context, const HoldRequest* request, HoldResponse* response) override {
-    return ForMember(context, *request,
-                     [&] { return Reply(checkpoints_.Hold(*request), response); });
-  }
-  grpc::Status AwaitSave(Context* context, const AwaitSaveRequest* request,
-                         SaveResponse* response) override {
-    return ForMember(context, *request,
-                     [&] { return Reply(checkpoints_.AwaitSave(*request), response); });
-  }
-  grpc::Status Save(Context* context, const SaveRequest* request, Done*) override {
-    return ForMember(context, *request, [&] {
-      absl::Status allowed = confinement_.CheckWrite(request->folder());
-      if (allowed.ok()) return checkpoints_.Save(*request);
-      // Saving nowhere fails too, and ends the hold on the pushes.
-      SaveRequest nowhere = *request;
-      nowhere.clear_folder();
-      checkpoints_.Save(nowhere).IgnoreError();
-      return allowed;
-    });
-  }
-  grpc::Status ConfirmSave(Context* context, const ConfirmSaveRequest* request, Done*) override {
-    return ForMember(context, *request, [&] {
-      RETURN_IF_ERROR(confinement_.CheckWrite(request->folder()));
-      return checkpoints_.ConfirmSave(*request);
-    });
-  }
-  grpc::Status Load(Context* context, const LoadRequest* request, LoadResponse* response) override {
-    return ForMember(context, *request, [&] {
-      RETURN_IF_ERROR(confinement_.CheckRead(request->folder()));
-      return Reply(checkpoints_.Load(*request), response);
-    });
-  }
-  grpc::Status Commit(Context* context, const CommitRequest* request, Done*) override {
-    return ForMember(context, *request, [&] {
-      RETURN_IF_ERROR(confinement_.CheckRead(request->load().folder()));
-      return checkpoints_.Commit(*request);
-    });
-  }
-
-  LocalShard& shard_;
-  CheckpointService& checkpoints_;
-  Recovery& recovery_;
-  const Confinement confinement_;
-};
+// gRPC would keep a call that nobody listens for waiting.
+template <typename... Listen>
+void Refuse(CallServer& server, Listen... listen) {
+  const auto refuse = [](const auto&, auto&, const Waiter&) {
+    return absl::UnimplementedError("it is a coordinator, and has no tables");
+  };
+  (server.Add(listen, kAtOnce, refuse), ...);
+}
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeCoordinatorService(Coordinator& coordinator,
-                                                      const Cluster& cluster) {
-  return std::make_unique<CoordinatorService>(coordinator, cluster);
+std::unique_ptr<AsyncService> MakeCoordinatorService(Coordinator& coordinator,
+                                                     const Cluster& cluster) {
+  auto server = std::make_unique<CallServer>(cluster, /*outbox=*/nullptr);
+  AddCoordination({*server, /*recovery=*/nullptr}, &coordinator);
+  Refuse(*server, &Service::RequestOpenTable, &Service::RequestAwaitOthers, &Service::RequestScan,
+         &Service::RequestQueryGraph, &Service::RequestOpenGraph, &Service::RequestHold,
+         &Service::RequestAwaitSave, &Service::RequestSave, &Service::RequestConfirmSave,
+         &Service::RequestLoad, &Service::RequestCommit);
+  return server;
 }
 
-std::unique_ptr<grpc::Service> MakePserverService(LocalShard& shard, Recovery& recovery,
-                                                  const Cluster& cluster,
-                                                  const PserverOptions& options) {
-  return std::make_unique<PserverService>(shard, recovery, cluster, options);
+std::unique_ptr<AsyncService> MakePserverService(LocalShard& shard, Recovery& recovery,
+                                                 const Cluster& cluster,
+                                                 const PserverOptions& options) {
+  auto server = std::make_unique<CallServer>(cluster, &shard.outbox());
+  const Routes routes{*server, &recovery};
+  const Confinement confinement(options.folder, options.inputs);
+  AddCoordination(routes, &shard);
+  AddRows(routes, &shard, confinement);
+  AddCheckpoints(routes, &shard, confinement);
+  return server;
 }
 
 }  // namespace shardline

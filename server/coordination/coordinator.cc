@@ -8,17 +8,20 @@
 
 namespace shardline {
 
-Coordinator::Coordinator(Cluster cluster)
+Coordinator::Coordinator(Cluster cluster, std::string loss)
     : cluster_(std::move(cluster)),
-      membership_(cluster_.trainers, cluster_.timeouts),
+      membership_(cluster_.trainers, cluster_.timeouts, std::move(loss)),
       rendezvous_(cluster_.trainers, cluster_.timeouts.progress,
                   std::bind_front(&Coordinator::Record, this)),
       stalls_(cluster_.trainers),
-      save_barrier_(cluster_.trainers, cluster_.timeouts.progress, [this] {
-        proto::ShardStatus status;
-        DescribeTrainers(status);
-        return status;
-      }) {}
+      save_barrier_(
+          cluster_.trainers, cluster_.timeouts.progress,
+          [this] {
+            proto::ShardStatus status;
+            DescribeTrainers(status);
+            return status;
+          },
+          std::bind_front(&Coordinator::RecordSaves, this)) {}
 
 absl::Status Coordinator::CheckSameJob(const proto::JoinRequest& request) const {
   if (request.protocol_version() != kProtocolVersion) {
@@ -93,16 +96,28 @@ absl::Status Coordinator::RequestStop(const proto::Caller& caller) {
   return absl::OkStatus();
 }
 
+Poll Coordinator::PollAllGather(const proto::AllGatherRequest& request,
+                                proto::AllGatherResponse& response, const Waiter& waiter) {
+  RETURN_IF_ERROR(Admit(request.caller()));
+  return rendezvous_.AllGather(request, response, waiter);
+}
+
 absl::StatusOr<proto::AllGatherResponse> Coordinator::AllGather(
     const proto::AllGatherRequest& request) {
+  return AwaitResponse<proto::AllGatherResponse>(
+      std::bind_front(&Coordinator::PollAllGather, this, request));
+}
+
+Poll Coordinator::PollBeginSave(const proto::BeginSaveRequest& request,
+                                proto::BeginSaveResponse& response, const Waiter& waiter) {
   RETURN_IF_ERROR(Admit(request.caller()));
-  return rendezvous_.AllGather(request);
+  return save_barrier_.Begin(request, response, waiter);
 }
 
 absl::StatusOr<proto::BeginSaveResponse> Coordinator::BeginSave(
     const proto::BeginSaveRequest& request) {
-  RETURN_IF_ERROR(Admit(request.caller()));
-  return save_barrier_.Begin(request);
+  return AwaitResponse<proto::BeginSaveResponse>(
+      std::bind_front(&Coordinator::PollBeginSave, this, request));
 }
 
 absl::Status Coordinator::EndSave(const proto::EndSaveRequest& request) {

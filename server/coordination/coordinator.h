@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <string>
 #include <vector>
 
 #include "cluster/cluster.h"
@@ -17,7 +18,8 @@ namespace shardline {
 // pserver is one, with rows as well. Thread-safe.
 class Coordinator : public Coordination {
  public:
-  explicit Coordinator(Cluster cluster);
+  // `loss` is as for Membership.
+  explicit Coordinator(Cluster cluster, std::string loss = "it has been restarted");
 
   absl::StatusOr<proto::JoinResponse> Join(const proto::JoinRequest& request) override;
   absl::Status Leave(const proto::LeaveRequest& request) override;
@@ -31,6 +33,14 @@ class Coordinator : public Coordination {
       const proto::BeginSaveRequest& request) override;
   absl::Status EndSave(const proto::EndSaveRequest& request) override;
 
+  // AllGather and BeginSave, for a caller that holds no thread while it waits.
+  Poll PollAllGather(const proto::AllGatherRequest& request, proto::AllGatherResponse& response,
+                     const Waiter& waiter);
+  Poll PollBeginSave(const proto::BeginSaveRequest& request, proto::BeginSaveResponse& response,
+                     const Waiter& waiter);
+
+  // Fails unless the caller speaks our protocol and means this job.
+  absl::Status CheckSameJob(const proto::JoinRequest& request) const;
   // Takes a call as a sign of life. Fails if the caller is not a member or the job has failed.
   virtual absl::Status Admit(const proto::Caller& caller);
   // As RequestStop, but of the process's own accord.
@@ -45,13 +55,21 @@ class Coordinator : public Coordination {
  protected:
   // A pserver adds its own part to each of these.
   virtual absl::Status Record(const proto::Note& /*note*/) { return absl::OkStatus(); }
+  virtual void RecordSaves(const proto::Note::Saves& /*saves*/) {}
   virtual void SetPresent(int rank, bool present) { rendezvous_.SetPresent(rank, present); }
   virtual void Abort(const absl::Status& cause);
   // Adds the trainers, and who waits for whom other than to save.
   virtual void DescribeTrainers(proto::ShardStatus& status);
 
-  // Fails unless the caller speaks our protocol and means this job.
-  absl::Status CheckSameJob(const proto::JoinRequest& request) const;
+  // Blocks until `poll` has filled in the response.
+  template <typename Response, typename Ask>
+  absl::StatusOr<Response> AwaitResponse(Ask poll) {
+    Response response;
+    RETURN_IF_ERROR(Await(After(cluster_.timeouts.progress),
+                          [&](const Waiter& waiter) { return poll(response, waiter); }));
+    return response;
+  }
+
   int index() const { return cluster_.pservers.empty() ? 0 : cluster_.index; }
   int count() const { return std::max<int>(1, std::ssize(cluster_.pservers)); }
 
@@ -59,12 +77,12 @@ class Coordinator : public Coordination {
   Membership membership_;
   Rendezvous rendezvous_;
   Stalls stalls_;
+  SaveBarrier save_barrier_;
   std::atomic<bool> stop_requested_ = false;
   std::atomic<uint64_t> instance_ = Nonce();
 
  private:
   const Deadline started_ = Now();
-  SaveBarrier save_barrier_;
   std::atomic<bool> left_unfinished_ = false;
 };
 

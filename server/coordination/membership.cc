@@ -1,6 +1,7 @@
 #include "server/coordination/membership.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_join.h"
 #include "common/status.h"
@@ -21,8 +22,10 @@ void AddWait(const std::vector<int>& waiting, const std::vector<int>& awaited,
   wait.set_what(what);
 }
 
-Membership::Membership(int trainers, Timeouts timeouts)
+Membership::Membership(int trainers, Timeouts timeouts, std::string loss)
     : timeouts_(timeouts),
+      loss_(std::move(loss)),
+      counts_{trainers},
       trainers_(trainers, Trainer{.deadline = After(timeouts.start)}),
       // A live trainer calls at least twice in this time.
       farewell_(timeouts.heartbeat / 2) {}
@@ -42,9 +45,7 @@ absl::StatusOr<Membership::Trainer*> Membership::FindMember(const proto::Caller&
   ASSIGN_OR_RETURN(Trainer * trainer, Find(caller));
   if (trainer->state == State::kAwaited || trainer->incarnation != caller.incarnation()) {
     RETURN_IF_ERROR(failure_);
-    return StateLost(
-        "it does not know trainer ", caller.rank(),
-        ", so it has been restarted without its rows, which --durability log would have kept");
+    return StateLost("it does not know trainer ", caller.rank(), ", so ", loss_);
   }
   return trainer;
 }
@@ -55,18 +56,26 @@ void Membership::Hear(Trainer& trainer) {
   trainer.deadline = After(timeouts_.absence());
 }
 
+void Membership::SetState(Trainer& trainer, State state) {
+  --counts_[static_cast<int>(std::exchange(trainer.state, state))];
+  ++counts_[static_cast<int>(state)];
+  if (AllAre(State::kGone)) mutex_.NotifyAll();
+}
+
+bool Membership::AllAre(State state) const {
+  return counts_[static_cast<int>(state)] == std::ssize(trainers_);
+}
+
 absl::StatusOr<proto::JoinResponse> Membership::Join(const proto::Caller& caller, uint64_t replaces,
                                                      bool stopping) {
   MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Trainer * trainer, Find(caller));
   if (!failure_.ok()) {
-    trainer->state = State::kGone;
-    mutex_.NotifyAll();
+    SetState(*trainer, State::kGone);
     return failure_;
   }
   proto::JoinResponse response;
-  response.set_fresh(std::ranges::count(trainers_, State::kAwaited, &Trainer::state) ==
-                     std::ssize(trainers_));
+  response.set_fresh(AllAre(State::kAwaited));
   if (trainer->state != State::kAwaited && trainer->incarnation != caller.incarnation()) {
     const bool recent = trainer->state == State::kActive &&
                         Since(trainer->last_call) < ReplaceableAfter(timeouts_.heartbeat);
@@ -77,10 +86,9 @@ absl::StatusOr<proto::JoinResponse> Membership::Join(const proto::Caller& caller
     }
     trainer->replaced.insert(trainer->incarnation);
   }
-  trainer->state = State::kActive;
+  SetState(*trainer, State::kActive);
   trainer->incarnation = caller.incarnation();
   Hear(*trainer);
-  mutex_.NotifyAll();
   return response;
 }
 
@@ -92,7 +100,7 @@ void Membership::Suspend() {
 absl::Status Membership::Reinstate(const proto::Caller& caller, bool left) {
   MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Trainer * trainer, Find(caller));
-  trainer->state = left ? State::kGone : State::kActive;
+  SetState(*trainer, left ? State::kGone : State::kActive);
   trainer->incarnation = caller.incarnation();
   return absl::OkStatus();
 }
@@ -130,9 +138,9 @@ absl::Status Membership::Admit(const proto::Caller& caller) {
 absl::Status Membership::Leave(const proto::Caller& caller, const absl::Status& outcome) {
   MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Trainer * trainer, FindMember(caller));
-  trainer->state = State::kGone;
+  SetState(*trainer, State::kGone);
   failure_.Update(WithContext(outcome, absl::StrCat("trainer ", caller.rank(), " failed")));
-  mutex_.NotifyAll();
+  if (!outcome.ok()) mutex_.NotifyAll();
   return absl::OkStatus();
 }
 
@@ -144,12 +152,12 @@ void Membership::Fail(const absl::Status& cause) {
 
 bool Membership::AllHaveJoined() {
   MutexLock lock(mutex_);
-  return std::ranges::count(trainers_, State::kAwaited, &Trainer::state) == 0;
+  return counts_[static_cast<int>(State::kAwaited)] == 0;
 }
 
 bool Membership::NoneHasJoined() {
   MutexLock lock(mutex_);
-  return std::ranges::count(trainers_, State::kAwaited, &Trainer::state) == std::ssize(trainers_);
+  return AllAre(State::kAwaited);
 }
 
 void Membership::ExpireSilent() {
@@ -160,7 +168,7 @@ void Membership::ExpireSilent() {
     Trainer& trainer = trainers_[rank];
     if (trainer.state == State::kGone || trainer.deadline > now) continue;
     (trainer.state == State::kAwaited ? absent : silent).push_back(rank);
-    trainer.state = State::kGone;
+    SetState(trainer, State::kGone);
   }
   if (!absent.empty()) {
     failure_.Update(Failure(NameTrainers(absent), " did not join within ", timeouts_.start,
@@ -173,7 +181,7 @@ void Membership::ExpireSilent() {
 }
 
 Deadline Membership::NextDeadline() const {
-  Deadline next = Deadline::max();
+  Deadline next = After(timeouts_.absence());
   for (const Trainer& trainer : trainers_) {
     if (trainer.state != State::kGone) next = std::min(next, trainer.deadline);
   }
@@ -182,7 +190,7 @@ Deadline Membership::NextDeadline() const {
 
 absl::Status Membership::AwaitEnd() {
   MutexLock lock(mutex_);
-  while (failure_.ok() && NextDeadline() != Deadline::max()) {
+  while (failure_.ok() && !AllAre(State::kGone)) {
     mutex_.WaitUntil(NextDeadline());
     ExpireSilent();
   }
@@ -192,8 +200,7 @@ absl::Status Membership::AwaitEnd() {
 void Membership::AwaitDepartures() {
   const Deadline began = Now();
   MutexLock lock(mutex_);
-  while (NextDeadline() != Deadline::max() &&
-         mutex_.WaitUntil(began + absl::ToChronoNanoseconds(farewell_))) {
+  while (!AllAre(State::kGone) && mutex_.WaitUntil(began + absl::ToChronoNanoseconds(farewell_))) {
   }
 }
 

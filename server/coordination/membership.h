@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <set>
 #include <string>
@@ -23,7 +24,8 @@ void AddWait(const std::vector<int>& waiting, const std::vector<int>& awaited,
 // Which trainers are present and alive, and whether the job has failed. Thread-safe.
 class Membership {
  public:
-  Membership(int trainers, Timeouts timeouts);
+  // `loss` says how a pserver comes not to know a trainer that had joined it.
+  Membership(int trainers, Timeouts timeouts, std::string loss);
 
   // A second process that joins with the same rank replaces the first, if it names it, and the
   // first has left or fallen silent, and the job is not stopping. Fills in `occupant`,
@@ -75,16 +77,23 @@ class Membership {
   };
 
   void Hear(Trainer& trainer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Wakes those that wait for the end, if it has come.
+  void SetState(Trainer& trainer, State state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool AllAre(State state) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   absl::StatusOr<Trainer*> Find(const proto::Caller& caller) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<Trainer*> FindMember(const proto::Caller& caller)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ExpireSilent() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Of the trainers that are not gone. Deadline::max() if there are none.
+  // The first moment at which a trainer may have been silent for too long, even one that is still
+  // to join.
   Deadline NextDeadline() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Timeouts timeouts_;
+  const std::string loss_;
   Monitor mutex_;
+  // By State.
+  std::array<int, 3> counts_ ABSL_GUARDED_BY(mutex_);
   std::vector<Trainer> trainers_ ABSL_GUARDED_BY(mutex_);
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   absl::Duration farewell_ ABSL_GUARDED_BY(mutex_);

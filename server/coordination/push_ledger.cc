@@ -1,6 +1,7 @@
 #include "server/coordination/push_ledger.h"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 
 #include "common/status.h"
@@ -8,15 +9,38 @@
 
 namespace shardline {
 
-PushLedger::PushLedger(int trainers, absl::Duration timeout, ChangeSignal& changes)
-    : timeout_(timeout), changes_(changes), accounts_(trainers) {}
+constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
 
-void PushLedger::NoteChange() {
-  mutex_.NotifyAll();
-  changes_.Notify();
+PushLedger::PushLedger(int trainers, absl::Duration timeout)
+    : timeout_(timeout), accounts_(trainers) {
+  for (int rank = 0; rank < trainers; ++rank) groups_[0].steps.emplace(0, rank);
 }
 
-Poll PushLedger::Admit(const Entry& push) {
+void PushLedger::Change(int rank, absl::FunctionRef<void(Account&)> change) {
+  Account& account = accounts_[rank];
+  const auto old = groups_.try_emplace(account.data_ends).first;
+  auto& [steps, waiters] = old->second;
+  steps.erase({account.applied, rank});
+  change(account);
+  if (account.present) groups_[account.data_ends].steps.emplace(account.applied, rank);
+  // The trainer that is furthest behind waits only for the second.
+  waiters.Wake(steps.empty() ? kNoLimit : steps.begin()->first);
+  if (!steps.empty()) {
+    accounts_[steps.begin()->second].laggard.Wake(
+        steps.size() == 1 ? kNoLimit : std::next(steps.begin())->first);
+  }
+  if (steps.empty()) groups_.erase(old);
+  mutex_.NotifyAll();
+}
+
+void PushLedger::WakeAll() {
+  held_back_.Wake();
+  for (auto& [data_ends, group] : groups_) group.waiters.Wake();
+  for (Account& account : accounts_) account.laggard.Wake();
+  mutex_.NotifyAll();
+}
+
+Poll PushLedger::Admit(const Entry& push, const Waiter& waiter) {
   MutexLock lock(mutex_);
   Account& account = accounts_[push.rank];
   if (push.step > account.applied && push.previous_step != account.applied) {
@@ -24,7 +48,7 @@ Poll PushLedger::Admit(const Entry& push) {
                     account.applied);
   }
   if (failure_.ok() && held_ && push.step > account.admitted) {
-    if (Now() < push.deadline) return std::nullopt;
+    if (!waiter.late()) return held_back_.Add(waiter);
     return Failure("waited ", timeout_, " for a checkpoint (SHARDLINE_PROGRESS_TIMEOUT)");
   }
   if (push.step >= account.admitted) account.joint = push.joint;
@@ -32,24 +56,24 @@ Poll PushLedger::Admit(const Entry& push) {
   return failure_;
 }
 
-Poll PushLedger::ApplyOnce(Entry& push, absl::FunctionRef<Poll()> apply) {
+Poll PushLedger::ApplyOnce(Entry& push, const Waiter& waiter, absl::FunctionRef<Poll()> apply) {
   if (!push.applying) {
-    if (Poll admitted = Admit(push); !admitted || !admitted->ok()) return admitted;
+    if (Poll admitted = Admit(push, waiter); !admitted || !admitted->ok()) return admitted;
     MutexLock lock(mutex_);
-    if (accounts_[push.rank].applying) return std::nullopt;
+    if (accounts_[push.rank].applying) return accounts_[push.rank].repeats.Add(waiter);
     if (push.step <= accounts_[push.rank].applied) return absl::OkStatus();
     accounts_[push.rank].applying = push.applying = true;
   }
   Poll outcome = apply();
   if (!outcome) return outcome;
   MutexLock lock(mutex_);
-  Account& account = accounts_[push.rank];
-  account.applying = push.applying = false;
-  if (outcome->ok()) {
+  Change(push.rank, [&](Account& account) {
+    account.applying = push.applying = false;
+    account.repeats.Wake();
+    if (!outcome->ok()) return;
     account.applied = push.step;
     account.refusal = absl::OkStatus();
-  }
-  NoteChange();
+  });
   return outcome;
 }
 
@@ -59,33 +83,37 @@ void PushLedger::Refuse(int rank, const absl::Status& cause) {
   if (account.applying || account.admitted == account.applied) return;
   account.admitted = account.applied;
   account.refusal = cause;
-  NoteChange();
+  mutex_.NotifyAll();
 }
 
 bool PushLedger::NoteDataEnds(int rank, int64_t data_ends) {
   MutexLock lock(mutex_);
   if (data_ends <= accounts_[rank].data_ends) return false;
-  accounts_[rank].data_ends = data_ends;
-  NoteChange();
+  Change(rank, [&](Account& account) { account.data_ends = data_ends; });
   return true;
 }
 
-absl::StatusOr<int64_t> PushLedger::AwaitOthers(int rank, int64_t step) {
-  const Deadline deadline = After(timeout_);
+Poll PushLedger::AwaitOthers(int rank, int64_t step, int64_t& lowest, const Waiter& waiter) {
   MutexLock lock(mutex_);
-  accounts_[rank].awaits = step;
-  for (bool in_time = true;; in_time = mutex_.WaitUntil(deadline)) {
-    RETURN_IF_ERROR(failure_);
-    int64_t lowest = std::numeric_limits<int64_t>::max();
-    for (int other = 0; other < std::ssize(accounts_); ++other) {
-      if (WaitsFor(rank, other)) lowest = std::min(lowest, accounts_[other].applied);
+  RETURN_IF_ERROR(failure_);
+  Account& account = accounts_[rank];
+  account.awaits = step;
+  lowest = kNoLimit;
+  for (auto& [data_ends, group] : groups_) {
+    if (data_ends > account.data_ends) break;
+    auto last = group.steps.begin();
+    if (last != group.steps.end() && last->second == rank) ++last;
+    if (last == group.steps.end()) continue;
+    lowest = std::min(lowest, last->first);
+    if (lowest >= step || waiting_stopped_) continue;
+    if (waiter.late()) {
+      return Failure("waited ", timeout_, " for ", NameTrainers(Behind(rank, step)),
+                     " to push step ", step, " (SHARDLINE_PROGRESS_TIMEOUT)");
     }
-    const std::vector<int> behind = Behind(rank, step);
-    if (behind.empty() || waiting_stopped_) return lowest;
-    if (in_time) continue;
-    return Failure("waited ", timeout_, " for ", NameTrainers(behind), " to push step ", step,
-                   " (SHARDLINE_PROGRESS_TIMEOUT)");
+    account.laggard.Add(waiter, step);
+    return group.waiters.Add(waiter, step);
   }
+  return absl::OkStatus();
 }
 
 bool PushLedger::WaitsFor(int rank, int other) const {
@@ -103,14 +131,12 @@ std::vector<int> PushLedger::Behind(int rank, int64_t step) const {
 
 void PushLedger::SetPresent(int rank, bool present) {
   MutexLock lock(mutex_);
-  accounts_[rank].present = present;
-  NoteChange();
+  Change(rank, [&](Account& account) { account.present = present; });
 }
 
 void PushLedger::StopWaiting() {
   MutexLock lock(mutex_);
-  waiting_stopped_ = true;
-  NoteChange();
+  if (!std::exchange(waiting_stopped_, true)) WakeAll();
 }
 
 int64_t PushLedger::Due(const Account& account) const {
@@ -139,7 +165,7 @@ absl::Status PushLedger::DrainTo(std::span<const int64_t> steps) {
   for (size_t rank = 0; rank < steps.size(); ++rank) {
     accounts_[rank].admitted = std::max(accounts_[rank].admitted, steps[rank]);
   }
-  NoteChange();
+  held_back_.Wake();
   for (size_t rank = 0; rank < steps.size(); ++rank) {
     while (failure_.ok() && held_ && accounts_[rank].applied < steps[rank]) {
       RETURN_IF_ERROR(
@@ -157,13 +183,16 @@ absl::Status PushLedger::DrainTo(std::span<const int64_t> steps) {
 void PushLedger::Release() {
   MutexLock lock(mutex_);
   held_ = false;
-  NoteChange();
+  held_back_.Wake();
+  mutex_.NotifyAll();
 }
 
 void PushLedger::ReleaseIfHeldBy(int rank) {
   MutexLock lock(mutex_);
-  held_ &= holder_ != rank;
-  NoteChange();
+  if (holder_ != rank) return;
+  held_ = false;
+  held_back_.Wake();
+  mutex_.NotifyAll();
 }
 
 bool PushLedger::held() {
@@ -183,12 +212,15 @@ int64_t PushLedger::applied(int rank) {
 
 void PushLedger::Reset(std::span<const int64_t> steps) {
   MutexLock lock(mutex_);
-  for (size_t rank = 0; rank < steps.size(); ++rank) {
-    const Account& old = accounts_[rank];
-    accounts_[rank] = {.admitted = steps[rank],
-                       .applied = steps[rank],
-                       .present = old.present,
-                       .data_ends = old.data_ends};
+  for (int rank = 0; rank < std::ssize(steps); ++rank) {
+    Change(rank, [&](Account& account) {
+      account.repeats.Wake();
+      account.laggard.Wake();
+      account = {.admitted = steps[rank],
+                 .applied = steps[rank],
+                 .present = account.present,
+                 .data_ends = account.data_ends};
+    });
   }
 }
 
@@ -203,11 +235,11 @@ int64_t PushLedger::SkipTo(int rank, int64_t step, bool next_follows) {
   Account& account = accounts_[rank];
   if (!account.gap_expected || step < account.applied) return 0;
   const int64_t gap = step - account.applied;
-  account.applied = step;
+  Change(rank, [&](Account& own) { own.applied = step; });
   account.admitted = std::max(account.admitted, step);
   account.gap_expected = !next_follows;
   lost_ += gap;
-  NoteChange();
+  held_back_.Wake();
   return gap;
 }
 
@@ -220,12 +252,16 @@ void PushLedger::Describe(proto::ShardStatus& status) {
   MutexLock lock(mutex_);
   status.set_lost_pushes(lost_);
   std::vector<int> outstanding;
+  std::map<std::pair<int64_t, int64_t>, std::vector<int>> waiting;
   for (int rank = 0; rank < std::ssize(accounts_); ++rank) {
     const Account& account = accounts_[rank];
     status.mutable_trainers(rank)->set_step(account.applied);
     if (held_ && account.applied < Due(account)) outstanding.push_back(rank);
-    if (account.awaits == 0 || !account.present) continue;
-    AddWait({rank}, Behind(rank, account.awaits), absl::StrCat("to push step ", account.awaits),
+    if (account.awaits > 0 && account.present)
+      waiting[{account.awaits, account.data_ends}].push_back(rank);
+  }
+  for (const auto& [wait, ranks] : waiting) {
+    AddWait(ranks, Behind(ranks.front(), wait.first), absl::StrCat("to push step ", wait.first),
             status);
   }
   AddWait({holder_}, outstanding, "to finish a push before a checkpoint", status);
@@ -234,7 +270,7 @@ void PushLedger::Describe(proto::ShardStatus& status) {
 void PushLedger::Abort(const absl::Status& cause) {
   MutexLock lock(mutex_);
   failure_.Update(cause);
-  NoteChange();
+  WakeAll();
 }
 
 }  // namespace shardline

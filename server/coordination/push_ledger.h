@@ -1,14 +1,17 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <set>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/mutex.h"
 #include "proto/status.pb.h"
-#include "server/coordination/change_signal.h"
+#include "server/coordination/waiter.h"
 
 namespace shardline {
 
@@ -22,29 +25,27 @@ class PushLedger {
     int64_t previous_step = 0;
     int64_t step = 0;
     bool joint = false;
-    Deadline deadline;
     // Set by ApplyOnce, which must then be asked until it answers.
     bool applying = false;
   };
 
-  // `changes` must outlive it.
-  PushLedger(int trainers, absl::Duration timeout, ChangeSignal& changes);
+  PushLedger(int trainers, absl::Duration timeout);
 
   // Has no answer while the push is held back. Once let in, it stays so. It must not leave out a
   // step, so the trainer's `previous_step` must have been applied.
-  Poll Admit(const Entry& push);
+  Poll Admit(const Entry& push, const Waiter& waiter);
 
   // Admits the push and asks `apply` until that answers, unless the push was applied before. A
   // repeat that overtakes the original has no answer until that has.
-  Poll ApplyOnce(Entry& push, absl::FunctionRef<Poll()> apply);
+  Poll ApplyOnce(Entry& push, const Waiter& waiter, absl::FunctionRef<Poll()> apply);
 
   // Takes back the admission of a push that will not be applied, so that no checkpoint waits for
   // it. One that needs it, because another shard has applied it, fails with `cause`.
   void Refuse(int rank, const absl::Status& cause);
 
-  // Waits until `step` of every trainer but `rank` has been applied, and returns the lowest of
+  // Answers when `step` of every trainer but `rank` has been applied, with the `lowest` of
   // their steps. Waits for no trainer that is absent, and for none after StopWaiting.
-  absl::StatusOr<int64_t> AwaitOthers(int rank, int64_t step);
+  Poll AwaitOthers(int rank, int64_t step, int64_t& lowest, const Waiter& waiter);
   // `data_ends` is as in AwaitOthersRequest. Returns whether that is more than before.
   bool NoteDataEnds(int rank, int64_t data_ends);
   void SetPresent(int rank, bool present);
@@ -92,9 +93,24 @@ class PushLedger {
     // The step that it waits for the others to reach.
     int64_t awaits = 0;
     int64_t data_ends = 0;
+    // Repeats of the push that is being applied.
+    Waiters repeats;
+    // Its own waits for the others, in case it is the last of its group.
+    Waiters laggard;
   };
 
-  void NoteChange() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // The trainers that are present and have run out of data equally often.
+  struct Group {
+    // Each is the step that has been applied, and the rank.
+    std::set<std::pair<int64_t, int>> steps;
+    // Those that wait for the group, by the step that they need.
+    Waiters waiters;
+  };
+
+  // Every change to `applied`, `present` or `data_ends` is made within this.
+  void Change(int rank, absl::FunctionRef<void(Account&)> change)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void WakeAll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // The last push of a trainer that a checkpoint must have.
   int64_t Due(const Account& account) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool WaitsFor(int rank, int other) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -102,9 +118,11 @@ class PushLedger {
   std::vector<int> Behind(int rank, int64_t step) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const absl::Duration timeout_;
-  ChangeSignal& changes_;
   Monitor mutex_;
   std::vector<Account> accounts_ ABSL_GUARDED_BY(mutex_);
+  // By Account::data_ends.
+  std::map<int64_t, Group> groups_ ABSL_GUARDED_BY(mutex_);
+  Waiters held_back_ ABSL_GUARDED_BY(mutex_);
   bool held_ ABSL_GUARDED_BY(mutex_) = false;
   int holder_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t lost_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -1,5 +1,6 @@
 #include "server/coordination/rendezvous.h"
 
+#include <algorithm>
 #include <iterator>
 
 #include "common/status.h"
@@ -28,11 +29,14 @@ proto::Note EmptyNoteFor(const Gather& gather) {
 }  // namespace
 
 Rendezvous::Rendezvous(int trainers, absl::Duration timeout, Recorder record)
-    : timeout_(timeout), record_(std::move(record)), present_(trainers, true), values_(trainers) {}
+    : timeout_(timeout),
+      record_(std::move(record)),
+      awaited_(trainers),
+      present_(trainers, true),
+      values_(trainers) {}
 
-absl::StatusOr<proto::AllGatherResponse> Rendezvous::AllGather(
-    const proto::AllGatherRequest& request) {
-  const Deadline deadline = After(timeout_);
+Poll Rendezvous::AllGather(const proto::AllGatherRequest& request,
+                           proto::AllGatherResponse& response, const Waiter& waiter) {
   const int rank = request.caller().rank();
   const Number number = {request.phase(), request.round()};
   if (request.phase() < 0 || request.round() < 1) return BadInput("there is no such all-gather");
@@ -48,23 +52,24 @@ absl::StatusOr<proto::AllGatherResponse> Rendezvous::AllGather(
       failure_.Update(Failure("trainer ", rank, " came for ", request.purpose(),
                               " while others wait for ", open_->purpose(),
                               same ? " at another point of the job" : ""));
-      mutex_.NotifyAll();
+      waiters_.Wake();
       return failure_;
     }
+    awaited_ -= IsAwaited(rank);
     values_[rank] = request.value();
     if (request.more()) open_->mutable_answer()->set_more(true);
     EndIfComplete();
   }
-  while (!HasEnded(number)) {
+  if (!HasEnded(number)) {
     RETURN_IF_ERROR(failure_);
-    if (!mutex_.WaitUntil(deadline) && !HasEnded(number)) {
-      return Failure("waited ", timeout_, " for ", NameTrainers(Awaited()), " to come for ",
-                     request.purpose(), " (SHARDLINE_PROGRESS_TIMEOUT)");
-    }
+    if (!waiter.late()) return waiters_.Add(waiter);
+    return Failure("waited ", timeout_, " for ", NameTrainers(Awaited()), " to come for ",
+                   request.purpose(), " (SHARDLINE_PROGRESS_TIMEOUT)");
   }
   const auto found = ended_.find(number);
   if (found != ended_.end() && found->second.purpose() == request.purpose()) {
-    return found->second.answer();
+    response = found->second.answer();
+    return absl::OkStatus();
   }
   return StateLost("trainer ", rank, " came for ", request.purpose(),
                    " at a point that the job has passed, and cannot rejoin it");
@@ -72,14 +77,18 @@ absl::StatusOr<proto::AllGatherResponse> Rendezvous::AllGather(
 
 void Rendezvous::SetPresent(int rank, bool present) {
   MutexLock lock(mutex_);
+  awaited_ -= IsAwaited(rank);
   present_[rank] = present;
+  awaited_ += IsAwaited(rank);
   EndIfComplete();
 }
 
 int64_t Rendezvous::Withdraw(int rank) {
   MutexLock lock(mutex_);
-  if (std::exchange(values_[rank], std::nullopt) && open_ && open_->phase() == 0)
-    return open_->round();
+  if (std::exchange(values_[rank], std::nullopt)) {
+    awaited_ += IsAwaited(rank);
+    if (open_ && open_->phase() == 0) return open_->round();
+  }
   const auto later = ended_.lower_bound({1, 0});
   return later == ended_.begin() ? 0 : std::prev(later)->second.round();
 }
@@ -116,35 +125,41 @@ void Rendezvous::DescribeWaits(proto::ShardStatus& status) {
 void Rendezvous::Abort(const absl::Status& cause) {
   MutexLock lock(mutex_);
   failure_.Update(cause);
-  mutex_.NotifyAll();
+  waiters_.Wake();
 }
 
 bool Rendezvous::HasEnded(Number number) const {
   return !ended_.empty() && number <= ended_.rbegin()->first;
 }
 
+bool Rendezvous::IsAwaited(int rank) const { return present_[rank] && !values_[rank]; }
+
 std::vector<int> Rendezvous::Awaited() const {
   std::vector<int> ranks;
   for (int rank = 0; rank < std::ssize(values_); ++rank) {
-    if (present_[rank] && !values_[rank]) ranks.push_back(rank);
+    if (IsAwaited(rank)) ranks.push_back(rank);
   }
   return ranks;
 }
 
 void Rendezvous::EndIfComplete() {
-  if (!failure_.ok() || !open_ || !Awaited().empty()) return;
+  if (!failure_.ok() || !open_ || awaited_ > 0) return;
   proto::Note note = EmptyNoteFor(*open_);
   Gather& gather = *note.mutable_gather() = *std::exchange(open_, std::nullopt);
+  auto& values = *gather.mutable_answer()->mutable_values();
   for (std::optional<std::string>& value : values_) {
-    gather.mutable_answer()->add_values(std::exchange(value, std::nullopt).value_or(""));
+    values.Add(std::exchange(value, std::nullopt).value_or(""));
   }
+  while (values.size() > 1 && values[values.size() - 2] == values[values.size() - 1])
+    values.RemoveLast();
+  awaited_ = static_cast<int>(std::ranges::count(present_, true));
   // Written before anyone has the answer, as a restart could not work it out from the others alone.
   failure_ = record_(note);
   if (failure_.ok()) {
     Keep(std::move(gather));
     ForgetOldGathers();
   }
-  mutex_.NotifyAll();
+  waiters_.Wake();
 }
 
 void Rendezvous::Keep(Gather gather) {

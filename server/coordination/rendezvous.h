@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "common/mutex.h"
 #include "proto/journal.pb.h"
+#include "server/coordination/waiter.h"
 
 namespace shardline {
 
@@ -22,10 +23,11 @@ class Rendezvous {
 
   Rendezvous(int trainers, absl::Duration timeout, Recorder record);
 
-  // Waits until every trainer has come to this all-gather or has left the job. A trainer whose
+  // Answers when every trainer has come to this all-gather or has left the job. A trainer whose
   // answer was lost, or that was restarted, may come again to an all-gather that has ended: the
   // last one, or one of the phases that Client::BeginPhase lists.
-  absl::StatusOr<proto::AllGatherResponse> AllGather(const proto::AllGatherRequest& request);
+  Poll AllGather(const proto::AllGatherRequest& request, proto::AllGatherResponse& response,
+                 const Waiter& waiter);
 
   // No all-gather waits for a trainer that is absent.
   void SetPresent(int rank, bool present);
@@ -50,6 +52,8 @@ class Rendezvous {
 
   bool HasEnded(Number number) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::vector<int> Awaited() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Whether the open all-gather, or else the next, waits for this trainer.
+  bool IsAwaited(int rank) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void EndIfComplete() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Keep(proto::Note::Gather gather) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ForgetOldGathers() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -57,7 +61,9 @@ class Rendezvous {
 
   const absl::Duration timeout_;
   const Recorder record_;
-  Monitor mutex_;
+  Mutex mutex_;
+  Waiters waiters_ ABSL_GUARDED_BY(mutex_);
+  int awaited_ ABSL_GUARDED_BY(mutex_);
   std::vector<bool> present_ ABSL_GUARDED_BY(mutex_);
   std::optional<proto::Note::Gather> open_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::optional<std::string>> values_ ABSL_GUARDED_BY(mutex_);

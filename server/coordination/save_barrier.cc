@@ -11,7 +11,6 @@ namespace shardline {
 namespace {
 
 constexpr absl::Duration kPatience = absl::Seconds(5);
-// How often the first of those who wait looks at what the others are doing.
 constexpr absl::Duration kLookEvery = absl::Milliseconds(10);
 
 // The trainers that cannot go on until one of `ranks`, which is sorted, does.
@@ -28,39 +27,62 @@ std::set<int> BlockedBy(const std::vector<int>& ranks, const proto::ShardStatus&
 
 }  // namespace
 
-SaveBarrier::SaveBarrier(int trainers, absl::Duration timeout, Observer observe)
-    : timeout_(timeout), observe_(std::move(observe)), trainers_(trainers) {}
+SaveBarrier::SaveBarrier(int trainers, absl::Duration timeout, Observer observe, Recorder record)
+    : timeout_(timeout),
+      observe_(std::move(observe)),
+      record_(std::move(record)),
+      trainers_(trainers) {}
 
-absl::StatusOr<proto::BeginSaveResponse> SaveBarrier::Begin(
-    const proto::BeginSaveRequest& request) {
-  const Deadline deadline = After(timeout_);
+Poll SaveBarrier::Begin(const proto::BeginSaveRequest& request, proto::BeginSaveResponse& response,
+                        const Waiter& waiter) {
   const int rank = request.caller().rank();
   MutexLock lock(mutex_);
   Trainer& trainer = trainers_[rank];
   if (trainer.request.token() != request.token()) {
     if (writer_ == rank) ForgetWriter();
-    trainer = {.state = State::kWaiting,
-               .request = request,
-               .came = Now(),
-               .saved_step = trainer.saved_step};
-    Advance();
+    SetState(rank, State::kAway);
+    trainer = {.request = request, .came = Now(), .saved_step = trainer.saved_step};
+    SetState(rank, State::kWaiting);
+    if (!writer_) OfferLast(rank);
+    // A look costs as much as there are trainers, so not every arrival takes one.
+    if (waiting_.size() == 1 || waiting_.size() == trainers_.size()) Advance();
   }
-  proto::BeginSaveResponse response;
-  while (writer_ != rank && trainer.state != State::kAway) {
-    RETURN_IF_ERROR(failure_);
-    if (Now() > deadline) {
-      return Failure("waited ", timeout_, " for ",
-                     NameTrainers(writer_ ? std::vector{*writer_} : awaited_),
-                     " to save (SHARDLINE_PROGRESS_TIMEOUT)");
-    }
-    const bool looks = !writer_ && Ranks(State::kWaiting).front() == rank;
-    mutex_.WaitUntil(looks ? After(kLookEvery) : deadline);
-    if (looks) Advance();
-  }
+  if (Now() >= next_look_) Advance();
   if (trainer.state == State::kAway) {
     ASSIGN_OR_RETURN(*response.mutable_checkpoint(), trainer.answer);
+    return absl::OkStatus();
   }
-  return response;
+  if (writer_ == rank) return absl::OkStatus();
+  RETURN_IF_ERROR(failure_);
+  if (waiter.late()) {
+    return Failure("waited ", timeout_, " for ",
+                   NameTrainers(writer_ ? std::vector{*writer_} : awaited_),
+                   " to save (SHARDLINE_PROGRESS_TIMEOUT)");
+  }
+  if (!writer_ && *waiting_.begin() == rank) waiter.WakeBy(next_look_);
+  return trainer.calls.Add(waiter);
+}
+
+void SaveBarrier::SetState(int rank, State state) {
+  trainers_[rank].state = state;
+  if (state == State::kWaiting) {
+    waiting_.insert(rank);
+  } else {
+    waiting_.erase(rank);
+  }
+  if (state == State::kAway) trainers_[rank].calls.Wake();
+  if (!waiting_.empty()) trainers_[*waiting_.begin()].calls.Wake();
+}
+
+void SaveBarrier::OfferLast(int rank) {
+  Trainer& trainer = trainers_[rank];
+  const proto::BeginSaveRequest& request = trainer.request;
+  if (std::exchange(trainer.saved_step, std::nullopt) != request.step() || request.assigned() ||
+      request.folder() != folder_) {
+    return;
+  }
+  trainer.answer = checkpoint_;
+  SetState(rank, State::kAway);
 }
 
 std::vector<int> SaveBarrier::Ranks(State state) const {
@@ -97,28 +119,19 @@ std::vector<int> SaveBarrier::Awaited(const std::vector<int>& waiting) {
 }
 
 void SaveBarrier::Advance() {
-  if (writer_) return;
-  for (int rank : Ranks(State::kWaiting)) {
-    Trainer& trainer = trainers_[rank];
-    const proto::BeginSaveRequest& request = trainer.request;
-    if (std::exchange(trainer.saved_step, std::nullopt) == request.step() && !request.assigned() &&
-        request.folder() == folder_) {
-      trainer.state = State::kAway;
-      trainer.answer = checkpoint_;
-      mutex_.NotifyAll();
-    }
-  }
-  const std::vector<int> waiting = Ranks(State::kWaiting);
-  if (waiting.empty()) return;
+  if (writer_ || waiting_.empty()) return;
+  const std::vector<int> waiting(waiting_.begin(), waiting_.end());
   awaited_ = Awaited(waiting);
+  next_look_ = After(kLookEvery);
   if (!awaited_.empty()) return;
   for (int rank : waiting) {
     if (trainers_[rank].request.folder() == trainers_[waiting.front()].request.folder())
-      trainers_[rank].state = State::kIncluded;
+      SetState(rank, State::kIncluded);
   }
   for (Trainer& trainer : trainers_) trainer.awaited_until.reset();
   writer_ = waiting.front();
-  mutex_.NotifyAll();
+  Record();
+  trainers_[waiting.front()].calls.Wake();
 }
 
 void SaveBarrier::End(const proto::EndSaveRequest& request) {
@@ -132,28 +145,65 @@ void SaveBarrier::End(const proto::EndSaveRequest& request) {
     Trainer& trainer = trainers_[rank];
     trainer.saved_step.reset();
     if (trainer.state == State::kIncluded) {
-      trainer.state = State::kAway;
       trainer.answer = outcome.ok() ? absl::StatusOr<std::string>(checkpoint_) : outcome;
+      SetState(rank, State::kAway);
     } else if (!steps.empty()) {
       trainer.saved_step = steps[std::min(rank, steps.size() - 1)];
     }
   }
   writer_.reset();
+  Record();
+  for (int rank : Ranks(State::kWaiting)) OfferLast(rank);
   Advance();
-  mutex_.NotifyAll();
 }
 
 void SaveBarrier::ForgetWriter() {
   writer_.reset();
-  for (int rank : Ranks(State::kIncluded)) trainers_[rank].state = State::kWaiting;
-  mutex_.NotifyAll();
+  for (int rank : Ranks(State::kIncluded)) SetState(rank, State::kWaiting);
+  Record();
 }
 
 void SaveBarrier::Withdraw(int rank) {
   MutexLock lock(mutex_);
   if (writer_ == rank) ForgetWriter();
+  SetState(rank, State::kAway);
   trainers_[rank] = {.answer = Failure("trainer ", rank, " has left, or has been replaced")};
-  mutex_.NotifyAll();
+}
+
+void SaveBarrier::Record() {
+  proto::Note::Saves saves;
+  if (writer_) saves.set_writer(*writer_);
+  saves.set_checkpoint(checkpoint_);
+  saves.set_folder(folder_);
+  for (const Trainer& trainer : trainers_) {
+    proto::Note::Saves::Trainer& entry = *saves.add_trainers();
+    // One that only waits will call again, and be taken for new.
+    if (trainer.state != State::kWaiting) *entry.mutable_request() = trainer.request;
+    entry.set_included(trainer.state == State::kIncluded);
+    *entry.mutable_outcome() = ToOutcome(trainer.answer.status());
+    entry.set_checkpoint(trainer.answer.value_or(""));
+    if (trainer.saved_step) entry.set_saved_step(*trainer.saved_step);
+    entry.set_passed_over(trainer.passed_over);
+  }
+  record_(saves);
+}
+
+void SaveBarrier::Restore(const proto::Note::Saves& saves) {
+  MutexLock lock(mutex_);
+  if (saves.trainers_size() != std::ssize(trainers_)) return;
+  checkpoint_ = saves.checkpoint();
+  folder_ = saves.folder();
+  for (int rank = 0; const proto::Note::Saves::Trainer& entry : saves.trainers()) {
+    if (saves.has_writer() && saves.writer() == rank) writer_ = rank;
+    const absl::Status outcome = FromOutcome(entry.outcome());
+    trainers_[rank++] = {
+        .state = entry.included() ? State::kIncluded : State::kAway,
+        .request = entry.request(),
+        .came = Now(),
+        .answer = outcome.ok() ? absl::StatusOr<std::string>(entry.checkpoint()) : outcome,
+        .saved_step = entry.has_saved_step() ? std::optional(entry.saved_step()) : std::nullopt,
+        .passed_over = entry.passed_over()};
+  }
 }
 
 void SaveBarrier::DescribeWaits(proto::ShardStatus& status) {
@@ -164,7 +214,7 @@ void SaveBarrier::DescribeWaits(proto::ShardStatus& status) {
 void SaveBarrier::Abort(const absl::Status& cause) {
   MutexLock lock(mutex_);
   failure_.Update(cause);
-  mutex_.NotifyAll();
+  for (Trainer& trainer : trainers_) trainer.calls.Wake();
 }
 
 }  // namespace shardline

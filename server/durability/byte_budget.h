@@ -4,6 +4,7 @@
 #include <list>
 
 #include "common/mutex.h"
+#include "server/coordination/waiter.h"
 
 namespace shardline {
 
@@ -39,12 +40,20 @@ class ByteBudget {
       return granted_;
     }
 
+    // If it is not granted yet, wakes `waiter` when it is.
+    bool Granted(const Waiter& waiter) {
+      MutexLock lock(budget_.mutex_);
+      if (!granted_) waiters_.Add(waiter);
+      return granted_;
+    }
+
    private:
     friend class ByteBudget;
 
     ByteBudget& budget_;
     const int64_t bytes_;
     bool granted_ = false;
+    Waiters waiters_;
   };
 
   explicit ByteBudget(int64_t limit) : limit_(limit) {}
@@ -54,6 +63,7 @@ class ByteBudget {
     while (!queue_.empty() && (used_ == 0 || queue_.front()->bytes_ <= limit_ - used_)) {
       used_ += queue_.front()->bytes_;
       queue_.front()->granted_ = true;
+      queue_.front()->waiters_.Wake();
       queue_.pop_front();
       mutex_.NotifyAll();
     }

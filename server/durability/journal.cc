@@ -37,12 +37,11 @@ void WarnOfNoJournal(const absl::Status& cause) {
 bool Journal::ExistsIn(const fs::path& folder) { return IsFile(folder / kNotes); }
 
 absl::StatusOr<std::vector<proto::Note>> Journal::ReadNotes(const fs::path& folder) {
-  std::map<std::string, proto::Note> latest;
+  Notes latest;
   RETURN_IF_ERROR(ReadRecords(folder / kNotes, [&](std::string_view record) {
     proto::Note note;
     if (!note.ParseFromString(record)) return BadInput("a record is not a note");
-    latest.erase(note.key());
-    if (!IsErasure(note)) latest.emplace(note.key(), note);
+    Keep(note, latest);
     return absl::OkStatus();
   }));
   std::vector<proto::Note> notes;
@@ -118,16 +117,19 @@ absl::Status Journal::Append(const proto::Note& note, bool sync) {
 }
 
 absl::Status Journal::Write(const proto::Note& note) {
+  outbox_.Add(note);
   MutexLock lock(mutex_);
   return Tolerate(Append(note, log_pushes_));
 }
 
 absl::Status Journal::WriteLazily(const proto::Note& note) {
+  outbox_.Add(note);
   MutexLock lock(mutex_);
   return Tolerate(Append(note, /*sync=*/false));
 }
 
 absl::StatusOr<Journal::Receipt> Journal::Record(const IncomingPush& push) {
+  outbox_.Add(push);
   LogSegment segment;
   {
     MutexLock lock(mutex_);

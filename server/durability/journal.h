@@ -10,6 +10,7 @@
 
 #include "common/mutex.h"
 #include "proto/journal.pb.h"
+#include "server/durability/outbox.h"
 #include "server/durability/push_log.h"
 
 namespace shardline {
@@ -23,7 +24,8 @@ void WarnOfNoJournal(const absl::Status& cause);
 // and last checkpoint, and pushes since that checkpoint. Until it is opened it writes nothing.
 //
 // With the push log it has every push, syncs what it writes, and reports a failure to write.
-// Without, it has only first values, and on a failure deletes itself with a warning. Thread-safe.
+// Without, it has only first values, and on a failure deletes itself with a warning. With
+// replicas it stays closed, and notes and pushes go to its outbox instead. Thread-safe.
 class Journal {
  public:
   // For a push that has been recorded: the files to sync, each with the size that it had then.
@@ -62,6 +64,7 @@ class Journal {
   // Empty unless it is open.
   std::filesystem::path folder();
   bool logs_pushes();
+  Outbox& outbox() { return outbox_; }
 
  private:
   absl::Status Append(const proto::Note& note, bool sync) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -70,6 +73,7 @@ class Journal {
   // Returns what the outcome of a write means to the caller.
   absl::Status Tolerate(const absl::Status& outcome) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
+  Outbox outbox_;
   Mutex mutex_;
   bool open_ ABSL_GUARDED_BY(mutex_) = false;
   std::filesystem::path folder_ ABSL_GUARDED_BY(mutex_);

@@ -44,6 +44,18 @@ bool ChangesNothing(const IncomingPush& push) {
          });
 }
 
+proto::Change::Eviction DescribeEviction(const TableList& tables, const SparseTable& victim,
+                                         int32_t least_age) {
+  const auto found = std::ranges::find_if(tables, [&](const auto& table) {
+    return table.get() == &victim || table->admission_counts().get() == &victim;
+  });
+  proto::Change::Eviction eviction;
+  eviction.mutable_table()->set_handle(static_cast<int>(found - tables.begin()));
+  eviction.mutable_table()->set_admission_counts(found->get() != &victim);
+  eviction.set_least_age(least_age);
+  return eviction;
+}
+
 }  // namespace
 
 // The right to change the tables, alone or beside others.
@@ -115,16 +127,19 @@ absl::StatusOr<Journal::Receipt> ShardTables::RecordAndApply(const IncomingPush&
     MutexLock lock(snapshot_mutex_);
     frozen = frozen_;
   }
-  const Turn turn(*this, /*alone=*/tight || frozen);
+  const Turn turn(*this, /*alone=*/tight || frozen || journal_.outbox().is_open());
   RETURN_IF_ERROR(turn.status);
   if (frozen) RETURN_IF_ERROR(AwaitSnapshot(tables, growth));
-  if (tight) RETURN_IF_ERROR(limit_.MakeRoom(tables, push));
+  if (tight) {
+    RETURN_IF_ERROR(limit_.MakeRoom(tables, push, [&](const SparseTable& table, int32_t age) {
+      journal_.outbox().Add(DescribeEviction(tables, table, age));
+    }));
+  }
   ASSIGN_OR_RETURN(Journal::Receipt receipt, journal_.Record(push));
   push.Apply(pool_);
   pushed_bytes_ += push.bytes();
   MutexLock lock(mutex_);
-  if (push.step() > 0) steps_[push.rank()] = push.step();
-  if (push.joint()) std::ranges::fill(steps_, push.step());
+  push.CountIn(steps_);
   return receipt;
 }
 
@@ -184,7 +199,18 @@ absl::StatusOr<int64_t> ShardTables::Replace(const TableList& tables,
   std::ranges::copy(tables, tables_.begin());
   steps_.assign(steps.begin(), steps.end());
   pushed_bytes_ = 0;
+  journal_.outbox().AddWhole();
   return segment;
+}
+
+absl::StatusOr<ShardTables::Paused> ShardTables::Pause() {
+  const auto turn = std::make_shared<Turn>(*this, /*alone=*/true);
+  RETURN_IF_ERROR(turn->status);
+  MutexLock lock(mutex_);
+  Share share = journal_.outbox().BeginWhole();
+  share.tables = tables_;
+  share.steps = steps_;
+  return Paused{std::move(share), turn};
 }
 
 }  // namespace shardline

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <future>
+#include <memory>
 #include <vector>
 
 #include "common/thread_pool.h"
@@ -48,6 +49,13 @@ class ShardTables {
   // segment that begins then.
   absl::StatusOr<int64_t> Replace(const TableList& tables, std::span<const int64_t> steps);
 
+  // The whole share, whose tables do not change until `pause` is let go.
+  struct Paused {
+    Share share;
+    std::shared_ptr<const void> pause;
+  };
+  absl::StatusOr<Paused> Pause();
+
   // The size of the pushes since the last snapshot or Replace.
   int64_t pushed_bytes() const { return pushed_bytes_; }
 
@@ -70,7 +78,7 @@ class ShardTables {
   std::vector<int64_t> steps_ ABSL_GUARDED_BY(mutex_);
   std::atomic<int64_t> pushed_bytes_ = 0;
 
-  // Pushes share it while memory is ample, and otherwise take it in turn.
+  // Pushes share it, unless memory is short or a copy must apply them in the same order.
   ByteBudget gate_;
   // The MostGrowth of the pushes that are under way.
   std::atomic<int64_t> claimed_ = 0;

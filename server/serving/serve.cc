@@ -60,10 +60,11 @@ absl::Status Serve(Cluster cluster, const ServeOptions& options) {
   ASSIGN_OR_RETURN(cluster.credentials, cluster.credentials.ForServing());
   Follower follower(options.checkpoints, options.place);
   LookupService lookups(follower, cluster.credentials.token);
+  const std::unique_ptr<grpc::Service> status_service = lookups.MakeStatusService();
   JobServer server;
-  server.AlsoServe(lookups);
-  RETURN_IF_ERROR(
-      server.Listen(cluster, options.endpoint, lookups.MakeStatusService(), /*rows=*/nullptr));
+  server.Add(lookups);
+  server.Add(*status_service);
+  RETURN_IF_ERROR(server.Listen(cluster, options.endpoint));
   server.SetReady(false);
   std::unique_ptr<MetricsEndpoint> metrics;
   if (options.metrics_port > 0) {

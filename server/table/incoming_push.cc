@@ -4,7 +4,9 @@
 #include <functional>
 #include <map>
 #include <new>
+#include <queue>
 #include <set>
+#include <utility>
 
 #include "absl/log/absl_check.h"
 #include "common/limits.h"
@@ -24,19 +26,28 @@ struct Cursor {
 // Merges lists that are in hash order. The rows of one id are summed in the order of the lists.
 // Returns the number of distinct ids.
 size_t Merge(std::vector<Cursor> lists, size_t dim, uint64_t* ids, float* sums) {
-  const auto next_hash = [](const Cursor& list) { return HashId(list.ids.front()); };
-  for (size_t count = 0;; ++count, sums += dim) {
-    std::erase_if(lists, [](const Cursor& list) { return list.ids.empty(); });
-    if (lists.empty()) return count;
-    const auto first = std::ranges::min_element(lists, {}, next_hash);
-    ids[count] = first->ids.front();
-    std::copy_n(first->rows, dim, sums);
-    for (auto list = first; list != lists.end(); ++list) {
-      if (list->ids.front() != ids[count]) continue;
-      if (list != first) AddTo(sums, {list->rows, dim});
-      *list = {list->ids.subspan(1), list->rows + dim};
+  // The hash of each list's next id, and the list.
+  using Head = std::pair<uint64_t, size_t>;
+  std::priority_queue<Head, std::vector<Head>, std::greater<>> heads;
+  const auto offer = [&](size_t list) {
+    if (!lists[list].ids.empty()) heads.emplace(HashId(lists[list].ids.front()), list);
+  };
+  for (size_t list = 0; list < lists.size(); ++list) offer(list);
+  size_t count = 0;
+  while (!heads.empty()) {
+    const size_t first = heads.top().second;
+    heads.pop();
+    Cursor& list = lists[first];
+    if (count > 0 && ids[count - 1] == list.ids.front()) {
+      AddTo(sums + (count - 1) * dim, {list.rows, dim});
+    } else {
+      std::copy_n(list.rows, dim, sums + count * dim);
+      ids[count++] = list.ids.front();
     }
+    list = {list.ids.subspan(1), list.rows + dim};
+    offer(first);
   }
+  return count;
 }
 
 absl::Status CheckSteps(const proto::PushHeader& header) {
@@ -218,8 +229,8 @@ absl::StatusOr<IncomingPush> IncomingPush::Sum(std::span<const IncomingPush> pus
       if (terms.first == nullptr) terms.first = &push.header_.parts(i);
       terms.lists.push_back({push.IdsOf(part), push.RowsOf(part)});
       terms.most_rows += part.count;
+      sum.received_ = sum.bytes_ += part.count * sizeof(uint64_t) + part.rows_end - part.rows;
     }
-    sum.received_ = sum.bytes_ += push.bytes_;
   }
   sum.header_ = pushes.front().header_;
   sum.header_.clear_parts();
@@ -257,6 +268,19 @@ std::vector<std::string_view> IncomingPush::Pieces() const {
   for (const Part& part : parts_) add(part.ids, part.count * sizeof(uint64_t));
   for (const Part& part : parts_) add(part.rows, part.rows_end - part.rows);
   return pieces;
+}
+
+absl::Cord IncomingPush::Share() const {
+  absl::Cord payload;
+  for (std::string_view piece : Pieces()) {
+    payload.Append(payload_.Share(piece.begin() - payload_.data(), piece.size()));
+  }
+  return payload;
+}
+
+void IncomingPush::CountIn(std::span<int64_t> steps) const {
+  if (step() > 0) steps[rank()] = step();
+  if (joint()) std::ranges::fill(steps, step());
 }
 
 }  // namespace shardline

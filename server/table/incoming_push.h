@@ -59,7 +59,13 @@ class IncomingPush {
   std::span<const uint64_t> IdsOf(const Part& part) const;
   // One after another, these are the payload.
   std::vector<std::string_view> Pieces() const;
+  // The same, without a copy and for as long as it is needed.
+  absl::Cord Share() const;
   void Apply(ThreadPool& pool) const;
+  // Notes it in the last step of each trainer. The sum of a joint step stands for them all.
+  void CountIn(std::span<int64_t> steps) const;
+  // Leaves only the header of use.
+  void DropPayload() { payload_ = {}; }
 
  private:
   // Each takes some of `bytes` off its front.

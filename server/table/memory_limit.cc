@@ -33,7 +33,9 @@ int64_t MemoryLimit::ShareOf(int64_t memory) {
   return static_cast<int64_t>(kShareForTables * memory);
 }
 
-absl::Status MemoryLimit::MakeRoom(const TableList& tables, const IncomingPush& push) const {
+absl::Status MemoryLimit::MakeRoom(
+    const TableList& tables, const IncomingPush& push,
+    absl::FunctionRef<void(const SparseTable&, int32_t)> evicted) const {
   if (push.removes()) return absl::OkStatus();
   while (true) {
     int64_t growth = 0;
@@ -55,7 +57,7 @@ absl::Status MemoryLimit::MakeRoom(const TableList& tables, const IncomingPush& 
       return Exceeded(absl::StrCat("more rows of table ", growing->spec().name(), ", which has ",
                                    growing->rows(), " here,"));
     }
-    victim->EvictOldest(kShareToEvict);
+    evicted(*victim, victim->EvictOldest(kShareToEvict));
   }
 }
 

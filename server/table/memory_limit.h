@@ -21,8 +21,10 @@ struct MemoryLimit {
   static int64_t ShareOf(int64_t memory);
 
   // Makes sure that `push` fits, by evicting from its tables if that is allowed. Nothing else may
-  // change `tables` meanwhile.
-  absl::Status MakeRoom(const TableList& tables, const IncomingPush& push) const;
+  // change `tables` meanwhile. `evicted` hears of each eviction, as EvictFromAge would repeat it.
+  absl::Status MakeRoom(
+      const TableList& tables, const IncomingPush& push,
+      absl::FunctionRef<void(const SparseTable&, int32_t least_age)> evicted) const;
 
   // The error for something that does not fit.
   absl::Status Exceeded(std::string_view by_what) const;

@@ -23,8 +23,10 @@ absl::Status GatherRows(const SparseTable& table, std::span<const uint64_t> ids,
 }  // namespace
 
 absl::StatusOr<PullAnswer> PullAnswer::Create(const proto::PullRequest& request,
-                                              const TableList& tables, ShardPlace place) {
+                                              const TableList& tables, ShardPlace place,
+                                              size_t piece_bytes) {
   PullAnswer answer;
+  answer.piece_bytes_ = piece_bytes;
   int64_t rows = 0;
   for (const proto::PullRequest::Part& part : request.parts()) {
     ASSIGN_OR_RETURN(const auto table, FindTable(tables, part.table()));
@@ -43,9 +45,9 @@ absl::StatusOr<PullAnswer> PullAnswer::Create(const proto::PullRequest& request,
 
 absl::StatusOr<size_t> PullAnswer::Write(char* to) {
   size_t size = 0;
-  while (size < kChunkBytes && next_part_ < parts_.size()) {
+  while (size < piece_bytes_ && next_part_ < parts_.size()) {
     auto& [table, ids, wire, row_bytes] = parts_[next_part_];
-    const size_t count = std::min(ids.size(), (kChunkBytes - size - 1) / row_bytes + 1);
+    const size_t count = std::min(ids.size(), (piece_bytes_ - size - 1) / row_bytes + 1);
     RETURN_IF_ERROR(GatherRows(*table, ids.first(count), wire, to + size));
     size += count * row_bytes;
     ids = ids.subspan(count);

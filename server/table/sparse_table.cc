@@ -288,7 +288,7 @@ void SparseTable::EvictExpired(int64_t update) {
   }
 }
 
-void SparseTable::EvictOldest(double share) {
+int32_t SparseTable::EvictOldest(double share) {
   const int64_t update = updates_;
   std::vector<int32_t> ages;
   for (Bucket& bucket : buckets_) {
@@ -296,10 +296,45 @@ void SparseTable::EvictOldest(double share) {
     MutexLock lock(LockOf(bucket));
     bucket.ForEach(storage_, [&](uint64_t, const float* row) { ages.push_back(Age(row, update)); });
   }
-  if (ages.empty()) return;
+  if (ages.empty()) return 0;
   const auto youngest = ages.begin() + static_cast<int64_t>(share * (ages.size() - 1));
   std::ranges::nth_element(ages, youngest, std::greater());
-  for (Bucket& bucket : buckets_) Evict(bucket, update, *youngest);
+  EvictFromAge(*youngest);
+  return *youngest;
+}
+
+void SparseTable::EvictFromAge(int32_t least_age) {
+  for (Bucket& bucket : buckets_) Evict(bucket, updates_, least_age);
+}
+
+std::vector<uint64_t> SparseTable::IdsIn(int bucket) {
+  std::vector<uint64_t> ids;
+  MutexLock lock(LockOf(buckets_[bucket]));
+  buckets_[bucket].ForEach(storage_, [&](uint64_t id, const float*) { ids.push_back(id); });
+  return ids;
+}
+
+void SparseTable::GatherWhole(std::span<const uint64_t> ids, float* rows) const {
+  for (int64_t first = 0; first < std::ssize(ids); first += kBlockIds) {
+    const auto find = [&](Bucket& bucket, int64_t i, uint64_t hash) {
+      return bucket.Find(ids[first + i], hash, storage_);
+    };
+    const auto copy = [&](int64_t i, const float* row) {
+      if (row != nullptr) std::copy_n(row, row_floats(), rows + (first + i) * row_floats());
+    };
+    Block(*this, ids.subspan(first)).ForEachRow<Access::kRead>(row_floats(), find, copy);
+  }
+}
+
+void SparseTable::InsertWhole(std::span<const uint64_t> ids, const float* rows) {
+  for (int64_t first = 0; first < std::ssize(ids); first += kBlockIds) {
+    Block(*this, ids.subspan(first)).Locate([&](Bucket& bucket, int64_t i, uint64_t hash) {
+      float* row = bucket.FindToChange(ids[first + i], hash, storage_);
+      if (row == nullptr) row = Add(bucket, ids[first + i], hash);
+      std::copy_n(rows + (first + i) * row_floats(), row_floats(), row);
+      return row;
+    });
+  }
 }
 
 void SparseTable::Evict(Bucket& bucket, int64_t update, int64_t least_age) {

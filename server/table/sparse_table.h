@@ -63,7 +63,15 @@ class SparseTable {
   std::vector<size_t> FindAbsent(std::span<const uint64_t> ids) const;
 
   // Removes about the least recently updated `share` of a stamped table, and at least one row.
-  void EvictOldest(double share);
+  // Returns the age that EvictFromAge removes the same rows with.
+  int32_t EvictOldest(double share);
+  void EvictFromAge(int32_t least_age);
+
+  // These copy a table that does not change meanwhile. A whole row has row_floats(): the weights,
+  // the optimizer's state and any stamp.
+  std::vector<uint64_t> IdsIn(int bucket);
+  void GatherWhole(std::span<const uint64_t> ids, float* rows) const;
+  void InsertWhole(std::span<const uint64_t> ids, const float* rows);
 
   // Begins a snapshot; no change may be under way. It has only the changes since the last one if
   // that is asked for, there was one, and no row has been removed since.
@@ -77,6 +85,7 @@ class SparseTable {
   const std::shared_ptr<SparseTable>& admission_counts() const { return admission_counts_; }
   bool stamped() const { return stamped_; }
   int64_t state_floats() const { return state_floats_; }
+  int64_t row_floats() const { return storage_.rows.row_floats(); }
   int64_t rows() const { return storage_.rows.size(); }
   int64_t updates() const { return updates_; }
   void set_updates(int64_t updates) { updates_ = updates; }

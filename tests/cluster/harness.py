@@ -197,6 +197,7 @@ class Job:
     def __init__(self, lab, servers, trainers, **variables):
         self.lab = lab
         self.trainer_count = trainers
+        self.replacements = 0
         self.ports = [lab.reserve_port() for _ in range(servers)]
         self.variables = {"PADDLE_TRAINERS_NUM": trainers, **variables}
 
@@ -224,6 +225,15 @@ class Job:
 
     def restart_pserver(self, index):
         self.pservers[index] = self.pservers[index].kill().again()
+        return self.pservers[index]
+
+    def replace_pserver(self, index, *flags):
+        """Starts another at a new port. The old one is left as it is."""
+        self.ports[index] = self.lab.reserve_port()
+        self.replacements += 1
+        self.pservers[index] = self.start_pserver(
+            index, *flags, SHARDLINE_RESTARTS=self.replacements
+        )
         return self.pservers[index]
 
     def finish(self):

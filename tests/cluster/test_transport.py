@@ -110,3 +110,34 @@ def test_a_push_that_waits_without_a_thread_still_has_a_deadline(lab, shared):
     with pytest.raises(ClientError, match="waited 2s for trainer 1 to push step 2"):
         first.start_push(("t", IDS, ONES), joint=True).reply()
     assert (second.pull("t", IDS) == -2).all()
+
+
+@pytest.mark.parametrize(
+    ("servers", "trainers"), [(2, 80), pytest.param(8, 256, marks=pytest.mark.slow)]
+)
+def test_a_pservers_threads_do_not_grow_with_its_trainers(lab, servers, trainers, record_property):
+    job = lab.job(servers, trainers, OMP_NUM_THREADS=1).start("--replicas=2")
+    *early, late = job.trainers
+    wire = Wire(lab, job.ports[0])
+    for trainer in job.trainers:
+        trainer.open_table("t", 64)
+    threads = []
+    for begin in (
+        lambda trainer: trainer.start_all_gather("a barrier"),
+        lambda trainer: trainer.start_push(("t", IDS[:64], ONES[:64]), joint=True),
+    ):
+        for trainer in early:
+            begin(trainer)
+        wait_until(
+            lambda: sum(len(each.waiting) for each in wire.call("Report").waits) == len(early),
+            "all but one wait",
+        )
+        threads += [len(list(Path(f"/proc/{p.popen.pid}/task").iterdir())) for p in job.pservers]
+        begin(late)
+        for trainer in job.trainers:
+            trainer.reply()
+    record_property("threads", threads)
+    assert max(threads) <= 64
+    late.save(lab.folder / "saved")
+    assert (late.pull("t", IDS[:64]) == -trainers).all()
+    job.finish()

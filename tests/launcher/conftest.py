@@ -3,9 +3,9 @@ import os
 import pytest
 
 from tests.cluster.harness import Lab
+from tests.cluster.network import Network
 from tests.launcher.jobs import Launcher
 from tests.launcher.sites.kubernetes import KubernetesSite
-from tests.launcher.sites.network import Network
 from tests.launcher.sites.site import Site
 from tests.launcher.sites.slurm import SlurmSite
 from tests.launcher.sites.ssh import SshSite, stand_in_site

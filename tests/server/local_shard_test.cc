@@ -21,6 +21,8 @@
 namespace shardline {
 namespace {
 
+Waiter Patient() { return Waiter(After(absl::Minutes(1))); }
+
 class LocalShardTest : public testing::Test {
  protected:
   LocalShardTest() {
@@ -93,7 +95,7 @@ TEST_F(LocalShardTest, APushMayBringItsOwnRateButNotAnotherRule) {
 
 TEST_F(LocalShardTest, ABadPushChangesNothing) {
   PendingPush push = shard.BeginPush(Header(1, 3)).value();
-  ASSERT_OK(shard.AdmitPush(push).value_or(Failure("it is held")));
+  ASSERT_OK(shard.AdmitPush(push, Patient()).value_or(Failure("it is held")));
   const Buffer payload = Payload(own, {1, 2, NAN});
   EXPECT_BAD_INPUT(shard.ReceivePush(push, {payload.data(), payload.size()}),
                    "a value is not finite");
@@ -199,29 +201,32 @@ TEST_F(LocalShardTest, JointPushesAreOneUpdateSummedInRankOrderHoweverTheyArrive
     sum.Apply(no_threads);
     return absl::OkStatus();
   };
-  ChangeSignal changes;
-  JointStep step(3, absl::Minutes(1), changes);
+  // With no room, it sums as soon as it can.
+  JointStep step(3, absl::Minutes(1), /*room=*/0);
+  const Waiter waiter = Patient();
   // In float32, 1e8 + 1 is 1e8.
   const std::vector<std::pair<std::vector<uint64_t>, std::vector<float>>> pushes = {
       {{own[1], own[2]}, {1e8, 5}}, {{own[0], own[1]}, {2, 1}}, {{own[1]}, {-1e8}}};
   std::vector<IncomingPush> added;
   for (int rank : {2, 0, 1}) {
-    for (const IncomingPush& push : added)
-      EXPECT_EQ(step.Outcome(push, Deadline::max()), std::nullopt);
+    for (const IncomingPush& push : added) EXPECT_EQ(step.Outcome(push, waiter), std::nullopt);
+    EXPECT_FALSE(waiter.woken());
     const auto& [ids, rows] = pushes[rank];
     proto::PushHeader header = Header(1, std::ssize(ids));
     header.mutable_caller()->set_rank(rank);
     IncomingPush push = IncomingPush::Create(header, shard.tables(), {0, 2}).value();
     ASSERT_OK(push.Adopt(Payload(ids, rows)));
+    EXPECT_EQ(step.AwaitTurn(push, Patient()).has_value(), rank != 2);
     step.Add(added.emplace_back(push), apply);
   }
-  EXPECT_EQ(changes.changes(), 1);
-  for (const IncomingPush& push : added) EXPECT_EQ(step.Outcome(push, Now()), absl::OkStatus());
+  EXPECT_TRUE(waiter.woken());
+  for (const IncomingPush& push : added)
+    EXPECT_EQ(step.Outcome(push, Waiter(Now())), absl::OkStatus());
   EXPECT_THAT(Weights(), testing::ElementsAre(-2, 0, -5));
   EXPECT_EQ(shard.tables()[0]->updates(), 1);
 
   step.Add(added[1], apply);
-  EXPECT_FAILURE(step.Outcome(added[1], Now()).value_or(absl::OkStatus()),
+  EXPECT_FAILURE(step.Outcome(added[1], Waiter(Now())).value_or(absl::OkStatus()),
                  "for trainers 1, 2 to push step 1");
 }
 
@@ -253,18 +258,23 @@ TEST_F(LocalShardTest, AFailedSaveIsReportedOnlyWhenItsWriterHasEnded) {
 }
 
 struct Ledger {
-  Ledger(int trainers, absl::Duration timeout)
-      : timeout(timeout), ledger(trainers, timeout, changes) {}
+  Ledger(int trainers, absl::Duration timeout) : timeout(timeout), ledger(trainers, timeout) {}
 
   absl::Status Push(int rank, int64_t step) {
-    PushLedger::Entry entry{rank, step - 1, step, false, After(timeout)};
-    return changes.Await(entry.deadline, [&] {
-      return ledger.ApplyOnce(entry, [] { return Poll(absl::OkStatus()); });
+    PushLedger::Entry entry{rank, step - 1, step};
+    return Await(After(timeout), [&](const Waiter& waiter) {
+      return ledger.ApplyOnce(entry, waiter, [] { return Poll(absl::OkStatus()); });
+    });
+  }
+
+  absl::Status AwaitOthers(int rank, int64_t step) {
+    int64_t lowest = 0;
+    return Await(After(timeout), [&](const Waiter& waiter) {
+      return ledger.AwaitOthers(rank, step, lowest, waiter);
     });
   }
 
   absl::Duration timeout;
-  ChangeSignal changes;
   PushLedger ledger;
 };
 
@@ -287,21 +297,38 @@ TEST(PushLedger, ARepeatThatOvertakesTheOriginalWaitsForItAndIsDropped) {
   PushLedger::Entry original{.step = 1};
   PushLedger::Entry repeat = original;
   const auto twice = [] { return Poll(Failure("it was applied twice")); };
-  ASSERT_EQ(own.ledger.ApplyOnce(original, [] { return Poll(); }), std::nullopt);
-  EXPECT_EQ(own.ledger.ApplyOnce(repeat, twice), std::nullopt);
-  bool woken = false;
-  own.changes.CallAfter(own.changes.changes(), [&] { woken = true; });
-  EXPECT_FALSE(woken);
-  EXPECT_EQ(own.ledger.ApplyOnce(original, [] { return Poll(absl::OkStatus()); }),
+  ASSERT_EQ(own.ledger.ApplyOnce(original, Patient(), [] { return Poll(); }), std::nullopt);
+  const Waiter waiter = Patient();
+  EXPECT_EQ(own.ledger.ApplyOnce(repeat, waiter, twice), std::nullopt);
+  EXPECT_FALSE(waiter.woken());
+  EXPECT_EQ(own.ledger.ApplyOnce(original, Patient(), [] { return Poll(absl::OkStatus()); }),
             absl::OkStatus());
-  EXPECT_TRUE(woken);
-  EXPECT_EQ(own.ledger.ApplyOnce(repeat, twice), absl::OkStatus());
+  EXPECT_TRUE(waiter.woken());
+  EXPECT_EQ(own.ledger.ApplyOnce(repeat, Patient(), twice), absl::OkStatus());
+}
+
+TEST(PushLedger, ATrainerIsWokenOnlyByThePushThatEndsItsWait) {
+  Ledger own(4, absl::Minutes(1));
+  ASSERT_OK(own.Push(0, 1));
+  int64_t lowest = 0;
+  // Trainer 3 is itself behind, and waits only for the others.
+  const Waiter ahead = Patient();
+  const Waiter behind = Patient();
+  ASSERT_EQ(own.ledger.AwaitOthers(0, 1, lowest, ahead), std::nullopt);
+  ASSERT_EQ(own.ledger.AwaitOthers(3, 1, lowest, behind), std::nullopt);
+  ASSERT_OK(own.Push(1, 1));
+  EXPECT_FALSE(ahead.woken() || behind.woken());
+  ASSERT_OK(own.Push(2, 1));
+  EXPECT_TRUE(behind.woken());
+  EXPECT_FALSE(ahead.woken());
+  ASSERT_OK(own.Push(3, 1));
+  EXPECT_TRUE(ahead.woken());
 }
 
 TEST(PushLedger, NoCheckpointWaitsForAPushThatWasRefused) {
   Ledger own(1, absl::Minutes(1));
   PushLedger& ledger = own.ledger;
-  ASSERT_EQ(ledger.Admit({.step = 1}), absl::OkStatus());
+  ASSERT_EQ(ledger.Admit({.step = 1}, Patient()), absl::OkStatus());
   ledger.Refuse(0, Failure("no room"));
   EXPECT_THAT(ledger.Hold(), testing::ElementsAre(0));
   EXPECT_FAILURE(ledger.DrainTo({{1}}), "needs a refused push of trainer 0: no room");
@@ -313,9 +340,9 @@ TEST(PushLedger, ItsWaitsEndAndSayWhatWasAwaited) {
   ledger.Hold();
   EXPECT_FAILURE(own.Push(0, 1), "for a checkpoint");
   EXPECT_FAILURE(ledger.DrainTo({{0, 1}}), "for push 1 of trainer 1");
-  EXPECT_FAILURE(ledger.AwaitOthers(0, 1), "for trainer 1 to push step 1");
+  EXPECT_FAILURE(own.AwaitOthers(0, 1), "for trainer 1 to push step 1");
   ledger.SetPresent(1, false);
-  EXPECT_OK(ledger.AwaitOthers(0, 1));
+  EXPECT_OK(own.AwaitOthers(0, 1));
 }
 
 TEST(PushLedger, AfterALossItCountsTheGapUntilTheNextPushAndThenAllowsNone) {
@@ -333,12 +360,16 @@ TEST(PushLedger, AfterALossItCountsTheGapUntilTheNextPushAndThenAllowsNone) {
 
 TEST(Rendezvous, ATrainerThatComesAgainGetsTheAnswersOfTheSetUpAndOfRecentPhases) {
   Rendezvous rendezvous(1, absl::Minutes(1), [](const proto::Note&) { return absl::OkStatus(); });
-  const auto meet = [&](int phase, int round, const std::string& value) {
+  const auto meet = [&](int phase, int round,
+                        const std::string& value) -> absl::StatusOr<proto::AllGatherResponse> {
     proto::AllGatherRequest request;
     request.set_phase(phase);
     request.set_round(round);
     request.set_value(value);
-    return rendezvous.AllGather(request);
+    proto::AllGatherResponse response;
+    RETURN_IF_ERROR(
+        rendezvous.AllGather(request, response, Patient()).value_or(Failure("it waits")));
+    return response;
   };
   for (int phase = 0; phase < 10; ++phase) {
     for (int round : {1, 2}) ASSERT_OK(meet(phase, round, absl::StrCat(phase, round)));

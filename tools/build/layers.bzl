@@ -12,6 +12,7 @@ _LAYERS = [
     "server/table",
     "server/coordination",
     "server/durability",
+    "server/replication",
     "server",
     "server/serving",
     "worker/client",

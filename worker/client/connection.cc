@@ -14,13 +14,6 @@ namespace {
 constexpr absl::Duration kFirstPause = absl::Milliseconds(5);
 constexpr absl::Duration kLongestPause = absl::Milliseconds(200);
 
-// Of these codes, a pserver itself gives only UNAVAILABLE, while it reads its rows.
-bool IsNetworkFailure(const grpc::Status& status) {
-  const grpc::StatusCode code = status.error_code();
-  return code == grpc::UNAVAILABLE || code == grpc::DEADLINE_EXCEEDED || code == grpc::CANCELLED ||
-         code == grpc::INTERNAL;
-}
-
 // gRPC reports this as it does a peer that is not there yet, but waiting would not mend it.
 bool IsTlsRefusal(std::string_view message) {
   return absl::StrContains(message, "SSL routines") ||
@@ -55,7 +48,8 @@ absl::Status Connection::Call(const Wait& wait,
                               absl::FunctionRef<grpc::Status(grpc::ClientContext&)> attempt) {
   return Retry(wait, [&](Deadline deadline) {
     Context context(*this);
-    context.set_deadline(absl::ToChronoTime(absl::Now() + Until(deadline)));
+    context.set_deadline(
+        absl::ToChronoTime(absl::Now() + std::min(Until(deadline), wait.each_try)));
     return attempt(context);
   });
 }
@@ -67,19 +61,20 @@ absl::Status Connection::Retry(const Wait& wait,
   for (absl::Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
     RETURN_IF_ERROR(failure());
     const grpc::Status status = attempt(deadline);
+    if (status.ok()) return absl::OkStatus();
     if (status.error_code() == grpc::UNAUTHENTICATED) {
       return absl::UnauthenticatedError(
-          absl::StrCat(peer_, ": ", status.error_message(), "; ", credentials_.TokenAdvice()));
+          absl::StrCat(peer(), ": ", status.error_message(), "; ", credentials_.TokenAdvice()));
     }
-    if (!IsNetworkFailure(status)) return WithContext(FromGrpc(status), peer_);
+    if (!IsNetworkFailure(status)) return WithContext(FromGrpc(status), peer());
     if (IsTlsRefusal(status.error_message())) {
       return absl::UnauthenticatedError(absl::StrCat(
-          peer_, ": TLS failed; check SHARDLINE_TLS_CA, _CERT, _KEY and _NAME on both sides: ",
+          peer(), ": TLS failed; check SHARDLINE_TLS_CA, _CERT, _KEY and _NAME on both sides: ",
           status.error_message()));
     }
     if (status.error_code() != grpc::DEADLINE_EXCEEDED) cause = ": " + status.error_message();
     if (Sleep(std::min(pause, Until(deadline))) && Now() >= deadline) {
-      return Failure(peer_, " did not answer ", wait.what, " within ", wait.limit, " (",
+      return Failure(peer(), " did not answer ", wait.what, " within ", wait.limit, " (",
                      wait.variable, ")", cause, HintFor(cause));
     }
   }
@@ -95,8 +90,19 @@ void Connection::StartHeartbeats(absl::Duration interval, Wait wait,
 }
 
 void Connection::Close() {
-  GiveUp(Failure("the connection to ", peer_, " was closed"));
+  GiveUp(Failure("the connection to ", peer(), " was closed"));
   if (heartbeats_.joinable()) heartbeats_.join();
+}
+
+void Connection::ChangePeer(std::string peer) {
+  MutexLock lock(mutex_);
+  peer_ = std::move(peer);
+  for (grpc::ClientContext* call : calls_) call->TryCancel();
+}
+
+std::string Connection::peer() {
+  MutexLock lock(mutex_);
+  return peer_;
 }
 
 absl::Status Connection::failure() {

@@ -23,11 +23,13 @@ class Connection {
     std::string_view what;
     absl::Duration limit;
     std::string_view variable;
+    // A try that has had no answer for this long is made again.
+    absl::Duration each_try = absl::InfiniteDuration();
   };
 
   // `peer` begins every error message, and the token of `credentials` goes with every call.
   Connection(std::string peer, Credentials credentials)
-      : peer_(std::move(peer)), credentials_(std::move(credentials)) {}
+      : credentials_(std::move(credentials)), peer_(std::move(peer)) {}
   ~Connection() { Close(); }
 
   // The context of a call, with the job's token. GiveUp cancels it.
@@ -51,6 +53,9 @@ class Connection {
   void StartHeartbeats(absl::Duration interval, Wait wait,
                        std::function<grpc::Status(grpc::ClientContext&)> beat);
 
+  // The peer is another process now. Every call in progress is made again. Thread-safe.
+  void ChangePeer(std::string peer);
+
   // Fails every call in progress or to come. Thread-safe.
   void GiveUp(const absl::Status& cause);
   // The same, and waits for the heartbeats to end.
@@ -62,10 +67,11 @@ class Connection {
  private:
   // Returns false if the connection was given up meanwhile.
   bool Sleep(absl::Duration duration);
+  std::string peer();
 
-  const std::string peer_;
   const Credentials credentials_;
   Monitor mutex_;
+  std::string peer_ ABSL_GUARDED_BY(mutex_);
   std::set<grpc::ClientContext*> calls_ ABSL_GUARDED_BY(mutex_);
   absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   std::thread heartbeats_;

@@ -42,9 +42,9 @@ absl::Status Job::FindCoordinator() {
     Cluster serving = cluster_;
     ASSIGN_OR_RETURN(serving.credentials, cluster_.credentials.ForServing());
     auto served = std::make_unique<Served>(serving);
+    served->server.Add(MakeCoordinatorService(served->coordinator, serving));
     RETURN_IF_ERROR(served->server.Listen(
-        serving, cluster_.rendezvous_is_store ? EndpointOf(host, 0) : cluster_.rendezvous,
-        MakeCoordinatorService(served->coordinator, serving), /*rows=*/nullptr));
+        serving, cluster_.rendezvous_is_store ? EndpointOf(host, 0) : cluster_.rendezvous));
     served->server.Start(served->coordinator);
     served->on_interrupt.emplace(interrupt_, [&members = served->coordinator.membership()] {
       members.Hurry();

@@ -7,51 +7,13 @@
 #include <string_view>
 
 #include "common/status.h"
-#include "proto/pserver.grpc.pb.h"
-#include "rpc/channel.h"
+#include "worker/client/route.h"
 #include "worker/client/row_client.h"
 
 namespace shardline::internal {
 namespace {
 
-using Stub = proto::ParameterServer::Stub;
-
-// gRPC looks up a name that does not exist yet ever more rarely, up to two minutes apart, and has
-// no setting for that. So a channel that has failed to connect is soon replaced by a new one.
-class Stubs {
- public:
-  Stubs(std::string endpoint, const Cluster& cluster)
-      : endpoint_(std::move(endpoint)),
-        credentials_(cluster.credentials),
-        silence_(cluster.timeouts.heartbeat) {}
-
-  // These are thread-safe.
-  std::shared_ptr<Stub> Get() { return Current().second; }
-  std::shared_ptr<grpc::Channel> channel() { return Current().first; }
-
- private:
-  std::pair<std::shared_ptr<grpc::Channel>, std::shared_ptr<Stub>> Current() {
-    MutexLock lock(mutex_);
-    if (channel_ == nullptr ||
-        (Since(made_) > kLeastLife &&
-         channel_->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_TRANSIENT_FAILURE)) {
-      channel_ = MakeChannel(endpoint_, credentials_, silence_);
-      stub_ = std::make_shared<Stub>(channel_);
-      made_ = Now();
-    }
-    return {channel_, stub_};
-  }
-
-  static constexpr absl::Duration kLeastLife = absl::Seconds(2);
-
-  const std::string endpoint_;
-  const Credentials credentials_;
-  const absl::Duration silence_;
-  Mutex mutex_;
-  std::shared_ptr<grpc::Channel> channel_ ABSL_GUARDED_BY(mutex_);
-  std::shared_ptr<Stub> stub_ ABSL_GUARDED_BY(mutex_);
-  Deadline made_ ABSL_GUARDED_BY(mutex_);
-};
+using Stub = Route::Stub;
 
 class RemoteShard final : public Shard,
                           Coordination,
@@ -59,16 +21,17 @@ class RemoteShard final : public Shard,
                           GraphService,
                           CheckpointService {
  public:
-  RemoteShard(std::string_view name, const std::string& endpoint, const Cluster& cluster,
+  // `previous` leads to the pserver whose whereabouts this one knows, if there is one.
+  RemoteShard(std::shared_ptr<Route> route, std::shared_ptr<Route> previous, const Cluster& cluster,
               const std::stop_token& interrupt)
       : timeouts_(cluster.timeouts),
-        peer_(absl::StrCat(name, " at ", endpoint)),
-        stubs_(endpoint, cluster),
-        farewell_(peer_, cluster.credentials),
-        connection_(peer_, cluster.credentials),
+        route_(std::move(route)),
+        previous_(std::move(previous)),
+        connection_(route_->connection()),
         rows_(
-            connection_, [this] { return stubs_.channel(); }, cluster.shared_memory),
+            connection_, [this] { return route_->channel(); }, cluster),
         on_interrupt_(interrupt, [this] { connection_.GiveUp(Interruption()); }) {}
+  ~RemoteShard() override { connection_.Close(); }
 
   Coordination& coordination() override { return *this; }
   TableService& rows() override { return *this; }
@@ -81,8 +44,10 @@ class RemoteShard final : public Shard,
                            {"a first contact", timeouts_.start, "SHARDLINE_START_TIMEOUT"}));
     if (response.occupant() != 0 || joined_) return response;
     const absl::Duration theirs = absl::Milliseconds(response.heartbeat_timeout_ms());
-    connection_.StartHeartbeats(HeartbeatInterval(std::min(timeouts_.heartbeat, theirs)),
-                                Prompt("a heartbeat"),
+    Connection::Wait wait = Prompt("a heartbeat");
+    // Only sending anew shows that the other end has dropped a connection.
+    wait.each_try = timeouts_.heartbeat;
+    connection_.StartHeartbeats(HeartbeatInterval(std::min(timeouts_.heartbeat, theirs)), wait,
                                 std::bind_front(&RemoteShard::Beat, this, request.caller()));
     joined_ = true;
     return response;
@@ -95,9 +60,11 @@ class RemoteShard final : public Shard,
     // A failing trainer has usually waited already, and this pserver may be what it waited for.
     const bool failing = request.outcome().code() != 0;
     wait.limit = std::min(wait.limit, absl::Seconds(failing ? 1 : 30));
-    return farewell_.Call(wait, [&](grpc::ClientContext& context) {
-      proto::Done done;
-      return stubs_.Get()->Leave(&context, request, &done);
+    return route_->farewell().Call(wait, [&](grpc::ClientContext& context) {
+      proto::HeartbeatResponse news;
+      grpc::Status status = route_->stub()->Leave(&context, request, &news);
+      Hear(news);
+      return status;
     });
   }
 
@@ -195,9 +162,14 @@ class RemoteShard final : public Shard,
   grpc::Status Beat(proto::Caller caller, grpc::ClientContext& context) {
     caller.set_acknowledged_step(acknowledged_step_);
     proto::HeartbeatResponse news;
-    grpc::Status status = stubs_.Get()->Heartbeat(&context, caller, &news);
-    if (news.stop_requested()) stop_requested_ = true;
+    grpc::Status status = route_->stub()->Heartbeat(&context, caller, &news);
+    Hear(news);
     return status;
+  }
+
+  void Hear(const proto::HeartbeatResponse& news) {
+    if (news.stop_requested()) stop_requested_ = true;
+    if (previous_ != nullptr) previous_->Follow(news.previous());
   }
 
   // For a call that a live pserver answers at once.
@@ -216,21 +188,18 @@ class RemoteShard final : public Shard,
                                  const Request& request, const Connection::Wait& wait) {
     Response response;
     RETURN_IF_ERROR(connection_.Call(wait, [&](grpc::ClientContext& context) {
-      return (*stubs_.Get().*method)(&context, request, &response);
+      return (*route_->stub().*method)(&context, request, &response);
     }));
     return response;
   }
 
   const Timeouts timeouts_;
-  const std::string peer_;
   bool joined_ = false;
   std::atomic<int64_t> acknowledged_step_ = 0;
   std::atomic<bool> stop_requested_ = false;
-  Stubs stubs_;
-  // For the one call that is made after the other has been closed.
-  Connection farewell_;
-  // After the stubs, which its thread uses.
-  Connection connection_;
+  const std::shared_ptr<Route> route_;
+  const std::shared_ptr<Route> previous_;
+  Connection& connection_;
   RowClient rows_;
   std::stop_callback<std::function<void()>> on_interrupt_;
 };
@@ -239,16 +208,22 @@ class RemoteShard final : public Shard,
 
 std::unique_ptr<Shard> MakeRemoteShard(std::string_view name, const std::string& endpoint,
                                        const Cluster& cluster, const std::stop_token& interrupt) {
-  return std::make_unique<RemoteShard>(name, endpoint, cluster, interrupt);
+  return std::make_unique<RemoteShard>(
+      std::make_shared<Route>(std::string(name), endpoint, cluster), nullptr, cluster, interrupt);
 }
 
 std::vector<std::unique_ptr<Shard>> MakeRemoteShards(const Cluster& cluster,
                                                      const std::stop_token& interrupt) {
   std::vector<std::unique_ptr<Shard>> shards;
-  shards.reserve(cluster.pservers.size());
+  std::vector<std::shared_ptr<Route>> routes;
+  routes.reserve(cluster.pservers.size());
   for (const std::string& endpoint : cluster.pservers) {
-    shards.push_back(
-        MakeRemoteShard(absl::StrCat("pserver ", shards.size()), endpoint, cluster, interrupt));
+    routes.push_back(
+        std::make_shared<Route>(absl::StrCat("pserver ", routes.size()), endpoint, cluster));
+  }
+  for (size_t i = 0; i < routes.size(); ++i) {
+    const std::shared_ptr<Route>& previous = routes[(i + routes.size() - 1) % routes.size()];
+    shards.push_back(std::make_unique<RemoteShard>(routes[i], previous, cluster, interrupt));
   }
   if (shards.empty() && !cluster.rendezvous.empty()) {
     shards.push_back(MakeRemoteShard("trainer 0", cluster.rendezvous, cluster, interrupt));

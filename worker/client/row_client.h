@@ -4,8 +4,10 @@
 #include <functional>
 #include <memory>
 
+#include "cluster/cluster.h"
 #include "common/buffer_pool.h"
 #include "grpcpp/channel.h"
+#include "rpc/timed_stream.h"
 #include "worker/client/connection.h"
 #include "worker/client/shared_segments.h"
 
@@ -18,7 +20,7 @@ class RowClient {
  public:
   // `connection` must outlive it.
   RowClient(Connection& connection, std::function<std::shared_ptr<grpc::Channel>()> channel,
-            bool may_share);
+            const Cluster& cluster);
   ~RowClient();
 
   // These are as TableService's.
@@ -30,7 +32,8 @@ class RowClient {
   int64_t stop_step() const { return stop_step_; }
 
  private:
-  class Stream;
+  using Stream = TimedStream<proto::RowsRequest, proto::RowsReply>;
+  struct Line;
 
   // Returns false if the stream has broken.
   using Call = absl::FunctionRef<bool(Stream&, proto::RowsReply&)>;
@@ -38,12 +41,14 @@ class RowClient {
 
   Connection& connection_;
   const std::function<std::shared_ptr<grpc::Channel>()> channel_;
+  const int64_t first_chunk_bytes_;
   SharedSegments segments_;
   BufferPool buffers_;
   std::atomic<bool> shares_;
   std::atomic<int64_t> stop_step_ = 0;
+  std::atomic<uint64_t> era_ = 0;
   Mutex mutex_;
-  std::unique_ptr<Stream> stream_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<Line> line_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace shardline::internal

@@ -151,8 +151,8 @@ absl::StatusOr<std::vector<std::string>> Session::AllGather(std::string_view pur
     request.set_more(!value.empty());
     ASSIGN_OR_RETURN(const proto::AllGatherResponse response,
                      shards_[0]->coordination().AllGather(request));
-    for (int rank = 0; rank < std::min(trainers(), response.values_size()); ++rank)
-      values[rank] += response.values(rank);
+    for (int rank = 0; rank < trainers() && !response.values().empty(); ++rank)
+      values[rank] += response.values(std::min(rank, response.values_size() - 1));
     more = response.more();
   }
   return values;

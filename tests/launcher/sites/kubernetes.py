@@ -7,8 +7,8 @@ import ssl
 import urllib.request
 
 from tests.cluster.harness import DEADLINE, wait_until
+from tests.cluster.network import run
 from tests.launcher.sites.kubelet import Kubelet
-from tests.launcher.sites.network import run
 from tests.launcher.sites.site import Site, start_daemon
 
 SERVER = "https://127.0.0.1:6443"

@@ -1,10 +1,10 @@
-"""slurmctld, and slurmd on two hosts that each claim 4 cores, 8 GB and 2 GPUs."""
+"""slurmctld, and slurmd on four hosts that each claim 4 cores, 8 GB and 2 GPUs."""
 
 import os
 import stat
 from pathlib import Path
 
-from tests.launcher.sites.network import GATEWAY, run
+from tests.cluster.network import GATEWAY, run
 from tests.launcher.sites.site import Site, start_daemon
 
 CONFIG = """
@@ -16,6 +16,7 @@ SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdSpoolDir={folder}/spool-%n
 SlurmdPidFile={folder}/slurmd-%n.pid
 SlurmdParameters=config_overrides
+ReturnToService=2
 ProctrackType=proctrack/linuxproc
 MailProg=/bin/true
 SelectType=select/cons_tres
@@ -26,9 +27,10 @@ PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 NodeName=DEFAULT CPUs=4 RealMemory=8192 Gres=gpu:2
 {nodes}
-PartitionName=main Nodes=ALL Default=YES PriorityTier=1
-PartitionName=graceful Nodes=ALL PriorityTier=1 GraceTime=100
-PartitionName=urgent Nodes=ALL PriorityTier=2
+PartitionName=main Nodes=n[1-2] Default=YES PriorityTier=1
+PartitionName=graceful Nodes=n[1-2] PriorityTier=1 GraceTime=100
+PartitionName=wide Nodes=ALL PriorityTier=1
+PartitionName=urgent Nodes=n[1-2] PriorityTier=2
 """
 
 
@@ -37,7 +39,7 @@ class SlurmSite(Site):
         # Short, as it holds sockets.
         folder = Path("/run/slurm")
         folder.mkdir()
-        self.nodes = {name: network.add_host() for name in ("n1", "n2")}
+        self.nodes = {name: network.add_host() for name in ("n1", "n2", "n3", "n4")}
         nodes = "\n".join(f"NodeName={n} NodeAddr={host.address}" for n, host in self.nodes.items())
         (folder / "slurm.conf").write_text(
             CONFIG.format(folder=folder, gateway=GATEWAY, nodes=nodes)

@@ -1,6 +1,6 @@
 """Three hosts with OpenSSH's sshd, known as alpha, beta and gamma."""
 
-from tests.launcher.sites.network import run
+from tests.cluster.network import run
 from tests.launcher.sites.site import Site, start_daemon
 
 

@@ -8,6 +8,12 @@ from tests.cluster.harness import DEADLINE
 
 GATEWAY = "10.77.0.1"
 
+# Runs a command with a network, a /run and processes of its own, which all end with it.
+ISOLATED = [
+    *("unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"),
+    *("sh", "-c", 'mount -t tmpfs tmpfs /run && ip link set lo up && "$@"', "sh"),
+]
+
 
 def run(*command, **how):
     done = subprocess.run(
@@ -28,6 +34,14 @@ class Host:
 
     def set_link(self, state):
         run("ip", "link", "set", self.name, state)
+
+    def cut(self, other):
+        """What this host sends to `other` vanishes, as it goes to a card that does not exist."""
+        neighbour = [other.address, "lladdr", "02:00:00:00:00:ff", "dev", "eth0"]
+        run("ip", "-n", self.name, "neighbour", "replace", *neighbour, "nud", "permanent")
+
+    def mend(self, other):
+        run("ip", "-n", self.name, "neighbour", "delete", other.address, "dev", "eth0")
 
 
 class Network:
