@@ -48,7 +48,8 @@ Exit LaunchCommand(Arguments arguments) {
     ASSIGN_OR_RETURN(const Text text, WithContext(ReadText(files[0]), "the job file"));
     RETURN_IF_ERROR(options.ParseYaml(text.view, files[0]));
   }
-  const absl::StatusOr<JobSpec> finished = job_options.Finish(command, CurrentEnvironment());
+  const absl::StatusOr<JobSpec> finished =
+      job_options.Finish(options, command, CurrentEnvironment());
   ASSIGN_OR_RETURN(const JobSpec job, files.empty() ? finished : WithContext(finished, files[0]));
   if (!dry_run) return Launch(job);
   ASSIGN_OR_RETURN(const std::string text, DryRun(job, show_secrets));

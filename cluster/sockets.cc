@@ -4,7 +4,9 @@
 #include <sys/socket.h>
 
 #include <array>
+#include <cerrno>
 #include <memory>
+#include <utility>
 
 #include "cluster/endpoint.h"
 #include "common/descriptor.h"
@@ -84,6 +86,23 @@ bool IsListening(const std::string& endpoint) {
     if (connect(probe.get(), peer->ai_addr, peer->ai_addrlen) == 0) return true;
   }
   return false;
+}
+
+Descriptor BeginConnecting(const std::string& endpoint) {
+  const absl::StatusOr<Addresses> peers = Resolve(HostOf(endpoint), PortOf(endpoint), SOCK_STREAM);
+  if (!peers.ok()) return {};
+  const addrinfo& peer = **peers;
+  Descriptor probe(socket(peer.ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const bool begun =
+      connect(probe.get(), peer.ai_addr, peer.ai_addrlen) == 0 || errno == EINPROGRESS;
+  return begun ? std::move(probe) : Descriptor();
+}
+
+bool WasRefused(const Descriptor& socket) {
+  int error = 0;
+  socklen_t size = sizeof(error);
+  return getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 &&
+         error == ECONNREFUSED;
 }
 
 absl::StatusOr<Listener> ListenOnAnyPort(const std::string& address) {

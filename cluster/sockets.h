@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "common/descriptor.h"
 
 namespace shardline {
 
@@ -19,6 +20,10 @@ std::string ListeningHostFor(const std::string& host);
 
 // Whether "host:port" takes a connection within a second.
 bool IsListening(const std::string& endpoint);
+
+// A socket that has begun to connect to "host:port", and whether its host has refused that by now.
+Descriptor BeginConnecting(const std::string& endpoint);
+bool WasRefused(const Descriptor& socket);
 
 struct Listener {
   // The caller's to close.

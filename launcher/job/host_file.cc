@@ -37,8 +37,9 @@ absl::Status Set(std::string_view setting, Host& host) {
   if (is("role")) {
     const bool serves = absl::EqualsIgnoreCase(value, "pserver");
     host.role = serves ? Role::kPserver : Role::kTrainer;
-    if (serves || absl::EqualsIgnoreCase(value, "trainer")) return absl::OkStatus();
-    return BadInput("role is pserver or trainer, not '", value, "'");
+    host.spare = absl::EqualsIgnoreCase(value, "spare");
+    if (serves || host.spare || absl::EqualsIgnoreCase(value, "trainer")) return absl::OkStatus();
+    return BadInput("role is pserver, trainer or spare, not '", value, "'");
   }
   if (is("slots") || is("ssh_port")) {
     int& number = is("slots") ? host.slots : host.ssh_port;
@@ -82,7 +83,7 @@ absl::StatusOr<std::vector<size_t>> Spread(const std::vector<Host>& hosts, Role 
     const size_t before = chosen.size();
     for (size_t i = 0; i < hosts.size() && std::ssize(chosen) < count; ++i) {
       const bool full = trains && hosts[i].slots > 0 && round >= hosts[i].slots;
-      if (hosts[i].role.value_or(role) == role && !full) chosen.push_back(i);
+      if (hosts[i].role.value_or(role) == role && !hosts[i].spare && !full) chosen.push_back(i);
     }
     if (chosen.size() == before) {
       return BadInput("the hosts have room for ", before, " of the ", count,
@@ -90,6 +91,14 @@ absl::StatusOr<std::vector<size_t>> Spread(const std::vector<Host>& hosts, Role 
     }
   }
   std::ranges::sort(chosen);
+  return chosen;
+}
+
+absl::StatusOr<std::vector<size_t>> SpreadApart(const std::vector<Host>& hosts, int count) {
+  ASSIGN_OR_RETURN(std::vector<size_t> chosen, Spread(hosts, Role::kPserver, count));
+  const size_t used = std::unique(chosen.begin(), chosen.end()) - chosen.begin();
+  for (size_t i = used; i < chosen.size(); ++i) chosen[i] = chosen[i - used];
+  if (used > 2 && chosen.back() == chosen[0]) chosen.back() = chosen[1];
   return chosen;
 }
 

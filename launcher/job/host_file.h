@@ -22,6 +22,8 @@ struct Host {
   int slots = 0;
   // If it takes only one.
   std::optional<Role> role;
+  // It takes nothing until another host is lost, and then all that ran there.
+  bool spare = false;
 };
 
 // Reads lines of `[USER@]HOST [KEY=VALUE]...` from the file called `name`.
@@ -30,5 +32,9 @@ absl::StatusOr<std::vector<Host>> ParseHosts(std::string_view text, std::string_
 // The index of the host for each of `count` processes, spread as evenly as slots allow. Those of a
 // host are neighbours.
 absl::StatusOr<std::vector<size_t>> Spread(const std::vector<Host>& hosts, Role role, int count);
+
+// The same for pservers that keep copies: where the hosts allow it, each is on another host than
+// the next, and the last on another than the first.
+absl::StatusOr<std::vector<size_t>> SpreadApart(const std::vector<Host>& hosts, int count);
 
 }  // namespace shardline

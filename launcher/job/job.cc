@@ -67,7 +67,8 @@ absl::StatusOr<Timeouts> JobSpec::ReadTimeouts() const {
 absl::StatusOr<Cluster> JobSpec::NewCluster() const {
   const Environment all = AllVariables(*this);
   Cluster cluster{.trainers = trainers,
-                  .job = std::string(Variables(all).Peek({"SHARDLINE_JOB"}).Or(id).value)};
+                  .job = std::string(Variables(all).Peek({"SHARDLINE_JOB"}).Or(id).value),
+                  .replicas = replicas};
   ASSIGN_OR_RETURN(cluster.credentials, Credentials::FromEnvironment(all));
   if (trainers == 0) {
     // Its callers are outside the job, and could not know secrets that were made for it.

@@ -71,6 +71,8 @@ struct JobSpec {
 
   // How often in all a process, or the whole job, may be started again.
   int max_restarts = 0;
+  // How many pservers hold each row.
+  int replicas = 1;
   bool tls = false;
   // For back ends that do not choose free ones.
   int port = 6174;
@@ -87,6 +89,8 @@ struct JobSpec {
   struct Slurm {
     // Each is one argument of sbatch.
     std::vector<std::string> options;
+    // Nodes for pservers beyond those that are needed at the start.
+    int spares = 0;
     // The job has been submitted, and this is its batch script.
     bool in_allocation = false;
   } slurm;

@@ -21,6 +21,7 @@ namespace {
 // Leaves room in a DNS label for the role and the index.
 constexpr size_t kMaxIdLength = 40;
 constexpr size_t kMaxNameInId = 24;
+constexpr int kRestartsWithReplicas = 3;
 
 // In binary units, as for Slurm, however they are spelt.
 absl::StatusOr<int64_t> Megabytes(std::string_view flag, std::string_view text) {
@@ -66,6 +67,16 @@ absl::Status CheckNoNull(std::string_view key, const std::vector<std::string>& t
                                               : absl::OkStatus();
 }
 
+absl::Status FinishReplicas(const Options& options, JobSpec& job) {
+  if (job.replicas == 1)
+    return job.slurm.spares > 0 ? BadInput("--spares needs --replicas 2") : absl::OkStatus();
+  if (job.servers < 2 || job.trainers == 0)
+    return BadInput("--replicas 2 needs trainers, and two pservers or more");
+  if (options.SourceOf("max_restarts") == Source::kDefault)
+    job.max_restarts = kRestartsWithReplicas;
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 void JobOptions::AddTo(Options& options) {
@@ -94,8 +105,13 @@ void JobOptions::AddTo(Options& options) {
   options.Add("log_dir", &log_dir_, "The folder for logs. By default a new one in logs/.");
   options
       .Add("max_restarts", &job_.max_restarts,
-           "How often to start a lost process again, or if need be the whole job.")
+           "How often to start a lost process again, or if need be the whole job. With --replicas "
+           "2 the default is 3.")
       .Range(0, 1 << 20);
+  options
+      .Add("replicas", &job_.replicas,
+           "With 2, each row is on two hosts, and the job goes on when a host is lost.")
+      .Range(1, 2);
   options.Add("tls", &job_.tls,
               "Encrypt the calls to pservers, with a certificate made for the job.");
   AddBackendsTo(options);
@@ -119,6 +135,10 @@ void JobOptions::AddBackendsTo(Options& options) {
   options.Add("time", &time_, "slurm: the time limit, such as 12:00:00.");
   options.Add("sbatch_options", &job_.slurm.options,
               "slurm: any other, as in --sbatch_options=--qos=low. May be repeated.");
+  options
+      .Add("spares", &job_.slurm.spares,
+           "slurm: with --replicas 2, how many more nodes to hold for pservers.")
+      .Range(0, 1024);
   options.Add("in_allocation", &job_.slurm.in_allocation,
               "slurm: run the job on the nodes that are allocated, as its batch script does.");
 
@@ -174,11 +194,12 @@ absl::Status JobOptions::FinishBackends(JobSpec& job) const {
   return absl::OkStatus();
 }
 
-absl::StatusOr<JobSpec> JobOptions::Finish(std::vector<std::string> command,
+absl::StatusOr<JobSpec> JobOptions::Finish(const Options& options, std::vector<std::string> command,
                                            const Environment& inherited) const {
   JobSpec job = job_;
   job.inherited = inherited;
   if (job.servers + job.trainers == 0) return BadInput("--trainers 0 needs --servers");
+  RETURN_IF_ERROR(FinishReplicas(options, job));
   if (!command.empty()) {
     job.command = std::move(command);
   } else if (job.command.empty()) {

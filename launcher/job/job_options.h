@@ -16,7 +16,7 @@ class JobOptions {
   void AddTo(Options& options);
 
   // Checks what those options have read. A `command` replaces the job file's.
-  absl::StatusOr<JobSpec> Finish(std::vector<std::string> command,
+  absl::StatusOr<JobSpec> Finish(const Options& options, std::vector<std::string> command,
                                  const Environment& inherited) const;
 
  private:

@@ -149,24 +149,31 @@ class Manifests {
 
   Json Pod(Role role) const {
     const std::string& claim = job_.k8s.volume.empty() ? job_.id : job_.k8s.volume;
-    return {{"restartPolicy", "Never"},
-            {"subdomain", job_.id},
-            {"tolerations", Tolerations(cluster_.timeouts.heartbeat)},
-            {"terminationGracePeriodSeconds", WholeSeconds(cluster_.timeouts.stop)},
-            {"automountServiceAccountToken", false},
-            {"enableServiceLinks", false},
-            {"securityContext",
-             {{"runAsNonRoot", true},
-              {"runAsUser", job_.k8s.user},
-              {"runAsGroup", job_.k8s.user},
-              {"fsGroup", job_.k8s.user},
-              {"fsGroupChangePolicy", "OnRootMismatch"},
-              {"seccompProfile", {{"type", "RuntimeDefault"}}}}},
-            {"containers", {Container(role)}},
-            {"volumes",
-             {{{"name", "volume"}, {"persistentVolumeClaim", {{"claimName", claim}}}},
-              // The usual 64 MB are too few for NCCL.
-              {{"name", "shared-memory"}, {"emptyDir", {{"medium", "Memory"}}}}}}};
+    Json pod = {{"restartPolicy", "Never"},
+                {"subdomain", job_.id},
+                {"tolerations", Tolerations(cluster_.timeouts.heartbeat)},
+                {"terminationGracePeriodSeconds", WholeSeconds(cluster_.timeouts.stop)},
+                {"automountServiceAccountToken", false},
+                {"enableServiceLinks", false},
+                {"securityContext",
+                 {{"runAsNonRoot", true},
+                  {"runAsUser", job_.k8s.user},
+                  {"runAsGroup", job_.k8s.user},
+                  {"fsGroup", job_.k8s.user},
+                  {"fsGroupChangePolicy", "OnRootMismatch"},
+                  {"seccompProfile", {{"type", "RuntimeDefault"}}}}},
+                {"containers", {Container(role)}},
+                {"volumes",
+                 {{{"name", "volume"}, {"persistentVolumeClaim", {{"claimName", claim}}}},
+                  // The usual 64 MB are too few for NCCL.
+                  {{"name", "shared-memory"}, {"emptyDir", {{"medium", "Memory"}}}}}}};
+    if (role == Role::kPserver && job_.replicas > 1) {
+      const Json apart = {{"labelSelector", {{"matchLabels", Labels(role)}}},
+                          {"topologyKey", "kubernetes.io/hostname"}};
+      pod["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
+          Json::array({apart});
+    }
+    return pod;
   }
 
   Json Container(Role role) const {

@@ -68,4 +68,6 @@ void Child::Kill() {
   if (tether_) tether_->Kill();
 }
 
+void Child::Abandon() { kill(-pid_, SIGKILL); }
+
 }  // namespace shardline

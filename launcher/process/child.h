@@ -32,6 +32,8 @@ class Child {
   // a trainer that is about to save.
   void Terminate();
   void Kill();
+  // For a host that is lost: ends the carrier, without waiting for the host's word.
+  void Abandon();
 
   // For a process that has ended after Terminate, such as a shell: whether what it started still
   // runs. Those of its helpers that are now on their own get SIGTERM.

@@ -6,6 +6,7 @@
 
 #include "cluster/endpoint.h"
 #include "cluster/sockets.h"
+#include "common/log.h"
 #include "common/machine.h"
 #include "common/status.h"
 #include "launcher/process/process.h"
@@ -43,6 +44,56 @@ std::vector<std::string> Unwanted(const Environment& inherited) {
   return names;
 }
 
+// `cluster` has the job's name, timeouts and secrets.
+absl::StatusOr<std::vector<Plan::Process>> ProcessesAt(const JobSpec& job, Cluster cluster,
+                                                       std::vector<Place> places) {
+  cluster.pservers.clear();
+  const Credentials& credentials = cluster.credentials;
+  const bool certificates_name_hosts =
+      !credentials.authority.empty() && credentials.server_name.empty();
+  if (!certificates_name_hosts) RETURN_IF_ERROR(ResolveAddresses(places));
+  std::map<std::pair<std::string, Role>, int> counts;
+  for (size_t i = 0; i < places.size(); ++i) {
+    const bool serves = std::cmp_less(i, job.servers);
+    ++counts[{places[i].host, serves ? Role::kPserver : Role::kTrainer}];
+    if (!Listens(job, i)) continue;
+    (serves ? cluster.pservers.emplace_back() : cluster.rendezvous) =
+        EndpointOf(places[i].address, places[i].port);
+  }
+
+  std::vector<Plan::Process> processes;
+  const int64_t most_seconds_stopped =
+      job.max_restarts > 0
+          ? absl::ToInt64Seconds(absl::Ceil(cluster.timeouts.heartbeat, absl::Seconds(1)))
+          : 0;
+  std::map<std::string, int> host_ranks;
+  for (Role role : job.roles()) {
+    std::map<std::string, int> local_ranks;
+    cluster.role = role;
+    for (cluster.index = 0; cluster.index < job.count(role); ++cluster.index) {
+      const Place& place = places[processes.size()];
+      Environment variables = job.VariablesFor(role);
+      const int local_rank = local_ranks[place.host]++;
+      variables["PADDLE_LOCAL_RANK"] = absl::StrCat(local_rank);
+      if (role == Role::kTrainer) {
+        if (local_rank == 0) host_ranks.emplace(place.host, host_ranks.size());
+        const Place& first = places[job.servers];
+        variables.merge(TorchrunVariables(
+            {cluster.index, job.trainers}, {local_rank, counts[{place.host, role}]},
+            host_ranks[place.host], first.address, first.master_port));
+      }
+      // A trainer's share ignores the pservers, because its thread count decides how its sums round
+      // and results should not change with their number.
+      const int divisor = counts[{place.host, Role::kTrainer}] +
+                          (role == Role::kPserver ? counts[{place.host, role}] : 0);
+      processes.push_back({cluster, place, std::move(variables), divisor,
+                           job.log_dir / (ProcessKey(role, cluster.index) + ".log"),
+                           most_seconds_stopped});
+    }
+  }
+  return processes;
+}
+
 }  // namespace
 
 bool Listens(const JobSpec& job, size_t process) {
@@ -66,56 +117,39 @@ Environment Plan::Process::VariablesFor(Attempt attempt) const {
   return all;
 }
 
-absl::StatusOr<Plan> Plan::Create(const JobSpec& job, std::vector<Place> places) {
-  ASSIGN_OR_RETURN(Cluster cluster, job.NewCluster());
-  const Credentials& credentials = cluster.credentials;
-  const bool certificates_name_hosts =
-      !credentials.authority.empty() && credentials.server_name.empty();
-  if (!certificates_name_hosts) RETURN_IF_ERROR(ResolveAddresses(places));
-  std::map<std::pair<std::string, Role>, int> counts;
-  for (size_t i = 0; i < places.size(); ++i) {
-    const bool serves = std::cmp_less(i, job.servers);
-    ++counts[{places[i].host, serves ? Role::kPserver : Role::kTrainer}];
-    if (!Listens(job, i)) continue;
-    (serves ? cluster.pservers.emplace_back() : cluster.rendezvous) =
-        EndpointOf(places[i].address, places[i].port);
-  }
+int CountCopiesTogether(const std::vector<Place>& places, int servers) {
+  int together = 0;
+  for (int i = 0; i < servers; ++i) together += places[i].host == places[(i + 1) % servers].host;
+  return together;
+}
 
-  ASSIGN_OR_RETURN(const std::filesystem::path program, OwnProgram());
-  Plan plan{.timeouts = cluster.timeouts,
-            .program_folder = program.parent_path(),
-            .unwanted = Unwanted(job.inherited),
-            .carrier_environment = job.inherited};
-  const int64_t most_seconds_stopped =
-      job.max_restarts > 0
-          ? absl::ToInt64Seconds(absl::Ceil(cluster.timeouts.heartbeat, absl::Seconds(1)))
-          : 0;
-  std::map<std::string, int> host_ranks;
-  for (Role role : job.roles()) {
-    std::map<std::string, int> local_ranks;
-    cluster.role = role;
-    for (cluster.index = 0; cluster.index < job.count(role); ++cluster.index) {
-      const Place& place = places[plan.processes.size()];
-      Environment variables = job.VariablesFor(role);
-      const int local_rank = local_ranks[place.host]++;
-      variables["PADDLE_LOCAL_RANK"] = absl::StrCat(local_rank);
-      if (role == Role::kTrainer) {
-        if (local_rank == 0) host_ranks.emplace(place.host, host_ranks.size());
-        const Place& first = places[job.servers];
-        variables.merge(TorchrunVariables(
-            {cluster.index, job.trainers}, {local_rank, counts[{place.host, role}]},
-            host_ranks[place.host], first.address, first.master_port));
-      }
-      // A trainer's share ignores the pservers, because its thread count decides how its sums round
-      // and results should not change with their number.
-      const int divisor = counts[{place.host, Role::kTrainer}] +
-                          (role == Role::kPserver ? counts[{place.host, role}] : 0);
-      plan.processes.push_back({cluster, place, std::move(variables), divisor,
-                                job.log_dir / (ProcessKey(role, cluster.index) + ".log"),
-                                most_seconds_stopped});
-    }
+absl::StatusOr<Plan> Plan::Create(const JobSpec& job, std::vector<Place> places) {
+  if (job.replicas > 1 && !places[0].host.empty() && CountCopiesTogether(places, job.servers) > 0) {
+    return BadInput("with --replicas 2, each pserver must be on another host than the next; ",
+                    job.servers, " pservers need ", 2 + job.servers % 2, " hosts or more");
   }
-  return plan;
+  ASSIGN_OR_RETURN(const Cluster cluster, job.NewCluster());
+  ASSIGN_OR_RETURN(std::vector<Process> processes, ProcessesAt(job, cluster, std::move(places)));
+  ASSIGN_OR_RETURN(const std::filesystem::path program, OwnProgram());
+  return Plan{.processes = std::move(processes),
+              .timeouts = cluster.timeouts,
+              .program_folder = program.parent_path(),
+              .unwanted = Unwanted(job.inherited),
+              .carrier_environment = job.inherited};
+}
+
+absl::StatusOr<bool> Plan::Vacate(const JobSpec& job, const std::string& host) {
+  if (!replace_host) return false;
+  std::vector<Place> places(processes.size());
+  std::ranges::transform(processes, places.begin(), &Process::place);
+  ASSIGN_OR_RETURN(const bool replaced, replace_host(host, places));
+  if (!replaced) return false;
+  ASSIGN_OR_RETURN(std::vector<Process> moved, ProcessesAt(job, processes[0].cluster, places));
+  std::ranges::move(moved, processes.begin());
+  if (job.replicas > 1 && CountCopiesTogether(places, job.servers) > 0) {
+    LogWarning("without ", host, ", some rows have both of their copies on one host");
+  }
+  return true;
 }
 
 Environment LocalEnvironment(const JobSpec& job, const Plan& plan, const Plan::Process& process,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -21,7 +22,14 @@ struct Place {
   std::vector<std::string> carrier;
   // Of trainer 0: a second port, for the program's own torch.distributed group.
   int master_port = 0;
+  // Where the carrier does not notice the loss of its host: a port of the job's at which nothing
+  // listens.
+  int closed_port = 0;
 };
+
+// How many pservers, the first `servers` of `places`, are on the host of the one that keeps their
+// copy.
+int CountCopiesTogether(const std::vector<Place>& places, int servers);
 
 // One start of a process.
 struct Attempt {
@@ -52,7 +60,11 @@ struct Plan {
   // `places` has one for each process, pservers first.
   static absl::StatusOr<Plan> Create(const JobSpec& job, std::vector<Place> places);
 
-  // Pservers first.
+  // Gives all processes of a lost host another, and tells the rest, for when they next start.
+  // Returns false, with nothing changed, if there is no host for them.
+  absl::StatusOr<bool> Vacate(const JobSpec& job, const std::string& host);
+
+  // Pservers first. They stay at their addresses in memory.
   std::vector<Process> processes;
   Timeouts timeouts;
   // Goes first on each process's PATH.
@@ -63,6 +75,9 @@ struct Plan {
   Environment carrier_environment;
   // How often a scheduler has started the whole job before.
   int earlier_runs = 0;
+  // The back end's part of Vacate, if it has one. It changes the places of the lost host.
+  std::function<absl::StatusOr<bool>(const std::string& host, std::vector<Place>& places)>
+      replace_host;
 };
 
 // Whether the process at this place in a plan needs a port.

@@ -18,6 +18,7 @@
 #include "common/mutex.h"
 #include "launcher/process/child.h"
 #include "launcher/process/failure_log.h"
+#include "launcher/process/host_watch.h"
 #include "launcher/process/process.h"
 #include "launcher/process/relay.h"
 #include "launcher/process/restart_budget.h"
@@ -72,7 +73,7 @@ class Supervisor {
         plan_(plan),
         signals_(signals),
         restarts_(job.max_restarts, plan.earlier_runs > 0) {
-    for (const Process& process : plan.processes) {
+    for (const Process& process : plan_.processes) {
       state_.processes.push_back({ProcessKey(process.cluster.role, process.cluster.index),
                                   process.place.host, std::string(kNotStarted), plan.earlier_runs});
     }
@@ -158,6 +159,7 @@ class Supervisor {
                      Child::Start(job_, plan_, process, {restarts, alone}, stream(0), stream(1)));
     running_.emplace(child.pid(), std::move(child));
     state.state = "running";
+    state.host = process.place.host;
     if (!ends.empty()) shown_log_ = std::move(log);
     return absl::OkStatus();
   }
@@ -173,23 +175,69 @@ class Supervisor {
            state_.exit_code != ExitCode(BadInput()) && restarts_.Allows(Restart::kWhole);
   }
 
-  // Only pservers keep a job's state for a process that was killed.
-  bool RestartAlone(Child& old, const Fate& fate) {
-    const Process& process = old.process();
+  // Only pservers keep a job's state for processes that were killed.
+  bool MayRestartAlone(const std::vector<const Process*>& gone) {
     if (job_.servers == 0 || trained_ || !restarts_.Allows(Restart::kAlone)) return false;
-    // A pserver that has ended had heard the last farewell, and would not be there to rejoin.
-    if (process.cluster.role == Role::kTrainer && CountRunning(Role::kPserver) < job_.servers)
-      return false;
+    const auto none_has_ended = [&](Role role) {
+      const auto has_role = [&](const Process* process) { return process->cluster.role == role; };
+      return CountRunning(role) + std::ranges::count_if(gone, has_role) == job_.count(role);
+    };
+    for (const Process* process : gone) {
+      // A pserver that has ended had heard the last farewell, and would not be there to rejoin.
+      if (process->cluster.role == Role::kTrainer && !none_has_ended(Role::kPserver)) return false;
+      restarted_alone_.insert(process->cluster.role);
+    }
     // If both roles are new, nobody may be left who knows of the work of a trainer that has
     // finished.
-    restarted_alone_.insert(process.cluster.role);
-    const int others = CountRunning(Role::kTrainer) + (process.cluster.role == Role::kTrainer);
-    if (restarted_alone_.size() > 1 && others < job_.trainers) return false;
-    old.Kill();
-    LogWarning(fate.sentence, "; starting it again", restarts_.Spend(Restart::kAlone));
+    return restarted_alone_.size() == 1 || none_has_ended(Role::kTrainer);
+  }
+
+  bool StartAlone(const Process& process) {
     const absl::Status started = Start(process, /*alone=*/true);
     if (!started.ok()) LogWarning(started.message());
     return started.ok();
+  }
+
+  bool RestartAlone(Child& old, const Fate& fate) {
+    if (!MayRestartAlone({&old.process()})) return false;
+    old.Kill();
+    LogWarning(fate.sentence, "; starting it again", restarts_.Spend(Restart::kAlone));
+    return StartAlone(old.process());
+  }
+
+  // Moves the processes of a lost host to another, as one restart. `ended` is the one that has
+  // shown the loss, if any. Returns false if there is no other host.
+  bool ReplaceHost(const std::string& host, const Process* ended) {
+    if (job_.max_restarts == 0 || state_.ended() || trained_) return false;
+    std::vector<pid_t> carriers;
+    std::vector<const Process*> gone;
+    if (ended != nullptr) gone.push_back(ended);
+    for (const auto& [pid, child] : running_) {
+      if (child.process().place.host == host) carriers.push_back(pid);
+    }
+    const absl::StatusOr<bool> moved = plan_.Vacate(job_, host);
+    if (!moved.ok()) LogWarning("cannot replace ", host, ": ", moved.status().message());
+    if (!moved.value_or(false)) return false;
+    for (pid_t pid : carriers) {
+      auto carrier = running_.extract(pid);
+      carrier.mapped().Abandon();
+      gone.push_back(&carrier.mapped().process());
+      StateOf(*gone.back()).state = "lost with its host";
+    }
+    if (gone.empty()) return true;
+    // Only with replicas do trainers find a pserver at a new address.
+    const auto serves = [](const Process* process) {
+      return process->cluster.role == Role::kPserver;
+    };
+    if ((job_.replicas > 1 || std::ranges::none_of(gone, serves)) && MayRestartAlone(gone)) {
+      LogWarning(host, " is lost; starting its processes on ", gone[0]->place.host,
+                 restarts_.Spend(Restart::kAlone));
+      if (std::ranges::all_of(gone, [&](const Process* process) { return StartAlone(*process); }))
+        return true;
+    }
+    failed_ = gone[0];
+    state_.End(1, absl::StrCat(host, " is lost, and ", gone[0]->name(), " with it"));
+    return true;
   }
 
   int CountRunning(Role role) const {
@@ -214,6 +262,7 @@ class Supervisor {
         if (info->ssi_signo == SIGCHLD) Reap(static_cast<pid_t>(info->ssi_pid));
       }
       Reap(-1);
+      for (const std::string& host : hosts_.Tend(plan_)) ReplaceHost(host, /*ended=*/nullptr);
     }
   }
 
@@ -241,6 +290,9 @@ class Supervisor {
       if (fate.code == 0 || state_.ended()) continue;
       // It has nothing left to lose.
       if (fate.code > kExitBySignal && trained_) continue;
+      const bool host_is_lost = !ended.mapped().Reached() ||
+                                (fate.code == kCarrierFailure && process.place.closed_port == 0);
+      if (host_is_lost && ReplaceHost(std::string(process.place.host), &process)) continue;
       // A shell passes on the death of its child as such a code.
       if (fate.code > kExitBySignal && RestartAlone(ended.mapped(), fate)) continue;
       failed_ = &process;
@@ -270,9 +322,10 @@ class Supervisor {
   }
 
   const JobSpec& job_;
-  const Plan& plan_;
+  Plan plan_;
   const Signals& signals_;
   RestartBudget restarts_;
+  HostWatch hosts_;
   Descriptor shown_log_;
   std::vector<Relay> relays_;
   std::map<pid_t, Child> running_;

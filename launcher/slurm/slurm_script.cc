@@ -44,7 +44,9 @@ std::vector<std::string> LaunchFlags(const JobSpec& job) {
     add(prefix + "memory", absl::StrCat(resources.memory_mb, "M"), resources.memory_mb > 0);
     add(prefix + "gpus", resources.gpus, resources.gpus > 0);
   }
-  add("max_restarts", job.max_restarts, job.max_restarts > 0);
+  add("max_restarts", job.max_restarts, job.max_restarts > 0 || job.replicas > 1);
+  add("replicas", job.replicas, job.replicas > 1);
+  add("spares", job.slurm.spares, job.slurm.spares > 0);
   add("tls", "true", job.tls);
   add("workdir", job.workdir, !job.workdir.empty());
   add("output", job.output, !job.output.empty());
@@ -59,10 +61,17 @@ std::vector<std::string> LaunchFlags(const JobSpec& job) {
 
 std::vector<SlurmComponent> SlurmComponents(const JobSpec& job) {
   if (job.trainers == 0) return {{job.servers, job.server}};
-  if (job.servers == 0 || job.server == job.trainer) {
-    return {{job.servers + job.trainers, job.trainer}};
-  }
-  return {{job.servers, job.server}, {job.trainers, job.trainer}};
+  std::vector<SlurmComponent> components = {{job.servers, job.server}, {job.trainers, job.trainer}};
+  if (job.servers == 0 || job.server == job.trainer)
+    components = {{job.servers + job.trainers, job.trainer}};
+  if (job.replicas == 1) return components;
+  components[0].spares = job.slurm.spares;
+  components[0].tasks += job.slurm.spares;
+  components[0].least_nodes = job.servers + job.slurm.spares;
+  // The GPUs of the other nodes are all in use.
+  for (SlurmComponent& component : components)
+    component.outlives_nodes = component.resources.gpus == 0;
+  return components;
 }
 
 std::vector<std::string> SlurmOptions(const JobSpec& job, const SlurmComponent& component) {
@@ -74,6 +83,9 @@ std::vector<std::string> SlurmOptions(const JobSpec& job, const SlurmComponent& 
     options.push_back(absl::StrCat("--mem-per-cpu=", (memory_mb + cores - 1) / cores, "M"));
   }
   if (gpus > 0) options.push_back(absl::StrCat("--gpus-per-task=", gpus));
+  if (component.least_nodes > 0)
+    options.push_back(absl::StrCat("--nodes=", component.least_nodes, "-", component.tasks));
+  if (component.outlives_nodes) options.emplace_back("--no-kill");
   // Of two values sbatch takes the later, and the launcher depends on the last three.
   options.insert(options.end(), job.slurm.options.begin(), job.slurm.options.end());
   options.insert(options.end(), {"--job-name=" + job.id, "--output=/dev/null", "--export=ALL"});

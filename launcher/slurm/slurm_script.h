@@ -12,6 +12,12 @@ namespace shardline {
 struct SlurmComponent {
   int tasks = 0;
   Resources resources;
+  // How many of the tasks run no process at first. They follow the pservers' tasks.
+  int spares = 0;
+  // If it has pservers with replicas: a node for each, and for each spare.
+  int least_nodes = 0;
+  // The launcher replaces a lost node. Otherwise Slurm requeues the job.
+  bool outlives_nodes = false;
 };
 
 // One for each role if they ask for different things, as a heterogeneous job, and else one for

@@ -1,5 +1,6 @@
 // Runs a job on the hosts of a file, with one ssh connection for each process.
 #include <algorithm>
+#include <functional>
 #include <map>
 
 #include "absl/strings/str_split.h"
@@ -42,33 +43,59 @@ absl::StatusOr<std::string> HostNameOf(std::vector<std::string> command) {
   return Failure("`", ShellWords(command), "` gave no host name");
 }
 
-absl::StatusOr<Plan> MakePlan(const JobSpec& job) {
+// Puts `place` on `host`, at the ports that it has.
+absl::Status PutOn(const JobSpec& job, const Host& host, Place& place) {
   ASSIGN_OR_RETURN(const Timeouts timeouts, job.ReadTimeouts());
+  place.host = host.destination;
+  place.address = host.address;
+  place.carrier = SshCommand(job, host, timeouts.heartbeat);
+  if (place.address.empty()) {
+    ASSIGN_OR_RETURN(place.address, HostNameOf(place.carrier));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Place>> ChoosePlaces(const JobSpec& job) {
   std::map<size_t, Place> used;
   std::map<std::string, int> ports_taken;
   std::vector<Place> places;
   for (Role role : job.roles()) {
     ASSIGN_OR_RETURN(const std::vector<size_t> chosen,
-                     Spread(job.ssh.hosts, role, job.count(role)));
+                     role == Role::kPserver && job.replicas > 1
+                         ? SpreadApart(job.ssh.hosts, job.servers)
+                         : Spread(job.ssh.hosts, role, job.count(role)));
     for (size_t index : chosen) {
-      const Host& host = job.ssh.hosts[index];
       Place& place = used[index];
-      if (place.carrier.empty()) {
-        place = {host.destination, host.address, 0, SshCommand(job, host, timeouts.heartbeat)};
-      }
-      if (place.address.empty()) {
-        ASSIGN_OR_RETURN(place.address, HostNameOf(place.carrier));
-      }
+      if (place.carrier.empty()) RETURN_IF_ERROR(PutOn(job, job.ssh.hosts[index], place));
       if (Listens(job, places.size())) place.port = job.port + ports_taken[place.address]++;
       if (place.port > 65535) return BadInput("port: too high for the pservers of ", place.host);
       places.push_back(place);
     }
   }
-  if (job.trainers == 0) return Plan::Create(job, places);
+  if (job.trainers == 0) return places;
   Place& first = places[job.servers];
   first.master_port = job.port + ports_taken[first.address];
   if (first.master_port > 65535) return BadInput("port: too high for trainer 0 on ", first.host);
-  return Plan::Create(job, places);
+  return places;
+}
+
+absl::StatusOr<Plan> MakePlan(const JobSpec& job) {
+  ASSIGN_OR_RETURN(const std::vector<Place> chosen, ChoosePlaces(job));
+  ASSIGN_OR_RETURN(Plan plan, Plan::Create(job, chosen));
+  // The callers of read-only pservers would not find them elsewhere.
+  if (job.trainers == 0) return plan;
+  plan.replace_host = [&job, spare = job.ssh.hosts.begin()](
+                          const std::string& lost,
+                          std::vector<Place>& places) mutable -> absl::StatusOr<bool> {
+    spare = std::find_if(spare, job.ssh.hosts.end(), std::mem_fn(&Host::spare));
+    if (spare == job.ssh.hosts.end()) return false;
+    const Host& host = *spare++;
+    for (Place& place : places) {
+      if (place.host == lost) RETURN_IF_ERROR(PutOn(job, host, place));
+    }
+    return true;
+  };
+  return plan;
 }
 
 absl::StatusOr<std::string> DryRun(const JobSpec& job, bool show_secrets) {
