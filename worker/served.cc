@@ -10,7 +10,7 @@
 #include "proto/lookup.grpc.pb.h"
 #include "rpc/channel.h"
 #include "rpc/routing.h"
-#include "worker/client/connection.h"
+#include "worker/client/remote/connection.h"
 
 namespace shardline {
 namespace {

@@ -40,10 +40,12 @@ kill_all() {
 }
 members() { grep -lsE "\) $1 [0-9]+ $child " /proc/[0-9]*/stat | cut -d/ -f3; }
 terminate() {
+  doomed=()
   for pid in $(members .); do
     parent=$(sed -n 's/^PPid:\s*//p' "/proc/$pid/status")
-    [[ $pid != "$child" && /proc/$pid/exe -ef /proc/$parent/exe ]] || doomed+=("$pid")
+    [[ -n ${told[pid]} || $pid != "$child" && /proc/$pid/exe -ef /proc/$parent/exe ]] || doomed+=("$pid")
   done
+  for pid in "${doomed[@]}"; do told[pid]=1; done
   kill -TERM "${doomed[@]}"
   kill -CONT -- "-$child"
 }
@@ -65,8 +67,10 @@ obey <&0 >/dev/null 3>&- &
 wait "$child"
 code=$?
 if ((code == 143)); then
-  terminate
-  for ((left = @stop@ * 5; left > 0; --left)); do [[ -n $(members '[^Z]') ]] && sleep 0.2 || break; done
+  for ((left = @stop@ * 5; left > 0; --left)); do
+    terminate
+    [[ -n $(members '[^Z]') ]] && sleep 0.2 || break
+  done
 fi
 kill_all
 kill -KILL $!

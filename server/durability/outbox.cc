@@ -96,7 +96,7 @@ uint64_t Outbox::era() {
 }
 
 bool Outbox::Knows(uint64_t era) {
-  if (era == 0) return true;
+  if (era == 0 || !open_) return true;
   MutexLock lock(mutex_);
   return eras_.contains(era);
 }

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <utility>
 
+#include "common/random.h"
 #include "rpc/shard.h"
 
 namespace shardline {
@@ -21,6 +22,9 @@ bool SendRows(SparseTable& table, const Change::Which& which, ChangeSink send) {
   for (int bucket = 0; bucket < kBuckets; ++bucket) {
     std::ranges::copy(table.IdsIn(bucket), std::back_inserter(ids));
     if (ids.size() < most && bucket + 1 < kBuckets) continue;
+    // In the order of this index's slots, they would pile up in one run of the other's while it
+    // grows.
+    Random(bucket).Shuffle(std::span(ids));
     for (std::span<const uint64_t> left = ids; !left.empty();) {
       const std::span<const uint64_t> some = left.first(std::min(most, left.size()));
       left = left.subspan(some.size());

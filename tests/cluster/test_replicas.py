@@ -192,6 +192,6 @@ def test_settings_that_leave_no_second_copy_are_refused(lab, servers, flags, mes
 
 
 def test_a_neighbour_without_replicas_is_named(lab):
-    job = lab.job(2)
+    job = lab.job(2, SHARDLINE_HEARTBEAT_TIMEOUT=2)
     job.start_pserver(1)
     assert "was not started with --replicas 2" in job.start_pserver(0, *TWO).refusal()

@@ -202,14 +202,15 @@ def test_a_stop_waits_for_a_trainer_and_spares_the_helpers_that_it_has_forked(la
     script = """
 import os, signal, time
 if (helper := os.fork()) == 0:
-    time.sleep(100)
+    time.sleep(300)
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 print("up", flush=True)
 signal.sigwait([signal.SIGTERM])
 time.sleep(0.5)
 print("helper", os.waitpid(helper, os.WNOHANG))
 """
-    job = launch.start(0, 1, *wrapper, sys.executable, "-c", script)
+    # A helper that outlives its trainer must not hold up the stop for this long.
+    job = launch.start(0, 1, *wrapper, sys.executable, "-c", script, SHARDLINE_STOP_TIMEOUT=600)
     await_shown(job, "up")
     job.signal(signal.SIGTERM)
     job.wait()

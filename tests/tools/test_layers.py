@@ -24,6 +24,7 @@ LAYERS = [
     "server/table",
     "server/coordination",
     "server/durability",
+    "server/replication",
     "server",
     "server/serving",
     "worker/client",

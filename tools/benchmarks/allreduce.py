@@ -22,13 +22,14 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from processes import TIMEOUT_SECONDS, Process, free_ports, reply, scratch_folder, script
+from sizes import sized
 from timing import seconds_of
 from torch import Tensor, nn
 
 import shardline
 
 RANKS, LR, EPSILON = 2, 1e-4, 1e-4
-ROUNDS, STEPS = 8, 5
+ROUNDS, STEPS = sized(8, 1), 5
 TOLERANCE = 1e-3
 
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 from processes import reply
+from sizes import sized
 from torch import Tensor, nn
 
-TABLES, ROWS, DIM, BATCH = 26, 400_000, 16, 2048
+TABLES, ROWS, DIM, BATCH = 26, sized(400_000, 4000), 16, 2048
 # Enough different batches that no side finds its rows in a cache.
 BATCHES = 64
 # Gradients are about 1e-6. With a far smaller epsilon, a first step would magnify their rounding.

@@ -18,8 +18,9 @@ from typing import Any
 
 import numpy as np
 from processes import Process, free_ports, pserver_job, script
+from sizes import sized
 
-ROUNDS, STEPS = 12, 20
+ROUNDS, STEPS = sized(12, 2), 20
 TOLERANCE = 1e-3
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 

@@ -8,4 +8,3 @@ dependencies:
   - pyg-lib=0.4.0=cpu*
   - python=3.12
   - pytorch=2.7.1=cpu_mkl*
-  - pytorch_geometric=2.7.0

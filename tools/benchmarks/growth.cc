@@ -26,6 +26,7 @@ void Run() {
   };
   nlohmann::ordered_json sizes;
   for (const int64_t rows : {1'000'000, 10'000'000, 100'000'000}) {
+    if (rows > Sized(rows, 1'000'000)) break;
     const int64_t added = rows - table.rows();
     double adding = 0;
     double longest = 0;

@@ -28,9 +28,10 @@ from minkunet_peers import (
     stepper,
 )
 from our_training import Training
+from sizes import sized
 from timing import DEVICE, seconds_of
 
-ROUNDS, STEPS = 3, 3
+ROUNDS, STEPS = sized((3, 3), (1, 1))
 TOLERANCE = 1e-3
 
 # Its backward pass asks for a CUDA stream even on the CPU, where it does not use it.

@@ -1,4 +1,4 @@
-"""The processes of a benchmark. They stay on loopback, and end with the `ExitStack` given."""
+"""The processes of a benchmark. They stay on this machine, and end with the `ExitStack` given."""
 
 import os
 import select
@@ -69,6 +69,11 @@ class Process:
             )
         stack.enter_context(self.popen)
         stack.callback(self.popen.kill)
+
+    def status(self, field: str) -> int:
+        """A number of /proc/PID/status."""
+        lines = Path(f"/proc/{self.popen.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(field))
 
     def tell(self, request: str) -> None:
         assert self.popen.stdin

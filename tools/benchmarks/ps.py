@@ -2,6 +2,7 @@
 
     ps.py peers PROGRAMS TENSORFLOW_PYTHON PADDLE_PYTHON    against theirs, and a bare socket
     ps.py python PROGRAMS                                   our Python client against our C++ one
+    ps.py replicas PROGRAMS                                 two pservers, with and without replicas
     ps.py wire PROGRAMS                                     narrow rows
 
 Each worker reads the same generated arrays, fills its table with one push to every row, and gives
@@ -24,12 +25,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from processes import Command, Process, free_ports, pserver_job, scratch_folder, script
+from sizes import sized
 
-ROWS, DIM, BATCH = 1_000_000, 64, 16_384
+ROWS, DIM, BATCH = sized(1_000_000, 50_000), 64, 16_384
 # Enough different batches that no side finds its rows in a cache.
 BATCHES = 64
 ZIPF_EXPONENT = 1.0
-ROUNDS, STEPS_PER_ROUND = 10, 20
+ROUNDS, STEPS_PER_ROUND = sized(10, 1), 20
 TOLERANCE, NARROW_TOLERANCE = 1e-4, 2e-2
 LR, BETA1, BETA2, EPSILON = 0.01, 0.9, 0.999, 1e-8
 
@@ -77,15 +79,19 @@ class Contest:
         self.stack = stack
         self.programs = programs
         self.inputs = Inputs(scratch_folder(stack), distribution)
-        self.servers: dict[str, Process] = {}
+        self.servers: dict[str, list[Process]] = {}
         self.workers: dict[str, Process] = {}
 
-    def add(self, name: str, server: Command, worker: Command, shared: bool = False) -> None:
-        of_server, of_worker = pserver_job(1, 1)
-        of_worker["SHARDLINE_SHARED_MEMORY"] = str(int(shared))
-        # Both are stopped during the other sides' turns.
-        of_server["SHARDLINE_HEARTBEAT_TIMEOUT"] = of_worker["SHARDLINE_HEARTBEAT_TIMEOUT"] = "600"
-        self.servers[name] = Process(self.stack, server, of_server)
+    def add(
+        self, name: str, server: Command, worker: Command, shared: bool = False, servers: int = 1
+    ) -> None:
+        # All are stopped during the other sides' turns.
+        settings = {
+            "SHARDLINE_SHARED_MEMORY": str(int(shared)),
+            "SHARDLINE_HEARTBEAT_TIMEOUT": "600",
+        }
+        *of_servers, of_worker = (role | settings for role in pserver_job(servers, 1))
+        self.servers[name] = [Process(self.stack, server, role) for role in of_servers]
         command = [*worker, self.inputs.folder]
         self.workers[name] = Process(self.stack, command, of_worker)
         self.workers[name].answer()
@@ -94,6 +100,10 @@ class Contest:
         native: Command = [self.programs / "ps_shardline", wire]
         worker = script("ps_python") if name == "python" else native
         self.add(name, [self.programs / "shardline-pserver"], worker, shared)
+
+    def add_two_pservers(self, name: str, replicas: int) -> None:
+        server: Command = [self.programs / "shardline-pserver", f"--replicas={replicas}"]
+        self.add(name, server, [self.programs / "ps_shardline", "float32"], servers=2)
 
     def add_peers(self, tensorflow: str, paddle: str) -> None:
         program, ports = script("ps_tensorflow", tensorflow), free_ports(2)
@@ -115,14 +125,15 @@ class Contest:
 
     def give_turn(self, side: str) -> None:
         """Stops the others, as some peers' threads poll while they are idle."""
-        for name, process in [*self.servers.items(), *self.workers.items()]:
-            process.popen.send_signal(signal.SIGCONT if name == side else signal.SIGSTOP)
+        for name, worker in self.workers.items():
+            for process in [*self.servers[name], worker]:
+                process.popen.send_signal(signal.SIGCONT if name == side else signal.SIGSTOP)
 
     def cost_of_empty_call(self) -> float:
         """The microseconds of CPU that our worker and pserver spend on one together."""
 
         def spent() -> float:
-            pids = self.servers["ours"].popen.pid, self.workers["ours"].popen.pid
+            pids = self.servers["ours"][0].popen.pid, self.workers["ours"].popen.pid
             fields = (
                 Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids
             )
@@ -159,6 +170,9 @@ def compare(kind: str, programs: Path, distribution: str, peers: list[str]) -> d
         if kind == "peers":
             contest.add_ours("one_host", shared=True)
             contest.add_peers(*peers)
+        elif kind == "replicas":
+            contest.add_two_pservers("two_pservers", 1)
+            contest.add_two_pservers("two_replicas", 2)
         elif kind == "python":
             contest.add_ours("python", shared=True)
         else:
@@ -187,6 +201,11 @@ def main() -> None:
         cases = [compare(kind, Path(programs), ids, peers) for ids in ("uniform", "zipf")]
         least = {key: min(case[key] for case in cases) for key in ("ratio", "one_host_ratio")}
         print(json.dumps({"name": "ps", "cases": cases} | least))
+    elif kind == "replicas":
+        cases = [
+            {"ids": ids} | compare(kind, Path(programs), ids, []) for ids in ("uniform", "zipf")
+        ]
+        print(json.dumps({"name": kind, "cases": cases}))
     else:
         print(json.dumps({"name": kind} | compare(kind, Path(programs), "uniform", [])))
 

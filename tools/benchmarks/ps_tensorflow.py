@@ -15,9 +15,7 @@ from ps_worker import work
 
 
 def lazy_adam(weights: Any, ids: Any, gradient: Any) -> Any:
-    """The update of TensorFlow Addons' LazyAdam, which first sums the rows of equal ids."""
-    ids, positions = tf.unique(ids)
-    gradient = tf.math.unsorted_segment_sum(gradient, positions, tf.size(ids))
+    """The update of TensorFlow Addons' LazyAdam, for distinct ids."""
     first, second = (tf.Variable(tf.zeros(weights.shape)) for _ in range(2))
     step = tf.Variable(0.0, dtype=tf.float64).assign_add(1.0)
     rate = tf.cast(LR * tf.sqrt(1 - BETA2**step) / (1 - BETA1**step), tf.float32)
@@ -36,14 +34,17 @@ def run_worker(target: str) -> None:
     with tf.device("/job:worker/task:0"):
         ids = tf.placeholder(tf.int64, [None])
         gradient = tf.placeholder(tf.float32, [None, DIM])
+        # Only distinct ids travel, as with `embedding_lookup_sparse`.
+        distinct, positions = tf.unique(ids)
+        sums = tf.math.unsorted_segment_sum(gradient, positions, tf.size(distinct))
     with tf.device("/job:ps/task:0"):
         weights = tf.Variable(tf.zeros([ROWS, DIM]))
-        gathered = tf.gather(weights, ids)
-        update = lazy_adam(weights, ids, gradient)
+        gathered = tf.gather(weights, distinct)
+        update = lazy_adam(weights, distinct, sums)
     with tf.device("/job:worker/task:0"):
         # The rows arrive in the worker's runtime, where a model would use them. Only the final
         # check pays for handing them on to Python.
-        arrived = tf.identity(gathered)
+        arrived = tf.gather(gathered, positions)
         corner = arrived[0, 0]
 
     session = tf.Session(target)

@@ -19,10 +19,11 @@ import numpy as np
 import torch
 from generated_graph import NODES, Graph
 from processes import Process, reply, scratch_folder, script
+from sizes import sized
 from torch import Tensor
 
 FANOUTS, SEEDS = [25, 10], 1024
-ROUNDS, CALLS = 10, 10
+ROUNDS, CALLS = sized(10, 1), 10
 
 # From seeds and fan-outs to nodes, the local source of each edge, and a function for its target.
 Sampler: TypeAlias = Callable[[Tensor, list[int]], tuple[Tensor, Tensor, Callable[[], Tensor]]]

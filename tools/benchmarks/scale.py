@@ -2,13 +2,18 @@
 
     scale.py PROGRAMS
 
-A step is a pull and a push of rows of 64 floats: two calls to each pserver. On either side its CPU
-time is taken to be so much a call and so much a row. Those four costs are fitted to a job of one
-pserver, and then have to predict the others, whose processes all share this machine's cores.
+A step is a pull and a push of rows of 64 floats over TCP: two calls to each pserver. On either side
+its CPU time is taken to be so much a call and so much a row. Both rise in proportion to the pservers and the
+trainers that share the machine, as each then finds less in the caches. Heartbeats cost so much a second for each
+pair of a trainer and a pserver. The costs are fitted to three jobs, and then have to predict the others.
+
+A virtual machine's speed drifts by a third within minutes. So each job takes turns with one that never
+changes, and its times are scaled to the speed that this yardstick had at the start.
 """
 
 import json
 import os
+import signal
 import sys
 import time
 from contextlib import ExitStack
@@ -19,11 +24,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from processes import Process, pserver_job
+from sizes import sized
 
 CORES = len(os.sched_getaffinity(0))
-SECONDS = 3
-FITTED_TRAINERS, FITTED_IDS = 8, [16, 256, 2048, 16_384]
-CHECKED_JOBS = [(1, 64), (2, 8), (4, 16), (8, 8), (8, 64)]
+SECONDS, ROUNDS = sized((0.8, 4), (0.1, 1))
+FITTED_JOBS, FITTED_IDS = [(2, 8), (8, 16), (8, sized(128, 24))], [64, 2048, 16_384]
+CHECKED_JOBS = sized([(1, 64), (4, 16), (8, 8), (8, 64), (8, 256)], [(1, 4)])
 CHECKED_IDS = [1024, 16_384]
 # An id and a row one way, and an id and a gradient the other.
 BYTES_PER_ROW = 8 + 8 + 256
@@ -38,11 +44,6 @@ def cpu_seconds(processes: list[Process]) -> float:
     return sum(time.clock_gettime(~each.popen.pid << 3 | 2) for each in processes)
 
 
-def status(process: Process, field: str) -> int:
-    lines = Path(f"/proc/{process.popen.pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith(field))
-
-
 @dataclass
 class Run:
     steps_per_second: float
@@ -52,7 +53,7 @@ class Run:
 
 class Job:
     def __init__(self, stack: ExitStack, programs: Path, servers: int, trainers: int) -> None:
-        roles = pserver_job(servers, trainers)
+        roles = [role | {"SHARDLINE_SHARED_MEMORY": "0"} for role in pserver_job(servers, trainers)]
         self.servers = [
             Process(stack, [programs / "shardline-pserver"], v) for v in roles[:servers]
         ]
@@ -63,72 +64,127 @@ class Job:
             trainer.tell(f"{ids} {seconds}")
         return sum(trainer.answer()[0] for trainer in self.trainers)
 
-    def run(self, ids: int) -> Run:
-        def clocks() -> NDArray[np.float64]:
-            return np.array(
-                [time.monotonic(), cpu_seconds(self.servers), cpu_seconds(self.trainers)]
-            )
+    def clocks(self) -> NDArray[np.float64]:
+        return np.array([time.monotonic(), cpu_seconds(self.servers), cpu_seconds(self.trainers)])
 
-        self.steps(ids, SECONDS / 3)
-        before = clocks()
-        steps = self.steps(ids, SECONDS)
-        spent = (clocks() - before) / steps
+    def idle_cores(self) -> NDArray[np.float64]:
+        """What the pservers and the trainers spend on heartbeats."""
+        time.sleep(SECONDS)
+        before = self.clocks()
+        time.sleep(ROUNDS * SECONDS)
+        spent = self.clocks() - before
+        return np.asarray(spent[1:] / spent[0])
+
+    def time_step(self, ids: int, seconds: float) -> NDArray[np.float64]:
+        before = self.clocks()
+        steps = self.steps(ids, seconds)
+        return np.asarray((self.clocks() - before) / steps)
+
+    def send(self, number: int) -> None:
+        for process in self.servers + self.trainers:
+            process.popen.send_signal(number)
+
+
+class Bench:
+    def __init__(self, stack: ExitStack, programs: Path) -> None:
+        self.programs = programs
+        self.yardstick = Job(stack, programs, 2, 8)
+        self.usual = np.median([self.yardstick_seconds() for _ in range(ROUNDS + 1)])
+
+    def yardstick_seconds(self) -> float:
+        return float(self.yardstick.time_step(1024, SECONDS / 2)[0])
+
+    def run(self, job: Job, ids: int) -> Run:
+        # Long enough for each trainer to take a step, and at first for the heaps to grow.
+        seconds = SECONDS * max(1, len(job.trainers) * ids / 5e5)
+        job.steps(ids, 2 * seconds)
+        rounds = []
+        for _ in range(ROUNDS):
+            spent = job.time_step(ids, seconds)
+            job.send(signal.SIGSTOP)
+            rounds.append(spent * self.usual / self.yardstick_seconds())
+            job.send(signal.SIGCONT)
+        spent = np.median(rounds, 0)
         return Run(1 / spent[0], spent[1:])
 
 
-def fit(programs: Path) -> NDArray[np.float64]:
-    """[a call, a row] by [pserver, trainer], in seconds. Each run counts by its relative error."""
-    with ExitStack() as stack:
-        job = Job(stack, programs, 1, FITTED_TRAINERS)
-        spent = np.array([job.run(ids).cpu_seconds for ids in FITTED_IDS])
-    work = np.array([[2, ids] for ids in FITTED_IDS])
-    scale = spent.sum(1, keepdims=True)
-    return np.asarray(np.linalg.lstsq(work / scale, spent / scale)[0], np.float64)
+@dataclass
+class Costs:
+    """In seconds of CPU. The last axis is [pserver, trainer]."""
+
+    # [a call, a row], in each of the fitted jobs.
+    by_job: NDArray[np.float64]
+    # Of a pair, each second.
+    heartbeats: NDArray[np.float64]
+
+    def steps_per_second(self, servers: int, trainers: int, ids: int) -> float:
+        shares = np.linalg.solve(
+            np.array([[1, *job] for job in FITTED_JOBS]).T, [1, servers, trainers]
+        )
+        costs = np.tensordot(shares, self.by_job, 1)
+        free_cores = CORES - servers * trainers * self.heartbeats.sum()
+        return float(free_cores / (np.array([2 * servers, ids]) @ costs).sum())
 
 
-def check(
-    programs: Path, costs: NDArray[np.float64], servers: int, trainers: int
-) -> dict[str, Any]:
+def fit(bench: Bench) -> Costs:
+    """Each run counts by its relative error."""
+    fitted = []
+    for servers, trainers in FITTED_JOBS:
+        with ExitStack() as stack:
+            job = Job(stack, bench.programs, servers, trainers)
+            runs = [bench.run(job, ids) for ids in FITTED_IDS]
+            idle = job.idle_cores()
+        spent = np.array([run.cpu_seconds - idle / run.steps_per_second for run in runs])
+        work = np.array([[2 * servers, ids] for ids in FITTED_IDS])
+        scale = spent.sum(1, keepdims=True)
+        fitted.append(np.asarray(np.linalg.lstsq(work / scale, spent / scale)[0], np.float64))
+    return Costs(np.array(fitted), idle / (servers * trainers))
+
+
+def check(bench: Bench, costs: Costs, servers: int, trainers: int) -> dict[str, Any]:
     result: dict[str, Any] = {"pservers": servers, "trainers": trainers}
     with ExitStack() as stack:
-        job = Job(stack, programs, servers, trainers)
+        job = Job(stack, bench.programs, servers, trainers)
         for ids in CHECKED_IDS:
-            measured = job.run(ids).steps_per_second
-            predicted = CORES / (np.array([2 * servers, ids]) @ costs).sum()
+            measured = bench.run(job, ids).steps_per_second
+            predicted = costs.steps_per_second(servers, trainers, ids)
             result[f"steps_per_second_of_{ids}"] = {
                 "measured": round(measured),
                 "model": round(predicted),
+                "error": round(predicted / measured - 1, 2),
             }
-        result["pserver_threads"] = status(job.servers[0], "Threads")
-        result["trainer_threads"] = status(job.trainers[0], "Threads")
+        result["pserver_threads"] = max(server.status("Threads") for server in job.servers)
     return result
 
 
-def model(costs: NDArray[np.float64], ids: int) -> dict[str, Any]:
-    """The steps a second that each limit allows every trainer."""
-    of_calls, of_rows = np.array([[2 * SERVERS], [ids]]) * costs
-    server, trainer = of_calls + of_rows
+def model(costs: Costs, ids: int) -> dict[str, Any]:
+    """The steps a second that each limit allows every trainer.
+
+    A pserver has many callers, as in the last fitted job. A trainer has room, as in the first.
+    """
+    work = np.array([2 * SERVERS, ids])
+    of_calls, of_rows = work * costs.by_job[-1, :, 0]
+    free_cores = SERVERS * (CORES_PER_SERVER - TRAINERS * costs.heartbeats[0])
     return {
         "ids": ids,
-        "pserver_cpu_allows": round(SERVERS * CORES_PER_SERVER / server / TRAINERS, 1),
+        "pserver_cpu_allows": round(free_cores / (of_calls + of_rows) / TRAINERS, 1),
         "pserver_link_allows": round(SERVERS * LINK_BITS / (8 * BYTES_PER_ROW * ids) / TRAINERS, 1),
-        "share_of_calls": round(of_calls[0] / server, 2),
-        "trainer_cpu_ms": round(1000 * trainer, 1),
+        "share_of_calls": round(of_calls / (of_calls + of_rows), 2),
+        "trainer_cpu_ms": round(1000 * work @ costs.by_job[0, :, 1], 1),
     }
 
 
 def main() -> None:
-    programs = Path(sys.argv[1])
-    print("running jobs of up to 8 pservers and 64 trainers (about two minutes)", file=sys.stderr)
-    costs = fit(programs)
+    print("running jobs of up to 8 pservers and 256 trainers (five minutes)", file=sys.stderr)
+    with ExitStack() as stack:
+        bench = Bench(stack, Path(sys.argv[1]))
+        costs = fit(bench)
+        checks = [check(bench, costs, *job) for job in CHECKED_JOBS]
     result = {
         "name": "scale",
         "cores": CORES,
-        "call_us": dict(
-            zip(["pserver", "trainer"], (1e6 * costs[0]).round().tolist(), strict=True)
-        ),
-        "row_ns": dict(zip(["pserver", "trainer"], (1e9 * costs[1]).round().tolist(), strict=True)),
-        "checks": [check(programs, costs, *job) for job in CHECKED_JOBS],
+        "costs_us": {name: (1e6 * each).round(2).tolist() for name, each in vars(costs).items()},
+        "checks": checks,
         "model": [model(costs, ids) for ids in MODELLED_IDS],
     }
     print(json.dumps(result))

@@ -14,12 +14,13 @@ from pathlib import Path
 
 import numpy as np
 from processes import Process, free_ports, reply, scratch_folder, script
+from sizes import sized
 
 import shardline
 
-ROWS, DIM, CHANGED = 10_000_000, 64, 100_000
+ROWS, DIM, CHANGED = sized(10_000_000, 1_000_000), 64, 100_000
 # Enough for the changes to be moved into the bases twice.
-SWITCHES = 12
+SWITCHES = sized(12, 2)
 IDS_PER_LOOKUP, LOOKUPS_PER_SECOND = 1000, 200
 # Around each save, the client measures for this long before it and for as long after it.
 SECONDS = 2

@@ -17,12 +17,13 @@ import numpy as np
 import spconv.pytorch as spconv
 import torch
 from convolution_sides import OnCells, both_passes, error, of_spconv, ours, pytorch
+from sizes import sized
 from spconv.pytorch.utils import PointToVoxel
 from timing import DEVICE, seconds_of
 from torch import Tensor
 from voxelize import MAX_VOXELS, RANGE, SIZE
 
-ROUNDS = 9
+ROUNDS = sized(9, 1)
 TOLERANCE = 1e-4
 
 # Its backward pass asks for a CUDA stream even on the CPU, where it does not use it.

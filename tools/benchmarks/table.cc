@@ -1,6 +1,7 @@
 // `tools/compare table`: a pull and a lazy-Adam push on one thread, by a pserver's table and by a
 // bare array that is indexed by id. The array has the table's layout, huge pages and arithmetic,
-// so the two differ only in hashing, locks and prefetching. Needs 16 GB.
+// and the ratio is against its form that prefetches, so the two differ only in hashing and locks.
+// Needs 16 GB.
 
 #include <sys/mman.h>
 
@@ -16,7 +17,6 @@
 namespace shardline {
 namespace {
 
-constexpr int64_t kRows = 10'000'000;
 constexpr int kDim = 64;
 constexpr int kRounds = 20;
 constexpr int kStepsPerRound = 10;
@@ -65,18 +65,19 @@ struct Times {
 };
 
 absl::Status Run() {
-  constexpr size_t kBytes = kRows * BareArray::kRowFloats * sizeof(float);
-  void* memory = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED || AvailableMemory() < 2.1 * kBytes)
+  const int64_t rows = Sized(10'000'000, 100'000);
+  const size_t bytes = rows * BareArray::kRowFloats * sizeof(float);
+  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED || AvailableMemory() < 2.1 * bytes)
     return Failure("this needs 16 GB of memory");
-  madvise(memory, kBytes, MADV_HUGEPAGE);
+  madvise(memory, bytes, MADV_HUGEPAGE);
   BareArray array(static_cast<float*>(memory));
   SparseTable table(AdamSpec(kDim));
   ThreadPool no_threads(0);
   Random random(1);
   const std::vector<float> gradients = RandomFloats(kBatch * kDim, random);
-  for (int64_t first = 0; first < kRows; first += kBatch) {
-    const std::vector<uint64_t> ids = NewIds(first, kRows);
+  for (int64_t first = 0; first < rows; first += kBatch) {
+    const std::vector<uint64_t> ids = NewIds(first, rows);
     table.Update(ids, gradients.data(), 1, no_threads);
     array.Update(ids, gradients.data(), 0);
   }
@@ -86,7 +87,7 @@ absl::Status Run() {
   Times of_table, plain, prefetching;
   for (int round = 0; round < 2 * kRounds; ++round) {
     std::vector<std::vector<uint64_t>> batches(kStepsPerRound);
-    for (auto& ids : batches) ids = RandomIds(kRows, random);
+    for (auto& ids : batches) ids = RandomIds(rows, random);
     for (const auto& ids : batches) {
       of_table.pulls.push_back(SecondsOf([&] { table.Gather(ids, ours.data()); }));
       of_table.pushes.push_back(
@@ -104,9 +105,7 @@ absl::Status Run() {
                                       {"ours", of_table.Report()},
                                       {"array", plain.Report()},
                                       {"prefetching_array", prefetching.Report()},
-                                      {"ratio_to_prefetching",
-                                       Rounded(prefetching.step() / of_table.step())},
-                                      {"ratio", Rounded(plain.step() / of_table.step())}}
+                                      {"ratio", Rounded(prefetching.step() / of_table.step())}}
             << '\n';
   return absl::OkStatus();
 }

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <vector>
 
 #include "common/random.h"
@@ -12,6 +13,11 @@
 #include "proto/table.pb.h"
 
 namespace shardline {
+
+// As in sizes.py.
+inline int64_t Sized(int64_t full, int64_t small) {
+  return std::getenv("BENCHMARK_SMALL") != nullptr ? small : full;
+}
 
 inline constexpr int64_t kBatch = 16'384;
 

@@ -16,11 +16,12 @@ import numpy as np
 import torch
 from generated_graph import Graph
 from numpy.typing import NDArray
+from sizes import sized
 from timing import seconds_of
 
 import shardline
 
-POINTS, NODES, EDGES, SEEDS = 200_000, 23_000, 2_300_000, 1024
+POINTS, NODES, EDGES, SEEDS = sized((200_000, 23_000, 2_300_000, 1024), (5000, 2000, 50_000, 64))
 VOXEL_SIZE, CHANNELS = 0.1, 32
 ROUNDS = 3
 

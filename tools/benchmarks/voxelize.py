@@ -22,12 +22,13 @@ from typing import Any
 import numpy as np
 import torch
 from cumm import tensorview
+from sizes import sized
 from spconv.pytorch.utils import PointToVoxel
 from spconv.utils import Point2VoxelCPU3d
 
 SIZE, RANGE = [0.1, 0.1, 0.1], [-80, -80, -2, 80, 80, 6]
 MAX_VOXELS = 150_000
-ROUNDS, WARM_UP, CALLS = 25, 4, 8
+ROUNDS, WARM_UP, CALLS = sized(25, 1), 4, 8
 TIMEOUT_SECONDS = 120
 
 

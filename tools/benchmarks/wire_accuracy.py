@@ -12,8 +12,9 @@ import tempfile
 from pathlib import Path
 
 from our_training import Training
+from sizes import sized
 
-SEEDS = 5
+SEEDS = sized(5, 2)
 
 
 def main() -> None:

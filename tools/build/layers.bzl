@@ -50,8 +50,8 @@ def folder_library(name, deps, but = [], **arguments):
     """
     cc_library(
         name = name,
-        srcs = native.glob(["*.cc"], exclude = but),
-        hdrs = native.glob(["*.h"], exclude = but, allow_empty = True),
+        srcs = native.glob(["**/*.cc"], exclude = but),
+        hdrs = native.glob(["**/*.h"], exclude = but, allow_empty = True),
         deps = deps,
         **arguments
     )

@@ -9,7 +9,7 @@
 #include "common/vector_math.h"
 #include "worker/client/checkpointing.h"
 #include "worker/client/plans.h"
-#include "worker/client/remote_shard.h"
+#include "worker/client/remote/remote_shard.h"
 #include "worker/client/session.h"
 #include "worker/client/stored_rows.h"
 #include "worker/client/transfers.h"

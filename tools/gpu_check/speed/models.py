@@ -21,25 +21,26 @@ GOALS = {"graphsage": 2.0, "bmn": 2.0, "psenet": 1.0}
 
 
 def graphsage_step(_: Lab) -> Figures:
-    import graphsage
+    import sage_network
+    from sage_pyg import batch_of
     from training_step import stepper
 
-    graph, batch = inputs.graph(), graphsage.BATCH if ON_GPU else 64
+    graph, batch = inputs.graph(), sage_network.BATCH if ON_GPU else 64
     features = graph.features()
     graph.save_as_reddit(Path.cwd(), features)
     flags = ["--data", Path.cwd(), f"--batch_size={batch}", "--normalize=false"]
 
     def pyg() -> Work:
         adjacency, x, y = inputs.adjacency(), torch.tensor(features), torch.tensor(graph.labels)
-        network = graphsage.Network()
+        network = sage_network.Network()
 
         def loss() -> torch.Tensor:
             seeds = torch.randperm(len(y), device=DEVICE)[:batch]
-            sample = inputs.sample_in_pytorch(*adjacency, seeds, graphsage.FANOUTS)
-            sample.x = x[sample.nodes]
-            return nn.functional.cross_entropy(network(sample), y[seeds])
+            sample = inputs.sample_in_pytorch(*adjacency, seeds, sage_network.FANOUTS)
+            sample.x, sample.y, sample.batch_size = x[sample.nodes], y[seeds], batch
+            return nn.functional.cross_entropy(network(batch_of(sample)), sample.y)
 
-        optimizer = torch.optim.Adam(network.parameters(), graphsage.LR, fused=True)
+        optimizer = torch.optim.Adam(network.parameters(), sage_network.LR, fused=True)
         return stepper(optimizer, loss)
 
     yield {"nodes": len(graph.labels), "batch": batch, "goal": GOALS["graphsage"]}

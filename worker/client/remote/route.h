@@ -5,7 +5,7 @@
 
 #include "cluster/cluster.h"
 #include "proto/pserver.grpc.pb.h"
-#include "worker/client/connection.h"
+#include "worker/client/remote/connection.h"
 
 namespace shardline::internal {
 

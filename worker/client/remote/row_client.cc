@@ -1,4 +1,4 @@
-#include "worker/client/row_client.h"
+#include "worker/client/remote/row_client.h"
 
 #include <algorithm>
 #include <optional>

@@ -1,4 +1,4 @@
-#include "worker/client/shared_segments.h"
+#include "worker/client/remote/shared_segments.h"
 
 #include <algorithm>
 #include <bit>

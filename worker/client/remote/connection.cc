@@ -1,4 +1,4 @@
-#include "worker/client/connection.h"
+#include "worker/client/remote/connection.h"
 
 #include <algorithm>
 #include <chrono>

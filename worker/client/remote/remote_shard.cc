@@ -1,4 +1,4 @@
-#include "worker/client/remote_shard.h"
+#include "worker/client/remote/remote_shard.h"
 
 #include <algorithm>
 #include <atomic>
@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "common/status.h"
-#include "worker/client/route.h"
-#include "worker/client/row_client.h"
+#include "worker/client/remote/route.h"
+#include "worker/client/remote/row_client.h"
 
 namespace shardline::internal {
 namespace {

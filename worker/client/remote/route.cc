@@ -1,4 +1,4 @@
-#include "worker/client/route.h"
+#include "worker/client/remote/route.h"
 
 #include <utility>
 

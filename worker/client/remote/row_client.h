@@ -8,8 +8,8 @@
 #include "common/buffer_pool.h"
 #include "grpcpp/channel.h"
 #include "rpc/timed_stream.h"
-#include "worker/client/connection.h"
-#include "worker/client/shared_segments.h"
+#include "worker/client/remote/connection.h"
+#include "worker/client/remote/shared_segments.h"
 
 namespace shardline::internal {
 
