@@ -13,7 +13,7 @@
 #include "common/log.h"
 #include "common/thread_pool.h"
 #include "server/coordination/membership.h"
-#include "worker/client/remote_shard.h"
+#include "worker/client/remote/remote_shard.h"
 
 namespace shardline::cli {
 namespace {

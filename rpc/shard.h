@@ -1,6 +1,6 @@
 // What a trainer can ask of a pserver or a coordinator, by role. server/ answers the calls, and
-// worker/client/remote_shard.h carries them to another process. proto/pserver.proto explains each.
-// All are thread-safe.
+// worker/client/remote/remote_shard.h carries them to another process. proto/pserver.proto explains
+// each. All are thread-safe.
 #pragma once
 
 #include <algorithm>

@@ -29,7 +29,7 @@ struct Routes {
 
   // For a function of the request, the response and a waiter.
   template <typename Listen, typename Ask>
-  void AddWaiting(Listen listen, CallServer::Lane lane, Ask ask) const {
+  void AddWaiting(Listen listen, CallServer::Lane lane, const Ask& ask) const {
     server.Add(
         listen, lane,
         [routes = *this, ask](const auto& request, auto& response, const Waiter& waiter) -> Poll {
@@ -40,7 +40,7 @@ struct Routes {
 
   // For a function of the request that returns the response.
   template <typename Listen, typename Answer>
-  void Add(Listen listen, CallServer::Lane lane, Answer answer) const {
+  void Add(Listen listen, CallServer::Lane lane, const Answer& answer) const {
     AddWaiting(listen, lane, [answer](const auto& request, auto& response, const Waiter&) {
       return Reply(answer(request), response);
     });
@@ -109,7 +109,7 @@ void AddRows(const Routes& routes, LocalShard* shard, const Confinement& confine
 
 void AddCheckpoints(const Routes& routes, LocalShard* shard, const Confinement& confinement) {
   CheckpointService* const checkpoints = &shard->checkpoints();
-  const auto add = [&](auto listen, auto answer) {
+  const auto add = [&](auto listen, const auto& answer) {
     routes.AddWaiting(listen, kCheckpoints,
                       [=](const auto& request, auto& response, const Waiter&) -> Poll {
                         RETURN_IF_ERROR(shard->Admit(request.caller()));

@@ -1,15 +1,22 @@
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("tests.cluster.harness", "tests.launcher", "tests.training.toy")
+pytest.register_assert_rewrite(
+    "tests.cluster.harness", "tests.launcher", "tests.training.toy", "tests.tutorials"
+)
 
 from tests.cluster.harness import ROOT, SITE_PACKAGES, Lab  # noqa: E402
 
 sys.path.insert(0, str(SITE_PACKAGES))
+
+# A shell starts background jobs with SIGINT ignored. Children inherit that, but not a handler.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, lambda *_: None)
 
 
 @pytest.fixture

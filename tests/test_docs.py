@@ -1,15 +1,24 @@
 """What the manual shows is true."""
 
 import contextlib
+import json
+import os
 import re
+import shutil
 import sys
+from pathlib import Path
 
-import numpy as np
 import pytest
 
-from tests.cluster.harness import PROGRAMS, ROOT, Process
+from tests import tutorials
+from tests.cluster.harness import PROGRAMS, ROOT, SITE_PACKAGES, Process
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+INSTALLED = {
+    "PATH": f"{PROGRAMS}:{Path(sys.executable).parent}:{os.environ['PATH']}",
+    "PYTHONPATH": SITE_PACKAGES,
+}
 
 
 def blocks(page, language):
@@ -18,7 +27,7 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)", page.read_text()):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text()):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
@@ -32,18 +41,43 @@ def test_the_chart_shows_the_table(lab):
     assert chart.output == (ROOT / "docs/performance.svg").read_text()
 
 
+@pytest.mark.parametrize("name", tutorials.NAMES)
+def test_a_tutorial_gives_the_output_that_it_shows(lab, name):
+    tutorials.follow(name, lab, INSTALLED)
+
+
+def test_the_site_has_both_apis_and_fails_on_a_broken_link(lab):
+    checkout = lab.folder / "checkout"
+    shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "__pycache__", "dist"))
+    build = Process(
+        lab, [checkout / "tools/docs", "site"], {"SHARDLINE_CACHE": Path(sys.prefix).parent}
+    )
+    assert build.wait(900) == 0, build.log
+    index = json.loads((lab.folder / "site/search/search_index.json").read_text())
+    texts = {entry["location"]: entry["text"] for entry in index["docs"]}
+    assert "Has the job share a model's weights" in texts["python.html#shardline.Worker.distribute"]
+    assert "Reads weights." in (lab.folder / "site/cpp/classshardline_1_1Worker.html").read_text()
+
+    with (checkout / "docs/glossary.md").open("a") as page:
+        page.write("\n[a](api.md#no-such-heading) [b](../no_such_file.cc)\n")
+    build = build.again()
+    assert build.wait() == 1
+    assert "no-such-heading" in build.log and "no_such_file.cc" in build.log
+
+
+def test_the_readmes_program_runs(lab):
+    (lab.folder / "train.py").write_text(blocks(ROOT / "README.md", "python")[0])
+    process = Process(lab, ["sh", "-ec", blocks(ROOT / "README.md", "sh")[1]], INSTALLED)
+    assert process.wait() == 0, process.log
+    tutorials.check_shown(blocks(ROOT / "README.md", "text")[0], process.output)
+
+
 @pytest.mark.exclusive
-def test_the_readmes_commands_run_and_their_checkpoint_opens_in_numpy(lab):
-    (lab.folder / "edges.csv").write_text("".join(f"{i},{(i + 2) % 40}\n" for i in range(40)))
-    (lab.folder / "labels.csv").write_text("".join(f"{i},{i % 2}\n" for i in range(40)))
-    (lab.folder / "scans").mkdir()
-    np.savez(lab.folder / "scans/a.npz", points=np.eye(3), labels=[0, 1, 2])
-    quick_start, own_data, _ = blocks(ROOT / "README.md", "sh")
-    script = quick_start.removesuffix("tools/test\n") + own_data
+def test_the_readmes_first_job_runs_and_its_checkpoint_opens_in_numpy(lab):
+    script = blocks(ROOT / "README.md", "sh")[2].removesuffix("tools/test\n")
     process = Process(lab, ["sh", "-ec", script.replace("tools/", f"{PROGRAMS}/")], {})
     assert process.wait() == 0, process.log
     assert "checkpoint: checkpoints/step-150" in process.output
-    assert (lab.folder / "predictions/a.pred.png").exists()
 
     names = {}
     with contextlib.chdir(lab.folder):

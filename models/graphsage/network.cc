@@ -178,6 +178,10 @@ Network::Network(const NetworkShape& shape, uint64_t seed) {
                         std::make_shared<Layer>(shape.aggregator, inputs, shape.hidden, random)));
   }
   head_ = register_module("head", std::make_shared<Dense>(2 * shape.hidden, shape.classes, random));
+  // Starts from the odds of one class for each node. From even odds, the first epochs go into
+  // learning that most classes are absent, and make all nodes' embeddings alike.
+  if (shape.multi_label && shape.classes > 1)
+    head_->bias().detach().fill_(-std::log(shape.classes - 1));
 }
 
 Tensor Network::Embed(const Tensor& inputs, bool whole_graph,

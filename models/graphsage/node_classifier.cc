@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/buffer_pool.h"
+#include "common/random.h"
 #include "common/status.h"
 #include "models/graphsage/network.h"
 #include "models/graphsage/prediction_files.h"
@@ -30,7 +31,20 @@ struct SampledBatch : Model::Batch {
   Tensor targets;
   // A row for each of the subgraph's nodes, if the features are not on the device.
   Tensor features;
+  // In training, what the learned embeddings of those nodes are multiplied by.
+  Tensor dropout;
 };
+
+// Drops half of the values, and doubles the rest. Without that, a node's own row memorises its
+// label.
+Tensor DropoutFactors(int64_t nodes, int64_t width, uint64_t key) {
+  constexpr uint64_t kOneBitOfEachByte = 0x0202020202020202;
+  Tensor words = at::empty({(nodes * width + 7) / 8}, at::kLong);
+  Random random(Key(key, Fingerprint("dropout")));
+  std::generate_n(words.data_ptr<int64_t>(), words.numel(),
+                  [&] { return random.Next() & kOneBitOfEachByte; });
+  return words.view(at::kByte).slice(0, 0, nodes * width).view({nodes, width});
+}
 
 enum Count { kNodes, kTopIsRight, kTruePositives, kPredictedAndTrue, kCounts };
 
@@ -80,6 +94,8 @@ class NodeClassifier : public Model {
     const std::vector<int64_t>& nodes = batch->subgraph.nodes;
     if (graph_.feature_dim == 0) {
       ASSIGN_OR_RETURN(batch->embedding_ids.emplace_back(), store_->Keys(nodes));
+      if (split == Split::kTrain)
+        batch->dropout = DropoutFactors(std::ssize(nodes), shape_.inputs, key);
     } else if (!resident().has_features()) {
       const Buffer room = feature_buffers_.Lend(nodes.size() * shape_.inputs * sizeof(float));
       batch->features = at::from_blob(
@@ -139,9 +155,11 @@ class NodeClassifier : public Model {
   Tensor Embed(const SampledBatch& batch, const std::vector<Tensor>& rows) {
     const at::Device device = DeviceOf(network_);
     ResidentGraph& graph = resident();
-    const Tensor inputs = graph.has_features()       ? graph.features()
-                          : batch.features.defined() ? Upload(batch.features, device)
-                                                     : rows[0];
+    Tensor inputs = graph.has_features()       ? graph.features()
+                    : batch.features.defined() ? Upload(batch.features, device)
+                                               : rows[0];
+    if (batch.dropout.defined() && network_.is_training())
+      inputs = inputs * Upload(batch.dropout, device);
     return network_.Embed(
         inputs, graph.has_features(),
         graph.has_edges()

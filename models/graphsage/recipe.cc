@@ -78,7 +78,8 @@ class GraphSageRecipe : public Recipe {
         .inputs = graph.feature_dim > 0 ? graph.feature_dim : embedding_dim_,
         .hidden = hidden_,
         .layers = std::ssize(fanouts_),
-        .classes = std::max(classes_, graph.classes)};
+        .classes = std::max(classes_, graph.classes),
+        .multi_label = graph.multi_label};
     return MakeNodeClassifier(std::move(store), shape, fanouts_, seed);
   }
 

@@ -14,6 +14,8 @@ struct NetworkShape {
   int64_t hidden = 0;
   int64_t layers = 0;
   int64_t classes = 0;
+  // A node may be of several classes, so each logit stands alone.
+  bool multi_label = false;
 };
 
 }  // namespace shardline::graphsage

@@ -141,7 +141,7 @@ def test_losing_both_copies_is_a_named_error(lab, servers):
         job.pservers[index].kill()
     for index in (0, 1):
         job.pservers[index].again()
-    with pytest.raises(ClientError, match="DATA_LOSS: .*both copies of its share are lost"):
+    with pytest.raises(ClientError, match=r"DATA_LOSS: .*both copies of its share are lost"):
         trainer.pull("t", IDS)
 
 
@@ -162,7 +162,7 @@ def test_rows_that_are_evicted_for_memory_leave_both_copies(lab):
 
 
 def test_status_follows_a_replacement_and_names_the_shares_with_one_copy(lab):
-    job, trainer = started(lab)
+    job, _ = started(lab)
     first = ",".join(f"127.0.0.1:{port}" for port in job.ports)
 
     def status(code):

@@ -1,10 +1,12 @@
 """The ssh back end, against a real sshd on each of three hosts."""
 
+import os
 import signal
 
 import pytest
 
-from tests.cluster.harness import wait_until
+from tests import tutorials
+from tests.cluster.harness import PROGRAMS, wait_until
 from tests.launcher.jobs import STUBBORN, TRAIN, shown
 
 pytestmark = pytest.mark.cluster
@@ -80,3 +82,13 @@ def test_what_a_host_lacks_is_named(ssh, program, flags, message):
     job = ssh.start(0, 1, program, flags=flags)
     assert job.wait() == 2
     assert message in job.log
+
+
+def test_the_cluster_tutorial_works_over_ssh_and_under_slurm(lab, ssh, slurm):
+    # It stands for the reader's ~/.ssh/config.
+    config = ssh.site.flags[-1].removeprefix("--ssh_options=")
+    (lab.folder / "bin").mkdir()
+    (lab.folder / "bin/ssh").write_text(f'#!/bin/sh\nexec /usr/bin/ssh {config} "$@"\n')
+    (lab.folder / "bin/ssh").chmod(0o755)
+    path = {"PATH": f"{lab.folder}/bin:{PROGRAMS}:{os.environ['PATH']}"}
+    tutorials.follow("cluster", lab, slurm.site.variables | path, backends=["ssh", "slurm"])

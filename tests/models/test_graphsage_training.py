@@ -48,12 +48,11 @@ def test_facebook_reaches_0_90_with_learned_embeddings(lab, graphs, start):
     assert again["test_accuracy"] == pytest.approx(result["test_accuracy"], abs=5e-4)
 
 
-@pytest.mark.slow
-def test_blogcatalog_learns_several_labels_for_a_node(lab, graphs):
-    result = by_launch(lab, "--data", graphs / "blogcatalog", "--samples", 50)
+def test_blogcatalog_reaches_a_micro_f1_of_0_25_with_no_flag(lab, graphs):
+    result = lab.shardline(*TRAIN, "--data", graphs / "blogcatalog").result()
     # Always naming the largest group is right for 1,623 of 10,312 nodes.
-    assert result["test_accuracy"] > 0.2
-    assert result["test_micro_f1"] > 0.1
+    assert result["test_accuracy"] > 0.25
+    assert result["test_micro_f1"] >= 0.25
 
 
 @pytest.mark.parametrize("aggregator", ["mean", "meanpool", "maxpool", "lstm"])

@@ -80,7 +80,7 @@ def check_self_contained(prefix):
 def test_it_runs_the_readmes_job_and_the_python_examples(lab, prefix):
     check_self_contained(prefix)
     run = Shell(lab, [prefix])
-    job = blocks(ROOT / "README.md", "sh")[0].splitlines()[0]
+    job = blocks(ROOT / "README.md", "sh")[2].splitlines()[0]
     assert "checkpoint: checkpoints/step-150" in run(*job.removeprefix("tools/").split())
     for name, servers in {"click_model.py": 2, "point_cloud.py": 0}.items():
         shutil.copy(ROOT / "examples" / name, lab.folder)

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests import tutorials
 from tests.cluster.harness import ROOT
 from tests.package.places import (
     CACHE,
@@ -56,7 +57,7 @@ int cuDeviceGetAttribute(int* value, int which, int) { return *value = which == 
 @pytest.fixture(scope="module")
 def venv(work):
     """The newest Python and PyTorch, with both wheels."""
-    venv = new_venv(work, "newest", "3", "torch", "numpy", "grpcio", "pyarrow")
+    venv = new_venv(work, "newest", "3", "torch", "numpy", "grpcio", "pyarrow", "safetensors")
     python, dist = venv / "bin/python", work.lab.folder / "dist"
     build_in_new_checkout(work, "tools/package", "--python", python, dist, python=python)
     work(python, "-m", "pip", "install", "--no-index", *dist.iterdir())
@@ -111,8 +112,13 @@ def test_pip_builds_it_from_git_in_a_plain_environment(lab, work):
     assert list(venv.glob("lib/*/site-packages/shardline/py.typed"))
 
 
+@pytest.mark.parametrize("name", tutorials.NAMES)
+def test_a_tutorial_works_with_the_wheels(lab, venv, name):
+    tutorials.follow(name, lab, {"PATH": f"{venv}/bin:/usr/bin:/bin"})
+
+
 def test_it_runs_the_readmes_job_and_the_python_examples(lab, run):
-    job = blocks(ROOT / "README.md", "sh")[0].splitlines()[0]
+    job = blocks(ROOT / "README.md", "sh")[2].splitlines()[0]
     assert "checkpoint: checkpoints/step-150" in run(*job.removeprefix("tools/").split())
     check_clicks(run)
     clouds = ["shardline", "launch", "--trainers", "2", "--", "python"]

@@ -1,10 +1,10 @@
-"""`tools/compare graphsage`: an epoch on a generated graph, against PyTorch Geometric and GraphBolt.
+"""`tools/compare graphsage`: an epoch against PyTorch Geometric and GraphBolt.
 
     graphsage.py PROGRAM PYG_PYTHON DGL_PYTHON
 
-Our side is `shardline train`. The peers have the same network, and the number of loader workers with
-which they are fastest. No side's time includes reading the graph. The sides draw different samples, so
-it is their mean accuracies that must agree, within their spread over the seeds.
+Our side is `shardline train`. The peers have the same network, and the number of loader workers
+with which they are fastest. No side's time includes reading the graph. The sides draw different
+samples, so it is their mean accuracies that must agree, within their spread over the seeds.
 """
 
 import json

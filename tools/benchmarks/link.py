@@ -1,7 +1,7 @@
 """`tools/compare link`: a training step whose rows cross a slow link.
 
     link.py PROGRAMS            in a network namespace of its own
-    link.py --trainer WIRE      one of its trainers, which answers "PREFETCH STEPS" with their seconds
+    link.py --trainer WIRE      a trainer, which answers "PREFETCH STEPS" with a step's seconds
 
 A step looks up generated ids in async mode, waits as it would for a GPU, and pushes the gradients.
 """

@@ -1,6 +1,7 @@
 """PyTorch Geometric's side of graphsage.py, as its guides advise for a CPU.
 
-It has pyg-lib's sampler, a sparse product for the mean, and no work for nodes that a layer does not need.
+It has pyg-lib's sampler, a sparse product for the mean, and no work for nodes that a layer does not
+need.
 """
 
 from functools import partial

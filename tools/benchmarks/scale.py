@@ -3,12 +3,13 @@
     scale.py PROGRAMS
 
 A step is a pull and a push of rows of 64 floats over TCP: two calls to each pserver. On either side
-its CPU time is taken to be so much a call and so much a row. Both rise in proportion to the pservers and the
-trainers that share the machine, as each then finds less in the caches. Heartbeats cost so much a second for each
-pair of a trainer and a pserver. The costs are fitted to three jobs, and then have to predict the others.
+its CPU time is taken to be so much a call and so much a row. Both rise in proportion to the
+pservers and the trainers that share the machine, as each then finds less in the caches. Heartbeats
+cost so much a second for each pair of a trainer and a pserver. The costs are fitted to three jobs,
+and then have to predict the others.
 
-A virtual machine's speed drifts by a third within minutes. So each job takes turns with one that never
-changes, and its times are scaled to the speed that this yardstick had at the start.
+A virtual machine's speed drifts by a third within minutes. So each job takes turns with one that
+never changes, and its times are scaled to the speed that this yardstick had at the start.
 """
 
 import json
@@ -170,7 +171,7 @@ def model(costs: Costs, ids: int) -> dict[str, Any]:
         "pserver_cpu_allows": round(free_cores / (of_calls + of_rows) / TRAINERS, 1),
         "pserver_link_allows": round(SERVERS * LINK_BITS / (8 * BYTES_PER_ROW * ids) / TRAINERS, 1),
         "share_of_calls": round(of_calls / (of_calls + of_rows), 2),
-        "trainer_cpu_ms": round(1000 * work @ costs.by_job[0, :, 1], 1),
+        "trainer_cpu_ms": round(1000 * float(work @ costs.by_job[0, :, 1]), 1),
     }
 
 

@@ -1,7 +1,7 @@
 """Times our side of a comparison, and then each peer's."""
 
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -95,7 +95,7 @@ def difference(ours: list[Tensor], theirs: list[Tensor]) -> float:
 
 def race(
     ours: Work | dict[str, Any],
-    peers: dict[str, Side],
+    peers: Mapping[str, Side],
     error_of: Callable[[Work], float] | None,
     tolerance: float = TOLERANCE,
 ) -> Figures:
@@ -121,6 +121,6 @@ def race(
         require(each.get("error", 0) <= tolerance, f"{name} is {each.get('error')} away from ours")
 
 
-def race_to_same(ours: Work, peers: dict[str, Side], tolerance: float = TOLERANCE) -> Figures:
+def race_to_same(ours: Work, peers: Mapping[str, Side], tolerance: float = TOLERANCE) -> Figures:
     """For sides whose work returns the same list of tensors."""
     return race(ours, peers, lambda work: difference(ours(), work()), tolerance)
