@@ -57,7 +57,7 @@ def test_pservers_are_spread_over_the_nodes(slurm):
     job = slurm.start(2, 6, "sh", "-c", 'echo "$PADDLE_PSERVERS_IP_PORT_LIST"')
     assert job.wait() == 0, shown(job)
     hosts = [endpoint.split(":")[0] for endpoint in job.output.strip().split(",")]
-    assert hosts == [node.address for node in slurm.site.nodes.values()]
+    assert hosts == [slurm.site.nodes[name].address for name in ("n1", "n2")]
     nodes = [process["host"] for process in slurm.status()["processes"]]
     assert nodes == ["n1", "n2", "n1", "n1", "n1", "n2", "n2", "n2"]
 
