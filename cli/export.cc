@@ -187,6 +187,10 @@ Exit ExportCommand(Arguments arguments) {
   ASSIGN_OR_RETURN(const std::vector<std::string> paths, options.ParseFlags(arguments));
   if (paths.size() != 1 || output.empty())
     return BadInput("export takes one checkpoint and --output");
+  if (output.ends_with(".pt") || output.ends_with(".pth")) {
+    return BadInput("--output ", output,
+                    ": torch.load could not read it; name a .safetensors file");
+  }
   if (output.ends_with(".npy") || output.ends_with(".npz")) {
     return BadInput("--output ", output, ": for NumPy, name a folder and add --format npy");
   }

@@ -6,6 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/substitute.h"
+#include "cli/tensor_memory.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/machine.h"
@@ -105,6 +106,7 @@ Exit ModelCommand::Run(absl::FunctionRef<absl::Status()> prepare,
     return 0;
   }
   MakeProductsRepeatable();
+  ReuseTensorMemory();
   Job job(cluster);
   const auto connect = [&]() -> absl::StatusOr<Client*> {
     RETURN_IF_ERROR(job.Join());

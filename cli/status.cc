@@ -185,11 +185,12 @@ std::vector<int> CountCopies(const Answers& answers) {
     if (!answers[i]->contains("copies") || !NamesAll(*answers[i], i, answers.size())) return {};
     replicated = true;
     const Report& copies = answers[i]->at("copies");
-    const absl::StatusOr<Report>& previous = answers[(i + answers.size() - 1) % answers.size()];
+    const size_t before = (i + answers.size() - 1) % answers.size();
+    const absl::StatusOr<Report>& previous = answers[before];
     const bool outdated = previous.ok() && previous->contains("copies") &&
                           !previous->at("restoring") && !previous->at("copies")["backed_up"];
     if (!answers[i]->at("restoring")) ++counts[i];
-    if (copies["keeps_copy"] && !outdated) ++counts[(i + answers.size() - 1) % answers.size()];
+    if (copies["keeps_copy"] && !outdated) ++counts[before];
   }
   return replicated ? counts : std::vector<int>();
 }

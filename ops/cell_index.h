@@ -43,18 +43,10 @@ class CellIndex {
   int32_t Find(const Cell& cell, uint32_t hash) const { return RowIn(slots_[Probe(cell, hash)]); }
 
   // The row of `cell`, which is the next one if it is new. There may be at most kMaxRows.
-  int32_t Insert(const Cell& cell) { return Insert(cell, Hash(cell)); }
-  int32_t Insert(const Cell& cell, uint32_t hash) {
-    Reserve(1);
-    return InsertReserved(cell, hash);
-  }
-
-  // These two do the same, and keep a loop of insertions free of calls.
-  void Reserve(size_t more) {
-    if (size_ + more > room_) [[unlikely]]
-      MakeRoom(size_ + more);
-  }
-  int32_t InsertReserved(const Cell& cell, uint32_t hash) {
+  int32_t Insert(const Cell& cell) {
+    if (size_ == room_) [[unlikely]]
+      MakeRoom(size_ + 1);
+    const uint32_t hash = Hash(cell);
     // Whether a cell is new cannot be predicted, so both cases take the same path.
     cells_[size_] = cell;
     for (size_t at = hash & mask_;; at = (at + 1) & mask_) {

@@ -36,9 +36,26 @@ struct Conv {
   int stride = 1;
 };
 
-// A convolution and its batch norm.
+// [N, C, H, W] as a matrix with a row for each pixel, which is free with the channels last.
+Tensor PixelRows(const Tensor& x) { return x.permute({0, 2, 3, 1}).reshape({-1, x.size(1)}); }
+
+// On a CPU, whose time here goes into moving the values, the three steps are fused.
+Tensor Normalize(BatchNorm& norm, const Tensor& x, const BatchNorm::Then& then) {
+  const auto& [residual, relu] = then;
+  if (!x.is_cpu()) {
+    const Tensor sum = residual.defined() ? norm(x).add_(residual) : norm(x);
+    return relu ? sum.relu_() : sum;
+  }
+  return norm(PixelRows(x), {residual.defined() ? PixelRows(residual) : residual, relu})
+      .view({x.size(0), x.size(2), x.size(3), x.size(1)})
+      .permute({0, 3, 1, 2});
+}
+
+// A convolution, its batch norm and, unless told otherwise, a ReLU.
 struct Unit {
-  Tensor operator()(const Tensor& x) const { return (*norm)(conv(x)); }
+  Tensor operator()(const Tensor& x, const BatchNorm::Then& then = {.relu = true}) const {
+    return Normalize(*norm, conv(x), then);
+  }
 
   Conv conv;
   std::shared_ptr<BatchNorm> norm;
@@ -46,8 +63,8 @@ struct Unit {
 
 struct Bottleneck {
   Tensor operator()(const Tensor& x) const {
-    const Tensor residual = expand(spatial(reduce(x).relu_()).relu_());
-    return residual.add_(shortcut ? (*shortcut)(x) : x).relu_();
+    const Tensor narrow = spatial(reduce(x));
+    return expand(narrow, {.residual = shortcut ? (*shortcut)(x, {}) : x, .relu = true});
   }
 
   Unit reduce;
@@ -141,7 +158,7 @@ Network::Network(const NetworkShape& shape, uint64_t seed) : layers_(std::make_u
 Network::~Network() = default;
 
 std::array<Tensor, kStages> Network::FeatureMaps(const Tensor& images) const {
-  Tensor x = at::max_pool2d(layers_->stem(images).relu_(), 3, /*stride=*/2, /*padding=*/1);
+  Tensor x = at::max_pool2d(layers_->stem(images), 3, /*stride=*/2, /*padding=*/1);
   std::array<Tensor, kStages> maps;
   for (int i = 0; i < kStages; ++i) {
     for (const Bottleneck& block : layers_->stages[i]) x = block(x);
@@ -153,12 +170,13 @@ std::array<Tensor, kStages> Network::FeatureMaps(const Tensor& images) const {
 Tensor Network::Forward(const Tensor& images) const {
   std::array<Tensor, kStages> levels = FeatureMaps(images);
   for (int i = kStages - 1; i >= 0; --i) {
-    levels[i] = layers_->laterals[i](levels[i]).relu_();
+    levels[i] = layers_->laterals[i](levels[i]);
     if (i == kStages - 1) continue;
-    levels[i] = layers_->smoothers[i](Resize(levels[i + 1], levels[i]).add_(levels[i])).relu_();
+    levels[i] = layers_->smoothers[i](Resize(levels[i + 1], levels[i]).add_(levels[i]));
   }
   const auto& [conv, norm] = layers_->fusion;
-  const Tensor fused = (*norm)(ConvolvePyramid(levels, conv.weight, conv.bias)).relu_();
+  const Tensor fused =
+      Normalize(*norm, ConvolvePyramid(levels, conv.weight, conv.bias), {.relu = true});
   return Resize(layers_->output(fused).contiguous(), images);
 }
 

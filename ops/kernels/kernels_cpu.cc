@@ -18,6 +18,8 @@ namespace {
 
 // Fewer would not repay waking a thread.
 constexpr int64_t kFloatsPerThread = 32 << 10;
+// So that the others can make up for a thread that shares its core with a data loader.
+constexpr int64_t kSharesPerThread = 16;
 
 // The last two dimensions, at an index over all the others.
 template <typename T>
@@ -75,7 +77,7 @@ class Cpu : public Kernels {
   void Reduce(const SegmentViews& views, In input, In output, In winners) const override {
     const Segments segments = views.Over(input.shape[1]);
     WithFloat(input.element, [&]<typename T>() {
-      ForRows(output, [&](Range rows) {
+      ForRows(output, kSharesPerThread, [&](Range rows) {
         if (winners.data == nullptr)
           return SegmentMean(segments, input.As<T>(), rows, output.As<T>());
         SegmentMax(segments, input.As<T>(), rows, output.As<T>(), winners.As<Winner<T>>());
@@ -89,7 +91,8 @@ class Cpu : public Kernels {
     WithFloat(output_gradient.element, [&]<typename T>() {
       const auto* in = output_gradient.As<T>();
       auto* out = input_gradient.As<T>();
-      ForRows(input_gradient, [&](Range rows) {
+      // Each share scans all the sources.
+      ForRows(input_gradient, /*shares_per_thread=*/1, [&](Range rows) {
         if (winners.data == nullptr) return SegmentMeanBackward(segments, in, rows, out);
         SegmentMaxBackward(segments, in, winners.As<Winner<T>>(), rows, out);
       });
@@ -254,11 +257,11 @@ class Cpu : public Kernels {
   }
 
   template <typename Kernel>
-  void ForRows(In output, Kernel kernel) const {
+  void ForRows(In output, int64_t shares_per_thread, Kernel kernel) const {
     const Workers workers = threads_();
     const int64_t rows = output.shape[0];
-    const int64_t shares =
-        std::clamp<int64_t>(output.size() / kFloatsPerThread, 1, workers.threads);
+    const int64_t shares = std::clamp<int64_t>(output.size() / kFloatsPerThread, 1,
+                                               shares_per_thread * workers.threads);
     (shares == 1 ? Workers() : workers).run(shares, [&](int64_t i) {
       kernel(Range{rows * i / shares, rows * (i + 1) / shares});
     });

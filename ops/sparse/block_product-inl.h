@@ -29,13 +29,34 @@ inline constexpr int64_t kLanes = hn::MaxLanes(hn::ScalableTag<T>());
 template <typename T>
 inline constexpr int64_t kPanelWidth = kBlockVectors * kLanes<T>;
 
-// sums[r][c] += Σ left[r][j * left_step] * panel[j][c], over j below `depth`.
+// The left factor of a product, in rows that may lie anywhere. That is what makes gathering free.
 template <typename T>
+struct GatheredRows {
+  T operator()(int row, int64_t j) const { return rows[row][j]; }
+  void Fetch(int64_t /*j*/) const {}
+
+  std::array<const T*, kBlockRows> rows;
+};
+
+// The transpose of such rows, from their value `first` on.
+template <typename T>
+struct GatheredColumns {
+  T operator()(int row, int64_t j) const { return columns[j][first + row]; }
+  // Into the L2 cache, a line at a time, which unlike a burst does not hold up the arithmetic.
+  void Fetch(int64_t j) const { __builtin_prefetch(later[j] + later_at, /*rw=*/0, /*locality=*/2); }
+
+  const T* const* columns;
+  int64_t first;
+  // As many rows that a later block needs, and which of their values to fetch.
+  const T* const* later;
+  int64_t later_at;
+};
+
+// sums[r][c] += Σ left(r, j) * panel[j][c], over j below `depth`.
+template <typename T, typename Left>
 struct BlockProduct {
-  // Rows may lie anywhere, which is what makes gathering them free.
-  std::array<const T*, kBlockRows> left;
+  Left left;
   std::array<T*, kBlockRows> sums;
-  int64_t left_step;
   // Aligned rows of PanelStride(columns) values.
   const T* panel;
   int64_t depth;
@@ -47,31 +68,30 @@ constexpr int64_t PanelStride(int64_t columns) {
   return (columns + kLanes<T> - 1) / kLanes<T> * kLanes<T>;
 }
 
-template <int kRows, int kVectors, typename T>
-HWY_INLINE void MultiplyInRegisters(const BlockProduct<T>& block) {
+template <int kRows, int kVectors, typename T, typename Left>
+HWY_INLINE void MultiplyInRegisters(const BlockProduct<T, Left>& block) {
   const hn::ScalableTag<T> d;
   constexpr int64_t kWidth = kVectors * kLanes<T>;
   hn::Vec<decltype(d)> sums[kRows][kVectors];
-  const T* left[kRows];
+  const Left left = block.left;
 #pragma GCC unroll 8
   for (int r = 0; r < kRows; ++r) {
-    left[r] = block.left[r];
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(d);
     // They are added to last, by when they have arrived.
     Prefetch<Access::kRead>(block.sums[r], kWidth * sizeof(T));
   }
-  const int64_t step = block.left_step;
   const T* const end = block.panel + block.depth * kWidth;
-  int64_t at = 0;
+  int64_t j = 0;
 #pragma GCC unroll 4
-  for (const T* panel = block.panel; panel != end; panel += kWidth, at += step) {
+  for (const T* panel = block.panel; panel != end; panel += kWidth, ++j) {
+    left.Fetch(j);
     hn::Vec<decltype(d)> right[kVectors];
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) right[v] = hn::Load(d, panel + v * kLanes<T>);
 #pragma GCC unroll 8
     for (int r = 0; r < kRows; ++r) {
-      const auto value = hn::Set(d, left[r][at]);
+      const auto value = hn::Set(d, left(r, j));
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(value, right[v], sums[r][v]);
     }
@@ -93,8 +113,8 @@ HWY_INLINE void MultiplyInRegisters(const BlockProduct<T>& block) {
   }
 }
 
-template <int kVectors, int kRows = kBlockRows, typename T>
-HWY_INLINE void MultiplyRows(int rows, const BlockProduct<T>& block) {
+template <int kVectors, int kRows = kBlockRows, typename T, typename Left>
+HWY_INLINE void MultiplyRows(int rows, const BlockProduct<T, Left>& block) {
   if constexpr (kRows > 1) {
     if (rows < kRows) return MultiplyRows<kVectors, kRows - 1>(rows, block);
   }
@@ -102,8 +122,8 @@ HWY_INLINE void MultiplyRows(int rows, const BlockProduct<T>& block) {
 }
 
 // Takes the first `rows` of the block, with the kernel that has just enough registers for them.
-template <int kVectors = kBlockVectors, typename T>
-HWY_INLINE void Multiply(int rows, const BlockProduct<T>& block) {
+template <int kVectors = kBlockVectors, typename T, typename Left>
+HWY_INLINE void Multiply(int rows, const BlockProduct<T, Left>& block) {
   if constexpr (kVectors > 1) {
     if (block.columns <= (kVectors - 1) * kLanes<T>) return Multiply<kVectors - 1>(rows, block);
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <span>
 #include <vector>
 
@@ -135,14 +136,14 @@ void AddProducts(const Chunk& chunk, const Chunk& next, Matrix<const T> input, c
   const int64_t pairs = std::ssize(chunk.to);
   RowFetcher<T> fetcher(input, next.from,
                         DivideUp(output.columns, kPanelWidth<T>) * DivideUp(pairs, kBlockRows));
-  BlockProduct<T> block{.left_step = 1, .depth = input.columns};
+  BlockProduct<T, GatheredRows<T>> block{.depth = input.columns};
   for (int64_t column = 0; column < output.columns; column += kPanelWidth<T>) {
     block.panel = panels + column * input.columns;
     block.columns = std::min(kPanelWidth<T>, output.columns - column);
     for (int64_t first = 0; first < pairs;) {
       const int rows = NextBlockRows(pairs - first);
       for (int r = 0; r < rows; ++r) {
-        block.left[r] = input[chunk.from[first + r]];
+        block.left.rows[r] = input[chunk.from[first + r]];
         block.sums[r] = output[chunk.to[first + r]] + column;
       }
       fetcher.Step();
@@ -152,42 +153,42 @@ void AddProducts(const Chunk& chunk, const Chunk& next, Matrix<const T> input, c
   }
 }
 
-// weight += input[from]ᵀ · gradient[to], for a chunk. Its rows are first copied into `scratch`:
-// where they lie, a power of two apart, one column of them would overfill a set of the L1 cache.
+// Where `rows` lie. The places beyond them have the matrix's first row.
+template <typename T>
+std::array<const T*, kChunkPairs> Addresses(Matrix<const T> matrix, std::span<const int32_t> rows) {
+  std::array<const T*, kChunkPairs> addresses;
+  const auto end =
+      std::ranges::transform(rows, addresses.begin(), [&](int32_t row) { return matrix[row]; }).out;
+  std::fill(end, addresses.end(), matrix.data);
+  return addresses;
+}
+
+// weight += input[from]ᵀ · gradient[to], for a chunk. `panels` has room for its gradients.
 template <typename T>
 void AddOuterProducts(const Chunk& chunk, const Chunk& next, Matrix<const T> input,
-                      Matrix<const T> gradient, Matrix<T> weight, T* scratch) {
-  const hn::ScalableTag<T> d;
+                      Matrix<const T> gradient, Matrix<T> weight, T* panels) {
   const int64_t pairs = std::ssize(chunk.to);
-  T* const panels = scratch;
   PackRows(gradient, pairs, panels, [&](int64_t j) { return chunk.to[j]; });
-  const Matrix<T> rows{scratch + pairs * PanelStride<T>(gradient.columns),
-                       PanelStride<T>(input.columns) + kLanes<T>};
-  for (int64_t j = 0; j < pairs; ++j) {
-    const T* from = input[chunk.from[j]];
-    int64_t c = 0;
-    for (; c + kLanes<T> <= input.columns; c += kLanes<T>) {
-      hn::Store(hn::LoadU(d, from + c), d, rows[j] + c);
-    }
-    if (c < input.columns) hn::Store(hn::LoadN(d, from + c, input.columns - c), d, rows[j] + c);
-  }
-
-  const int64_t steps =
+  const auto inputs = Addresses(input, chunk.from);
+  const auto next_inputs = Addresses(input, next.from);
+  const auto next_gradients = Addresses(gradient, next.to);
+  // From block to block, the fetching moves along the next inputs and then along their gradients.
+  const int64_t blocks =
       DivideUp(gradient.columns, kPanelWidth<T>) * DivideUp(input.columns, kBlockRows);
-  RowFetcher<T> input_fetcher(input, next.from, steps);
-  RowFetcher<T> gradient_fetcher(gradient, next.to, steps);
-  BlockProduct<T> block{.left_step = rows.columns, .depth = pairs};
+  const int64_t stride = DivideUp(input.columns + gradient.columns, blocks);
+  int64_t fetched = 0;
+  BlockProduct<T, GatheredColumns<T>> block{.left = {.columns = inputs.data()}, .depth = pairs};
   for (int64_t column = 0; column < gradient.columns; column += kPanelWidth<T>) {
     block.panel = panels + column * pairs;
     block.columns = std::min(kPanelWidth<T>, gradient.columns - column);
-    for (int64_t first = 0; first < input.columns;) {
+    for (int64_t first = 0; first < input.columns; fetched += stride) {
       const int channels = NextBlockRows(input.columns - first);
-      for (int r = 0; r < channels; ++r) {
-        block.left[r] = rows.data + first + r;
-        block.sums[r] = weight[first + r] + column;
-      }
-      input_fetcher.Step();
-      gradient_fetcher.Step();
+      for (int r = 0; r < channels; ++r) block.sums[r] = weight[first + r] + column;
+      const bool of_input = fetched < input.columns;
+      block.left.first = first;
+      block.left.later = of_input ? next_inputs.data() : next_gradients.data();
+      block.left.later_at =
+          of_input ? fetched : std::min(fetched - input.columns, gradient.columns - 1);
       Multiply(channels, block);
       first += channels;
     }
@@ -242,8 +243,10 @@ void SumOuterProducts(const SparseConvolution<T>& layer, const T* input, const T
   const int64_t matrix_size = layer.in_channels * layer.out_channels;
   const int64_t size = volume * matrix_size;
   const int64_t tiles = DivideUp(routes.to_rows, kTileRows);
-  const int64_t stripes = std::clamp<int64_t>(
+  const int64_t most_stripes = std::clamp<int64_t>(
       std::min<int64_t>(tiles, kPartialBytes / (size * sizeof(T))), 1, kMaxStripes);
+  // An odd one would be left to one thread while the others wait.
+  const int64_t stripes = std::max<int64_t>(most_stripes / 2 * 2, 1);
   const int64_t groups = std::min(volume, DivideUp(4 * int64_t{layer.workers.threads}, stripes));
   const Buffer partials((stripes - 1) * size * sizeof(T));
   const auto sum_of = [&](int64_t stripe, int64_t k) {
@@ -255,9 +258,7 @@ void SumOuterProducts(const SparseConvolution<T>& layer, const T* input, const T
     const int64_t stripe = task % stripes;
     // The centre, which has the most pairs, goes to the first group to start.
     const int64_t first_offset = (task / stripes + volume / 2) % groups;
-    const Buffer scratch(
-        kChunkPairs * sizeof(T) *
-        (PanelStride<T>(layer.in_channels) + kLanes<T> + PanelStride<T>(layer.out_channels)));
+    const Buffer panels(kChunkPairs * PanelStride<T>(layer.out_channels) * sizeof(T));
     for (int64_t k = first_offset; k < volume; k += groups) {
       std::fill_n(sum_of(stripe, k), matrix_size, 0);
     }
@@ -273,7 +274,7 @@ void SumOuterProducts(const SparseConvolution<T>& layer, const T* input, const T
         AddOuterProducts<T>(chunks[i], chunks[i + 1], {input, layer.in_channels},
                             {gradient, layer.out_channels},
                             {sum_of(stripe, chunks[i].offset), layer.out_channels},
-                            reinterpret_cast<T*>(scratch.data()));
+                            reinterpret_cast<T*>(panels.data()));
       }
     }
   });

@@ -22,17 +22,13 @@ struct Points {
   int64_t columns = 3;
 };
 
-// The cells of some consecutive points, and CellIndex's hash of each as z, y, x.
-struct CellBlock {
-  static constexpr int64_t kSize = 256;
+// As z, y, x. A point that is outside its grid has -1 for the axes along which it is.
+using GridCell = std::array<int32_t, 3>;
 
-  bool inside(int64_t i) const { return (x[i] | y[i] | z[i]) >= 0; }
-  std::array<int32_t, 3> cell(int64_t i) const { return {z[i], y[i], x[i]}; }
+constexpr bool IsInside(const GridCell& cell) { return (cell[0] | cell[1] | cell[2]) >= 0; }
 
-  int64_t count = 0;
-  std::array<int32_t, kSize> x{}, y{}, z{};
-  std::array<uint32_t, kSize> hashes{};
-};
+// Writes the bits within `mask` of a quick hash of each.
+void HashCells(std::span<const GridCell> cells, uint32_t mask, int32_t* hashes);
 
 // A box of cells. A point is in cell floor((p - origin) / size), worked out in T with a true
 // division: a wider type or a reciprocal would move points that lie on a border.
@@ -47,8 +43,8 @@ struct VoxelGrid {
     return cell >= 0 && cell < static_cast<T>(cells[axis]) ? static_cast<int32_t>(cell) : -1;
   }
 
-  // The same in vectors, for a block of the points from `first` on.
-  void Locate(const Points<T>& points, int64_t first, CellBlock& block) const;
+  // The same in vectors, for the points from `first` on. Returns how many are outside.
+  int64_t Locate(const Points<T>& points, int64_t first, std::span<GridCell> found) const;
 
   // All by x, y, z.
   std::array<T, 3> origin;

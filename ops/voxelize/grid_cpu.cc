@@ -26,21 +26,22 @@ HWY_INLINE auto ToIntegers(Integers di, Vector whole) {
 }
 
 template <typename T>
-void LocatePoints(const VoxelGrid<T>& grid, const Points<T>& points, int64_t first,
-                  CellBlock& block) {
-  const int64_t count = block.count = std::min(CellBlock::kSize, points.count() - first);
+int64_t LocatePoints(const VoxelGrid<T>& given, const Points<T>& points, int64_t first,
+                     std::span<GridCell> found) {
+  // A copy, which no store can change.
+  const VoxelGrid<T> grid = given;
   const hn::ScalableTag<T> d;
   const hn::Rebind<int32_t, decltype(d)> di;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
-  for (int64_t i = 0; i < count; i += lanes) {
-    const int64_t n = std::min(lanes, count - i);
-    const auto locate = [&](int axis, auto position, int32_t* out) HWY_ATTR {
-      const auto cell =
-          hn::Floor((position - hn::Set(d, grid.origin[axis])) / hn::Set(d, grid.size[axis]));
-      const auto inside = hn::And(cell >= hn::Zero(d), cell < hn::Set(d, grid.cells[axis]));
-      const auto whole = ToIntegers(di, hn::IfThenElse(inside, cell, hn::Set(d, -1)));
-      hn::StoreU(whole, di, out + i);
-    };
+  const auto locate = [&](int axis, auto position) HWY_ATTR {
+    const auto cell =
+        hn::Floor((position - hn::Set(d, grid.origin[axis])) / hn::Set(d, grid.size[axis]));
+    const auto inside = hn::And(cell >= hn::Zero(d), cell < hn::Set(d, grid.cells[axis]));
+    return ToIntegers(di, hn::IfThenElse(inside, cell, hn::Set(d, -1)));
+  };
+  int64_t outside = 0;
+  for (int64_t i = 0; i < std::ssize(found); i += lanes) {
+    const int64_t n = std::min(lanes, std::ssize(found) - i);
     const T* from = points[first + i];
     hn::Vec<decltype(d)> x, y, z, unused;
     if (n == lanes && points.columns == 3) {
@@ -52,12 +53,22 @@ void LocatePoints(const VoxelGrid<T>& grid, const Points<T>& points, int64_t fir
       for (int64_t j = 0; j < n; ++j) std::copy_n(points[first + i + j], 3, packed + 3 * j);
       hn::LoadInterleaved3(d, packed, x, y, z);
     }
-    locate(0, x, block.x.data());
-    locate(1, y, block.y.data());
-    locate(2, z, block.z.data());
+    const auto across = locate(0, x), along = locate(1, y), up = locate(2, z);
+    outside +=
+        hn::CountTrue(di, hn::And(hn::FirstN(di, n), hn::Or3(across, along, up) < hn::Zero(di)));
+    std::array<GridCell, hn::MaxLanes(d)> last;
+    GridCell* const to = n == lanes ? &found[i] : last.data();
+    hn::StoreInterleaved3(up, along, across, di, reinterpret_cast<int32_t*>(to));
+    if (n < lanes) std::copy_n(to, n, &found[i]);
   }
-  for (int64_t i = 0; i < CellBlock::kSize; ++i)
-    block.hashes[i] = CellIndex<3>::Hash(block.cell(i));
+  return outside;
+}
+
+void HashEach(std::span<const GridCell> cells, uint32_t mask, int32_t* hashes) {
+#pragma omp simd
+  for (size_t i = 0; i < cells.size(); ++i) {
+    hashes[i] = static_cast<int32_t>(CellIndex<3>::Hash(cells[i]) & mask);
+  }
 }
 
 }  // namespace shardline::HWY_NAMESPACE
@@ -106,8 +117,16 @@ absl::StatusOr<VoxelGrid<T>> VoxelGrid<T>::Create(std::array<double, 3> size,
 }
 
 template <typename T>
-void VoxelGrid<T>::Locate(const Points<T>& points, int64_t first, CellBlock& block) const {
-  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(LocatePoints<T>)(*this, points, first, block);
+int64_t VoxelGrid<T>::Locate(const Points<T>& points, int64_t first,
+                             std::span<GridCell> found) const {
+  HWY_EXPORT_T(Table, LocatePoints<T>);
+  return HWY_DYNAMIC_DISPATCH_T(Table)(*this, points, first, found);
+}
+
+HWY_EXPORT(HashEach);
+
+void HashCells(std::span<const GridCell> cells, uint32_t mask, int32_t* hashes) {
+  HWY_DYNAMIC_DISPATCH(HashEach)(cells, mask, hashes);
 }
 
 template struct Points<float>;

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "ops/cell_index.h"
+#include "ops/voxelize/first_points.h"
 #include "ops/voxelize/grid.h"
 #include "ops/voxelize/height_filter.h"
 
@@ -37,8 +38,7 @@ struct Voxels {
 
   // [voxels, max_points, columns] from Capped, and [voxels, columns] from Mean.
   std::span<const T> values;
-  // As z, y, x.
-  std::span<const std::array<int32_t, 3>> cells;
+  std::span<const GridCell> cells;
   // The points that each voxel stores, or is the mean of.
   std::span<const int32_t> counts;
   // For each point, even one that found its voxel full. kNoRow if it is outside or has no voxel.
@@ -60,26 +60,32 @@ class Voxelizer {
 
  private:
   struct Placed {
-    std::array<int32_t, 3> cell;
+    GridCell cell;
     int32_t point;
   };
 
-  // Fills `index_` and `voxel_of_point_`, and returns how many points are outside.
+  // Fills `first_points_`, `cells_` and `voxel_of_point_`, and returns how many points are outside.
   int64_t Assign(const Points<T>& points, int64_t max_voxels);
-  // Keeps only these voxels, in this order, with their cells in `renumbered_cells_`.
+  // Keeps only these voxels, which ascend.
   void Renumber(std::span<const int32_t> voxels);
+  void GatherCells();
+  // Each voxel's first point, which is quicker than Store.
+  void GatherPoints(const Points<T>& points);
   void Store(const Points<T>& points, int64_t voxels, int32_t max_points);
   void PadWithMeans();
   // Fills `sorted_` with the points that are inside, by a stable radix sort.
   void SortByCell(const Points<T>& points);
 
   VoxelGrid<T> grid_;
-  CellIndex<3> index_;
+  FirstPoints finder_;
   std::vector<int32_t> voxel_of_point_;
-  std::vector<int32_t> counts_;
-  std::vector<int32_t> order_;
   std::vector<int32_t> new_numbers_;
-  std::vector<std::array<int32_t, 3>> renumbered_cells_;
+  // By voxel.
+  std::vector<int32_t> first_points_;
+  std::vector<GridCell> cells_;
+  std::vector<int32_t> counts_;
+  // [voxels, columns]: means, or first points.
+  std::vector<T> rows_;
 
   // [voxels, max_points_, columns_]. Most slots are padding, so rather than clear them all, each
   // call clears only those that `written_` says an earlier one has left.
@@ -90,7 +96,6 @@ class Voxelizer {
 
   std::vector<Placed> sorted_;
   std::vector<Placed> unsorted_;
-  std::vector<T> means_;
 };
 
 }  // namespace shardline

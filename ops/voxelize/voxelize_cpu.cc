@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include "common/status.h"
@@ -7,7 +8,7 @@
 namespace shardline {
 namespace {
 
-// How many points ahead their slots are fetched, so that the cache misses overlap.
+// How many points ahead they are fetched, so that the cache misses overlap.
 constexpr int64_t kPointsAhead = 24;
 // Points that are stored after one round of clearing.
 constexpr int64_t kBlock = 32;
@@ -16,32 +17,14 @@ constexpr int64_t kVoxelsAhead = 48;
 // So much of a voxel is cleared unasked, which is mostly enough and costs less than a wrong branch.
 constexpr int64_t kClearedValues = 12;
 constexpr int kDigitBits = 11;
+// Points whose cells are found together for sorting.
+constexpr int64_t kLocated = 256;
 
-// Cheaper than a call to memcpy, for the three to five columns that are usual.
+// Cheaper than a memcpy of any length, for the three to five columns that are usual.
 template <typename T>
 void CopyPoint(const T* from, int64_t columns, T* to) {
-  to[0] = from[0];
-  to[1] = from[1];
-  to[2] = from[2];
+  std::memcpy(to, from, 3 * sizeof(T));
   for (int64_t column = 3; column < columns; ++column) to[column] = from[column];
-}
-
-// Returns how many of its points are outside. `number(cell, hash)` gives a voxel.
-template <typename Number>
-[[gnu::noinline]] int64_t NumberBlock(const CellBlock& block, const CellIndex<3>& index,
-                                      int32_t* voxels, Number number) {
-  int64_t outside = 0;
-  for (int64_t i = 0; i < kPointsAhead; ++i) index.PrefetchSlot(block.hashes[i]);
-  for (int64_t i = 0; i < block.count; ++i) {
-    index.PrefetchSlot(block.hashes[(i + kPointsAhead) & (CellBlock::kSize - 1)]);
-    if (block.inside(i)) {
-      voxels[i] = number(block.cell(i), block.hashes[i]);
-    } else {
-      voxels[i] = kNoRow;
-      ++outside;
-    }
-  }
-  return outside;
 }
 
 }  // namespace
@@ -63,37 +46,61 @@ absl::Status VoxelCaps::CheckRoom(int64_t voxels, int64_t columns) const {
 template <typename T>
 int64_t Voxelizer<T>::Assign(const Points<T>& points, int64_t max_voxels) {
   const int64_t total = points.count();
-  index_.Reset(std::min(total, max_voxels));
   voxel_of_point_.resize(total);
-  int64_t outside = 0;
-  CellBlock block;
-  for (int64_t first = 0; first < total; first += block.count) {
-    grid_.Locate(points, first, block);
-    int32_t* const voxels = &voxel_of_point_[first];
-    if (index_.size() + block.count <= max_voxels) {
-      index_.Reserve(block.count);
-      outside += NumberBlock(block, index_, voxels, [this](const auto& cell, uint32_t hash) {
-        return index_.InsertReserved(cell, hash);
-      });
-    } else {
-      outside += NumberBlock(block, index_, voxels, [&](const auto& cell, uint32_t hash) {
-        return index_.size() < max_voxels ? index_.Insert(cell, hash) : index_.Find(cell, hash);
-      });
-    }
+  // At first it has each point's first point.
+  int32_t* const numbers = voxel_of_point_.data();
+  const int64_t outside = finder_.Find(grid_, points, voxel_of_point_);
+  const GridCell* const cells = finder_.cells().data();
+  const int64_t most = std::min(total, max_voxels);
+  first_points_.resize(most + 1);
+  int32_t* const firsts = first_points_.data();
+  int32_t voxels = 0;
+#pragma GCC unroll 4
+  for (int32_t point = 0; point < total; ++point) {
+    // Whether a point is its cell's first cannot be predicted, so each is taken for it at first.
+    const int32_t first = numbers[point];
+    const int32_t may_open = IsInside(cells[point]) && voxels < most;
+    firsts[voxels] = point;
+    numbers[point] = may_open ? voxels : kNoRow;
+    numbers[point] = numbers[first];
+    voxels += may_open & (first == point);
   }
+  first_points_.resize(voxels);
+  GatherCells();
   return outside;
 }
 
 template <typename T>
 void Voxelizer<T>::Renumber(std::span<const int32_t> voxels) {
-  new_numbers_.assign(index_.size(), kNoRow);
-  renumbered_cells_.clear();
-  for (int32_t voxel : voxels) {
-    new_numbers_[voxel] = static_cast<int32_t>(renumbered_cells_.size());
-    renumbered_cells_.push_back(index_.cells()[voxel]);
+  new_numbers_.assign(cells_.size(), kNoRow);
+  for (int32_t i = 0; i < std::ssize(voxels); ++i) {
+    new_numbers_[voxels[i]] = i;
+    first_points_[i] = first_points_[voxels[i]];
   }
+  first_points_.resize(voxels.size());
+  GatherCells();
   for (int32_t& voxel : voxel_of_point_) {
     if (voxel != kNoRow) voxel = new_numbers_[voxel];
+  }
+}
+
+template <typename T>
+void Voxelizer<T>::GatherCells() {
+  cells_.resize(first_points_.size());
+  std::ranges::transform(first_points_, cells_.begin(),
+                         [cells = finder_.cells()](int32_t point) { return cells[point]; });
+}
+
+template <typename T>
+void Voxelizer<T>::GatherPoints(const Points<T>& points) {
+  counts_.assign(first_points_.size(), 1);
+  rows_.resize(first_points_.size() * points.columns);
+  T* row = rows_.data();
+  const Points<T> own = points;
+#pragma GCC unroll 4
+  for (const int32_t point : first_points_) {
+    CopyPoint(own[point], own.columns, row);
+    row += own.columns;
   }
 }
 
@@ -166,18 +173,17 @@ absl::StatusOr<Voxels<T>> Voxelizer<T>::Capped(const Points<T>& points, const Vo
   RETURN_IF_ERROR(points.Validate());
   RETURN_IF_ERROR(caps.Validate(grid_.cells));
   const int64_t outside = Assign(points, caps.max_voxels);
-  std::span<const std::array<int32_t, 3>> cells = index_.cells();
-  if (caps.height_filter) {
-    order_ = caps.height_filter->Keep(points, voxel_of_point_, cells, caps.max_points);
-    Renumber(order_);
-    cells = renumbered_cells_;
+  if (caps.height_filter)
+    Renumber(caps.height_filter->Keep(points, voxel_of_point_, cells_, caps.max_points));
+  RETURN_IF_ERROR(caps.CheckRoom(std::ssize(cells_), points.columns));
+  if (caps.max_points == 1) {
+    GatherPoints(points);
+    return Voxels<T>{rows_, cells_, counts_, voxel_of_point_, outside};
   }
-  RETURN_IF_ERROR(caps.CheckRoom(std::ssize(cells), points.columns));
-  const int64_t slots = std::ssize(cells) * caps.max_points;
-  Store(points, std::ssize(cells), caps.max_points);
+  Store(points, std::ssize(cells_), caps.max_points);
   if (caps.pad_with_mean) PadWithMeans();
-  return Voxels<T>{std::span(slots_).first(slots * points.columns), cells, counts_, voxel_of_point_,
-                   outside};
+  const size_t values = cells_.size() * caps.max_points * points.columns;
+  return Voxels<T>{std::span(slots_).first(values), cells_, counts_, voxel_of_point_, outside};
 }
 
 template <typename T>
@@ -185,12 +191,13 @@ void Voxelizer<T>::SortByCell(const Points<T>& points) {
   const int64_t total = points.count();
   sorted_.resize(total);
   size_t inside = 0;
-  CellBlock block;
-  for (int64_t first = 0; first < total; first += block.count) {
-    grid_.Locate(points, first, block);
-    for (int64_t i = 0; i < block.count; ++i) {
-      sorted_[inside] = {block.cell(i), static_cast<int32_t>(first + i)};
-      inside += block.inside(i);
+  std::array<GridCell, kLocated> block;
+  for (int64_t first = 0; first < total; first += kLocated) {
+    const auto cells = std::span(block).first(std::min(kLocated, total - first));
+    grid_.Locate(points, first, cells);
+    for (int64_t i = 0; i < std::ssize(cells); ++i) {
+      sorted_[inside] = {cells[i], static_cast<int32_t>(first + i)};
+      inside += IsInside(cells[i]);
     }
   }
   sorted_.resize(inside);
@@ -220,7 +227,7 @@ absl::StatusOr<Voxels<T>> Voxelizer<T>::Mean(const Points<T>& points) {
   SortByCell(points);
   const int64_t inside = std::ssize(sorted_);
   voxel_of_point_.assign(points.count(), kNoRow);
-  renumbered_cells_.resize(inside);
+  cells_.resize(inside);
   // First where each voxel's points end.
   counts_.resize(inside);
   int32_t last = -1;
@@ -228,18 +235,18 @@ absl::StatusOr<Voxels<T>> Voxelizer<T>::Mean(const Points<T>& points) {
   for (int32_t i = 0; i < inside; ++i) {
     const auto& [cell, point] = sorted_[i];
     last += ((cell[0] ^ before[0]) | (cell[1] ^ before[1]) | (cell[2] ^ before[2])) != 0;
-    renumbered_cells_[last] = before = cell;
+    cells_[last] = before = cell;
     counts_[last] = i + 1;
     voxel_of_point_[point] = last;
   }
-  renumbered_cells_.resize(last + 1);
+  cells_.resize(last + 1);
   counts_.resize(last + 1);
   std::adjacent_difference(counts_.begin(), counts_.end(), counts_.begin());
 
   const int64_t columns = points.columns;
-  means_.resize(counts_.size() * columns);
+  rows_.resize(counts_.size() * columns);
   const Placed* own = sorted_.data();
-  T* mean = means_.data();
+  T* mean = rows_.data();
   for (const int32_t count : counts_) {
     Prefetch<Access::kRead>(points[own[std::min(kPointsAhead, &sorted_.back() - own)].point]);
     // Three at a time, as the end of each loop is a branch that cannot be predicted.
@@ -259,7 +266,7 @@ absl::StatusOr<Voxels<T>> Voxelizer<T>::Mean(const Points<T>& points) {
     mean += columns;
     own += count;
   }
-  return Voxels<T>{means_, renumbered_cells_, counts_, voxel_of_point_, points.count() - inside};
+  return Voxels<T>{rows_, cells_, counts_, voxel_of_point_, points.count() - inside};
 }
 
 template class Voxelizer<float>;

@@ -58,6 +58,7 @@ def test_a_mistake_or_damage_is_named_and_nothing_is_overwritten(lab, expected):
     for arguments, message in [
         (["saved"], "one checkpoint and --output"),
         (["saved", "--output", "x.npz"], "add --format npy"),
+        (["saved", "--output", "x.pt"], "name a .safetensors file"),
         (["saved", "--output", "saved", "--format", "npy"], "not empty"),
         (["saved", "--output", "saved/latest/shard-0-of-3.safetensors"], "inside a checkpoint"),
     ]:

@@ -218,6 +218,8 @@ def grow(mode):
             worker.load("first")
         report = worker.load("first", strict=False)
         after, resumed_at = weights_of(model), worker.step
+        # In the asynchronous modes, a quicker trainer's step would show in what this one reads.
+        worker.barrier()
         step(model, optimizer, [3])
         optimizer.join()
         assert len(model.item.table) == 1

@@ -1,6 +1,6 @@
 """`tools/compare sparse_conv`: a submanifold 3x3x3 convolution, forward and backward.
 
-    sparse_conv.py CLOUD
+    sparse_conv.py CLOUD PEAK_PROGRAM
 
 Shardline, spconv and plain PyTorch take turns in one process, on the same threads and tensors. Each
 is timed with its kernel map at hand, as all but the first layer at a resolution have it, and from
@@ -8,7 +8,9 @@ bare coordinates. spconv's CPU build sits out on a GPU.
 """
 
 import json
+import subprocess
 import sys
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -63,8 +65,18 @@ def compare(cells: Tensor, channels: int) -> dict[str, Any]:
     }
 
 
+def peak_gflops(program: str, threads: int) -> float:
+    # Until PyTorch's threads have stopped spinning.
+    time.sleep(1)
+    return max(float(subprocess.check_output([program, str(threads)], timeout=60)) for _ in range(ROUNDS))
+
+
+def count_pairs(cells: Tensor) -> float:
+    return float(pytorch(torch.ones(27, 1, 1))(cells)(torch.ones(len(cells), 1))[0].sum())
+
+
 def main() -> None:
-    (path,) = sys.argv[1:]
+    path, peak_program = sys.argv[1:]
     torch.manual_seed(0)
     cloud = torch.from_numpy(np.load(path)["pc"])
     cells = torch.nn.functional.pad(PointToVoxel(SIZE, RANGE, 3, MAX_VOXELS, 1)(cloud)[1], (1, 0))
@@ -78,6 +90,12 @@ def main() -> None:
     cases = [compare(cells.to(DEVICE), channels) for channels in (32, 64, 128)]
     ratio = min(case[kind]["ratio"] for case in cases for kind in ("map_at_hand", "with_map"))
     setting = {"name": "sparse_conv", "device": DEVICE, "threads": threads}
+    if DEVICE == "cpu":
+        setting["peak_gflops"] = peak = round(peak_gflops(peak_program, threads))
+        for case in cases:
+            # A multiplication and an addition, in each of the three products.
+            gflop = 6e-9 * count_pairs(cells) * case["channels"] ** 2
+            case["share_of_peak"] = round(1000 * gflop / case["map_at_hand"]["ours"] / peak, 3)
     print(json.dumps(setting | {"cases": cases, "ratio": ratio}))
 
 

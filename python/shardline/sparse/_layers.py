@@ -182,10 +182,17 @@ class AvgPool(Pool):
 
 
 class RegularPool(Pool):
+    """As in PyTorch and spconv, the stride is the kernel's size unless it is given."""
+
     def __init__(
-        self, kernel_size: Triple, stride: Triple = 1, padding: Triple = 0, *, dilation: Triple = 1
+        self,
+        kernel_size: Triple,
+        stride: Triple | None = None,
+        padding: Triple = 0,
+        *,
+        dilation: Triple = 1,
     ) -> None:
-        super().__init__(kernel_size, stride, dilation)
+        super().__init__(kernel_size, kernel_size if stride is None else stride, dilation)
         self.padding = by_axis(padding)
 
     def _follow(self, sites: _core.Sites) -> Link:

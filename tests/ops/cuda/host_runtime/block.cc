@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <barrier>
+#include <csetjmp>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -105,10 +106,15 @@ void RunAsThreads(Block<ThreadBarrier> block) {
   }
 }
 
+// Unlike swapcontext, this makes no system call.
+[[gnu::noinline]] void Switch(std::jmp_buf from, std::jmp_buf to) {
+  if (_setjmp(from) == 0) _longjmp(to, 1);
+}
+
 struct Fiber {
   static constexpr size_t kStackBytes = 64 << 10;
 
-  ucontext_t context;
+  std::jmp_buf place;
   std::unique_ptr<char[]> stack{new char[kStackBytes]};
   bool runnable = false;
 };
@@ -116,13 +122,26 @@ struct Fiber {
 // Launches take turns, so one set serves all.
 struct Fibers {
   std::deque<Fiber> all;
-  ucontext_t scheduler;
+  std::jmp_buf scheduler;
   std::function<void()> body;
 };
 
 Fibers& fibers() {
   static Fibers* const fibers = new Fibers;
   return *fibers;
+}
+
+// It runs the body each time that it is resumed.
+[[gnu::noinline]] void AddFiber() {
+  ucontext_t start;
+  getcontext(&start);
+  start.uc_stack = {.ss_sp = fibers().all.emplace_back().stack.get(),
+                    .ss_size = Fiber::kStackBytes};
+  void (*const run)() = [] {
+    for (Fiber& own = fibers().all.back();; fibers().body()) Switch(own.place, fibers().scheduler);
+  };
+  makecontext(&start, run, 0);
+  if (_setjmp(fibers().scheduler) == 0) setcontext(&start);
 }
 
 class FiberBarrier : public Barrier {
@@ -134,7 +153,7 @@ class FiberBarrier : public Barrier {
     votes_ |= votes;
     waiting_.push_back(&own);
     OpenIfFull();
-    swapcontext(&own.context, &fibers().scheduler);
+    Switch(own.place, fibers().scheduler);
     return verdict_;
   }
   void Leave() override {
@@ -162,19 +181,13 @@ class FiberBarrier : public Barrier {
 void RunAsFibers(Block<FiberBarrier> block) {
   auto& [all, scheduler, body] = fibers();
   const unsigned count = block.config.blockDim.x;
-  all.resize(std::max<size_t>(all.size(), count));
+  while (all.size() < count) AddFiber();
   body = [&] { block.RunOwnThread(); };
-  for (unsigned i = 0; i < count; ++i) {
-    getcontext(&all[i].context);
-    all[i].context.uc_stack = {.ss_sp = all[i].stack.get(), .ss_size = Fiber::kStackBytes};
-    all[i].context.uc_link = &scheduler;
-    makecontext(&all[i].context, [] { fibers().body(); }, 0);
-    all[i].runnable = true;
-  }
+  for (unsigned i = 0; i < count; ++i) all[i].runnable = true;
   const auto resume = [&](unsigned thread) {
     if (!std::exchange(all[thread].runnable, false)) return false;
     block.Enter(thread);
-    swapcontext(&scheduler, &all[thread].context);
+    Switch(scheduler, all[thread].place);
     return true;
   };
   while (!block.barriers.front().all_left()) {
