@@ -11,6 +11,8 @@
 namespace shardline::cli {
 namespace {
 
+constexpr size_t kLeastSlackBytes = 256 << 20;
+
 size_t WithSlack(size_t bytes) { return bytes + bytes / 8; }
 
 // It begins on a huge page. The address space around it is given back.
@@ -37,7 +39,8 @@ void* BlockCache::Lend(size_t bytes) {
   std::optional<Block> block = TakeSpare(bytes);
   if (!block) {
     const size_t lent = lent_bytes_ + bytes;
-    KeepSpareBytes(WithSlack(std::max(most_lent_bytes_, lent)) - lent);
+    const size_t most = std::max(most_lent_bytes_, lent);
+    KeepSpareBytes(std::max(WithSlack(most), most + kLeastSlackBytes) - lent);
     block = {Map(bytes), bytes};
     if (block->data == nullptr) return nullptr;
   }

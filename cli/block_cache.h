@@ -11,7 +11,8 @@ namespace shardline::cli {
 
 // Lends blocks of huge pages, and keeps those that come back. A training step asks for the same
 // large sizes as the last one, and the kernel would take a third of its time to clear new pages.
-// All blocks together are at most an eighth more than the most that were lent at once. Thread-safe.
+// All blocks together exceed the most that were lent at once by an eighth or by 256 MB at most.
+// Thread-safe.
 class BlockCache {
  public:
   BlockCache() = default;

@@ -30,19 +30,23 @@ struct NextRows {
   NextRows(const Segments& segments, const T* input, int64_t next)
       : input(input), channels(segments.channels) {
     if (next < segments.count())
-      sources = segments.sources.subspan(segments.offsets[next],
-                                         std::min(segments.size(next), kMostRows));
+      sources = segments.sources.subspan(segments.offsets[next], segments.size(next));
   }
 
-  HWY_INLINE void Fetch(int64_t channel) const {
-    for (int64_t source : sources)
-      __builtin_prefetch(input + source * channels + channel, /*rw=*/0, /*locality=*/2);
+  // One more vector. Memory delivers a row sooner from end to end than side by side with others.
+  HWY_INLINE void Fetch() {
+    if (sources.empty()) return;
+    __builtin_prefetch(input + sources.front() * channels + channel, /*rw=*/0, /*locality=*/2);
+    channel += hn::Lanes(hn::ScalableTag<T>());
+    if (channel < channels) return;
+    channel = 0;
+    sources = sources.subspan(1);
   }
 
-  static constexpr int64_t kMostRows = 32;
   const T* input;
   int64_t channels;
   std::span<const int64_t> sources;
+  int64_t channel = 0;
 };
 
 // The forward kernels keep a vector of channels in a register while they walk a segment. That reads
@@ -54,11 +58,13 @@ void Mean(const Segments& segments, const T* input, Range range, T* output) {
   for (int64_t s = range.begin; s < range.end; ++s) {
     const int64_t* sources = segments.sources.data() + segments.offsets[s];
     const int64_t size = segments.size(s);
-    const NextRows<T> next(segments, input, s + 1);
+    NextRows<T> next(segments, input, s + 1);
     ForEachVector<T>(channels, [&](int64_t c, int64_t n) HWY_ATTR {
-      next.Fetch(c);
       auto sum = hn::Zero(d);
-      for (int64_t i = 0; i < size; ++i) sum += hn::LoadN(d, input + sources[i] * channels + c, n);
+      for (int64_t i = 0; i < size; ++i) {
+        next.Fetch();
+        sum += hn::LoadN(d, input + sources[i] * channels + c, n);
+      }
       hn::StoreN(sum / hn::Set(d, std::max<T>(size, 1)), d, output + s * channels + c, n);
     });
   }

@@ -35,7 +35,7 @@ TEST(BlockCache, HoldsLittleMoreThanWasEverInUseAndLendsNoByteTwice) {
   size_t most = 0;
   for (int round = 0; round < 3000; ++round) {
     if (random.Below(12) >= lent.size()) {
-      const size_t bytes = (1 + random.Below(100)) * 2 * kMegabyte;
+      const size_t bytes = (1 + random.Below(400)) * 2 * kMegabyte;
       const std::span block(static_cast<char*>(cache.Lend(bytes)), bytes);
       for (const std::span<char> other : lent)
         ASSERT_TRUE(block.data() >= &other.back() + 1 || other.data() >= &block.back() + 1);
@@ -49,7 +49,7 @@ TEST(BlockCache, HoldsLittleMoreThanWasEverInUseAndLendsNoByteTwice) {
       lent.erase(block);
     }
     // A block, too, may be an eighth more than was asked for.
-    ASSERT_LE(cache.held_bytes(), most * 9 * 9 / 64);
+    ASSERT_LE(cache.held_bytes(), std::max(most * 9 * 9 / 64, most * 9 / 8 + 256 * kMegabyte));
   }
   for (const std::span<char> block : lent) cache.TakeBack(block.data());
 }

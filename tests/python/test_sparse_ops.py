@@ -256,6 +256,7 @@ def test_regular_pools_reduce_at_the_sites_of_a_regular_convolution():
         pooled = pool([3, 1, 1], 2, [1, 0, 0])(tensor)
         assert pooled.coordinates[:, 1].tolist() == [0, 1, 3]
         assert pooled.features[:, 0].tolist() == expected
+        assert pool([2, 1, 1])(tensor).coordinates[:, 1].tolist() == [0, 1, 3]
 
 
 @pytest.mark.parametrize("seed", SEEDS[:11])

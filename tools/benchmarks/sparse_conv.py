@@ -68,7 +68,9 @@ def compare(cells: Tensor, channels: int) -> dict[str, Any]:
 def peak_gflops(program: str, threads: int) -> float:
     # Until PyTorch's threads have stopped spinning.
     time.sleep(1)
-    return max(float(subprocess.check_output([program, str(threads)], timeout=60)) for _ in range(ROUNDS))
+    return max(
+        float(subprocess.check_output([program, str(threads)], timeout=60)) for _ in range(ROUNDS)
+    )
 
 
 def count_pairs(cells: Tensor) -> float:
