@@ -6,7 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/substitute.h"
-#include "cli/tensor_memory.h"
+#include "cli/memory/tensor_memory.h"
 #include "common/file.h"
 #include "common/log.h"
 #include "common/machine.h"

@@ -7,7 +7,11 @@ from pathlib import Path
 import pytest
 
 pytest.register_assert_rewrite(
-    "tests.cluster.harness", "tests.launcher", "tests.training.toy", "tests.tutorials"
+    "tests.cluster.harness",
+    "tests.launcher.jobs",
+    "tests.launcher.sites",
+    "tests.training.toy",
+    "tests.tutorials",
 )
 
 from tests.cluster.harness import ROOT, SITE_PACKAGES, Lab  # noqa: E402

@@ -72,7 +72,7 @@ def test_the_readmes_program_runs(lab):
     tutorials.check_shown(blocks(ROOT / "README.md", "text")[0], process.output)
 
 
-@pytest.mark.exclusive
+@pytest.mark.punctual
 def test_the_readmes_first_job_runs_and_its_checkpoint_opens_in_numpy(lab):
     script = blocks(ROOT / "README.md", "sh")[2].removesuffix("tools/test\n")
     process = Process(lab, ["sh", "-ec", script.replace("tools/", f"{PROGRAMS}/")], {})

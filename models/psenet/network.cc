@@ -39,13 +39,8 @@ struct Conv {
 // [N, C, H, W] as a matrix with a row for each pixel, which is free with the channels last.
 Tensor PixelRows(const Tensor& x) { return x.permute({0, 2, 3, 1}).reshape({-1, x.size(1)}); }
 
-// On a CPU, whose time here goes into moving the values, the three steps are fused.
 Tensor Normalize(BatchNorm& norm, const Tensor& x, const BatchNorm::Then& then) {
   const auto& [residual, relu] = then;
-  if (!x.is_cpu()) {
-    const Tensor sum = residual.defined() ? norm(x).add_(residual) : norm(x);
-    return relu ? sum.relu_() : sum;
-  }
   return norm(PixelRows(x), {residual.defined() ? PixelRows(residual) : residual, relu})
       .view({x.size(0), x.size(2), x.size(3), x.size(1)})
       .permute({0, 3, 1, 2});

@@ -11,7 +11,6 @@
 #include <array>
 #include <cstdint>
 
-#include "common/prefetch.h"
 #include "hwy/highway.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -78,8 +77,6 @@ HWY_INLINE void MultiplyInRegisters(const BlockProduct<T, Left>& block) {
   for (int r = 0; r < kRows; ++r) {
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(d);
-    // They are added to last, by when they have arrived.
-    Prefetch<Access::kRead>(block.sums[r], kWidth * sizeof(T));
   }
   const T* const end = block.panel + block.depth * kWidth;
   int64_t j = 0;

@@ -29,7 +29,7 @@ constexpr int64_t kTileRows = 1024;
 // The weight gradient is summed over at most this many stripes of rows, each into a copy of its
 // own, while the copies fit in kPartialBytes. Wide layers find enough tasks in their offsets.
 constexpr int64_t kMaxStripes = 32;
-constexpr int64_t kPartialBytes = 4 << 20;
+constexpr int64_t kPartialBytes = 16 << 20;
 
 int64_t DivideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
@@ -247,7 +247,7 @@ void SumOuterProducts(const SparseConvolution<T>& layer, const T* input, const T
       std::min<int64_t>(tiles, kPartialBytes / (size * sizeof(T))), 1, kMaxStripes);
   // An odd one would be left to one thread while the others wait.
   const int64_t stripes = std::max<int64_t>(most_stripes / 2 * 2, 1);
-  const int64_t groups = std::min(volume, DivideUp(4 * int64_t{layer.workers.threads}, stripes));
+  const int64_t groups = std::min(volume, DivideUp(8 * int64_t{layer.workers.threads}, stripes));
   const Buffer partials((stripes - 1) * size * sizeof(T));
   const auto sum_of = [&](int64_t stripe, int64_t k) {
     T* sum = stripe == 0 ? result : reinterpret_cast<T*>(partials.data()) + (stripe - 1) * size;

@@ -67,7 +67,12 @@ int64_t LocatePoints(const VoxelGrid<T>& given, const Points<T>& points, int64_t
 void HashEach(std::span<const GridCell> cells, uint32_t mask, int32_t* hashes) {
 #pragma omp simd
   for (size_t i = 0; i < cells.size(); ++i) {
-    hashes[i] = static_cast<int32_t>(CellIndex<3>::Hash(cells[i]) & mask);
+    const uint32_t z = cells[i][0], y = cells[i][1], x = cells[i][2];
+    // The 16 cells of a square get neighbouring slots, as a scan's next point is mostly near its
+    // last.
+    uint32_t square = z * 0x9e3779b1 + (y >> 2) * 0x85ebca77 + (x >> 2) * 0xc2b2ae3d;
+    square = (square ^ square >> 15) * 0x85ebca77;
+    hashes[i] = static_cast<int32_t>((square ^ square >> 15 ^ (y & 3) << 2 ^ (x & 3)) & mask);
   }
 }
 

@@ -2,6 +2,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "common/huge_pages.h"
 #include "common/status.h"
 #include "ops/voxelize/voxelize.h"
 
@@ -13,7 +14,7 @@ constexpr int64_t kPointsAhead = 24;
 // Points that are stored after one round of clearing.
 constexpr int64_t kBlock = 32;
 // Voxels are numbered as they appear, so the one this far after the current one is cleared soon.
-constexpr int64_t kVoxelsAhead = 48;
+constexpr int64_t kVoxelsAhead = 64;
 // So much of a voxel is cleared unasked, which is mostly enough and costs less than a wrong branch.
 constexpr int64_t kClearedValues = 12;
 constexpr int kDigitBits = 11;
@@ -108,45 +109,41 @@ template <typename T>
 void Voxelizer<T>::Store(const Points<T>& points, int64_t voxels, int32_t max_points) {
   const int64_t columns = points.columns;
   const int64_t row_values = max_points * columns;
-  // Beyond the voxels there is room for clearing too much, and for the points that are not kept.
-  const size_t values = voxels * row_values + std::max(kClearedValues, columns);
+  // Beyond the voxels there is room for clearing too much.
+  const size_t values = voxels * row_values + kClearedValues;
   if (max_points != max_points_ || columns != columns_ || values > slots_.capacity()) {
     // Freed first, so that two buffers never exist at once. Spare room is not touched until used.
     slots_ = std::vector<T>();
     slots_.reserve(values + values / 4);
+    AskForHugePages(slots_.data(), values * sizeof(T));
     written_.clear();
     max_points_ = max_points;
     columns_ = columns;
   }
-  if (voxels >= std::ssize(written_)) {
+  if (voxels > std::ssize(written_)) {
     slots_.resize(values);
-    written_.resize(voxels + 1);
+    written_.resize(voxels);
   }
   counts_.assign(voxels, 0);
   T* const slots = slots_.data();
-  T* const nowhere = slots + voxels * row_values;
-  written_[voxels] = max_points;
   const std::span<const int32_t> all = voxel_of_point_;
   int64_t cleared = 0;
-  for (size_t first = 0; first < all.size(); first += kBlock) {
-    const auto block = all.subspan(first, std::min<size_t>(kBlock, all.size() - first));
-    for (const int64_t last = std::ranges::max(block); cleared <= last; ++cleared) {
+  for (int64_t first = 0; first < std::ssize(all); first += kBlock) {
+    const auto block = all.subspan(first, std::min(kBlock, std::ssize(all) - first));
+    for (; cleared < voxels && first_points_[cleared] < first + std::ssize(block); ++cleared) {
       T* const row = slots + cleared * row_values;
+      const T* const soon = row + kVoxelsAhead * row_values;
+      Prefetch<Access::kWrite>(soon);
+      Prefetch<Access::kWrite>(soon + kClearedValues - 1);
       std::fill_n(row, kClearedValues, 0);
       const int64_t stale = written_[cleared] * columns;
       if (stale > kClearedValues) std::fill(row + kClearedValues, row + stale, 0);
     }
     const T* point = points[first];
+    int32_t* const counts = counts_.data();
     for (const int64_t voxel : block) {
-      if (voxel != kNoRow) {
-        const T* const soon = slots + (voxel + kVoxelsAhead) * row_values;
-        Prefetch<Access::kWrite>(soon);
-        Prefetch<Access::kWrite>(soon + kClearedValues - 1);
-        const int32_t count = counts_[voxel];
-        const int64_t fits = count < max_points;
-        const int64_t place = (voxel - voxels) * row_values + count * columns;
-        CopyPoint(point, columns, nowhere + (-fits & place));
-        counts_[voxel] = count + fits;
+      if (voxel != kNoRow && counts[voxel] < max_points) {
+        CopyPoint(point, columns, slots + voxel * row_values + counts[voxel]++ * columns);
       }
       point += columns;
     }

@@ -22,6 +22,15 @@ ROLE_PREFIXES = (
     *("WORLD_SIZE", "MASTER_", "TORCHELASTIC_", "OMPI_", "PMI_", "SLURM_"),
 )
 
+WITH_MODELS = {PROGRAMS / name for name in ("shardline", "simulated_shardline", "toy_shardline")}
+NEED_LIBTORCH = {"train", "eval", "predict", "voxelize"}
+
+
+def program_for(command):
+    """LibTorch takes a quarter of a second to load, so commands go without it as a wheel's do."""
+    lean = command[0] in WITH_MODELS and NEED_LIBTORCH.isdisjoint(command[1:2])
+    return PROGRAMS / "lean_shardline" if lean else command[0]
+
 
 def wait_until(condition, what):
     deadline = time.monotonic() + DEADLINE
@@ -61,6 +70,7 @@ class Process:
         with self.log_path.open("w") as log, self.output_path.open("w") as output:
             self.popen = subprocess.Popen(
                 [str(word) for word in command],
+                executable=program_for(command),
                 cwd=lab.folder,
                 env=lab.environment(variables),
                 stdin=subprocess.PIPE if piped else subprocess.DEVNULL,

@@ -81,7 +81,7 @@ def test_with_eviction_an_endless_stream_keeps_its_recent_rows_in_flat_memory(la
     assert table.rows + table.evicted_rows == 400_001
 
 
-@pytest.mark.exclusive
+@pytest.mark.punctual
 @pytest.mark.parametrize("rows", [1_000_000, pytest.param(10_000_000, marks=pytest.mark.slow)])
 def test_saving_under_load_raises_peak_memory_by_under_15_percent(lab, rows, record_property):
     job = lab.job(trainers=3).start()

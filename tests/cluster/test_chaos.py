@@ -14,7 +14,7 @@ import pytest
 from tests.cluster.harness import DEADLINE, wait_until
 from tests.cluster.links import Valve
 
-pytestmark = [pytest.mark.sanitizable, pytest.mark.exclusive]
+pytestmark = [pytest.mark.sanitizable, pytest.mark.punctual]
 
 SERVERS, TRAINERS = 2, 3
 # Each pserver's part of a push is two chunks.

@@ -10,7 +10,7 @@ import pytest
 
 from tests.cluster.harness import PROGRAMS, ClientError, wait_until
 
-pytestmark = [pytest.mark.sanitizable, pytest.mark.exclusive]
+pytestmark = [pytest.mark.sanitizable, pytest.mark.punctual]
 
 BRISK = {"SHARDLINE_HEARTBEAT_TIMEOUT": 2}
 

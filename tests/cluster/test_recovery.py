@@ -250,7 +250,7 @@ def test_a_logged_push_is_checked_like_one_from_the_network(lab):
         trainer.pull("t", [1])
 
 
-@pytest.mark.exclusive
+@pytest.mark.punctual
 def test_the_restart_timeout_is_how_much_longer_a_lost_process_is_waited_for(lab):
     timeouts = {"SHARDLINE_HEARTBEAT_TIMEOUT": 1, "SHARDLINE_RESTART_TIMEOUT": 3}
     job = lab.job(trainers=2, **timeouts).start()

@@ -63,7 +63,7 @@ def test_consecutive_ids_load_pservers_evenly_and_every_id_is_valid(lab):
     assert held == pytest.approx([30_000] * 3, rel=0.02)
 
 
-@pytest.mark.exclusive
+@pytest.mark.slow
 def test_64_trainers_wait_for_one_slow_pserver_whose_memory_stays_bounded(lab, shared):
     job = lab.job(trainers=64, SHARDLINE_HEARTBEAT_TIMEOUT=120).start("--push_buffer_mb", 48)
     (pserver,) = job.pservers

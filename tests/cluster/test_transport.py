@@ -100,7 +100,7 @@ def test_pushes_that_wait_for_each_other_hold_no_thread(lab, shared):
     job.finish()
 
 
-@pytest.mark.exclusive
+@pytest.mark.punctual
 def test_a_push_that_waits_without_a_thread_still_has_a_deadline(lab, shared):
     job = lab.job(trainers=2, SHARDLINE_PROGRESS_TIMEOUT=2).start()
     first, second = job.trainers

@@ -18,7 +18,7 @@ import pytest
 from tests.cluster.harness import DEADLINE, PROGRAMS, children_of, is_running, wait_until
 from tests.launcher.jobs import TRAIN
 
-pytestmark = pytest.mark.exclusive
+pytestmark = pytest.mark.punctual
 
 # Each process leaves a child in its group and one in a session of its own, and lists all three.
 SPREAD = """

@@ -286,7 +286,7 @@ def test_the_local_rank_picks_the_gpu_and_a_cpu_can_join(lab):
     assert "NCCL is not used" in gpu.log
 
 
-@pytest.mark.exclusive
+@pytest.mark.punctual
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_lost_trainer_is_named(lab, fault):
     survivor, lost = start_pair(lab, ["cuda", "cuda"], "--epochs", 1000, "--log_per_step", 1)

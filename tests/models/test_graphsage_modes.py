@@ -21,7 +21,7 @@ def train(lab, mode, *flags):
     return result
 
 
-@pytest.mark.exclusive
+@pytest.mark.punctual
 @pytest.mark.parametrize("mode", MODES)
 def test_cora_reaches_0_75(lab, graphs, mode, record_property):
     flags = ["--data", graphs / "cora/planetoid", "--epochs", 21, "--geo_steps", 2]

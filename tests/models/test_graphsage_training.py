@@ -29,7 +29,7 @@ def by_hand(lab, *flags):
     return processes[1].result()
 
 
-@pytest.mark.exclusive
+@pytest.mark.punctual
 @pytest.mark.parametrize("start", [by_launch, by_hand])
 def test_cora_reaches_0_75_on_2_pservers_and_2_trainers(lab, graphs, start):
     assert start(lab, "--data", graphs / "cora/planetoid")["test_accuracy"] >= 0.75

@@ -68,5 +68,8 @@ def worst_error(
     for name, values in expected.items():
         off = np.abs(found[name] - values) - ROUNDINGS * np.spacing(np.abs(values))
         error = size(off.clip(min=0)) / max(moved[name], NEGLIGIBLE * largest)
+        # Where the true update is zero, each run has its own rounding errors and nothing else.
+        if moved[name] + size(found[name] - values) < np.finfo(np.float32).eps * largest:
+            error = 0
         errors.append((np.inf if np.isnan(error) else error, name))
     return max(errors)

@@ -44,7 +44,9 @@ def test_the_click_model_learns_a_generated_log(lab):
     assert load_file(lab.folder / "all.safetensors")["layers.2.weight"].shape == (1, 64)
 
 
-@pytest.mark.parametrize("name", ["adamw", "compiled", "ddp", "lightning"])
+@pytest.mark.parametrize(
+    "name", ["adamw", pytest.param("compiled", marks=pytest.mark.slow), "ddp", "lightning"]
+)
 def test_the_click_model_learns_with_pytorchs_own_tools(lab, name):
     compiler = Path(sys.executable).with_name("x86_64-conda-linux-gnu-g++")
     variables = PYTHON | {"CXX": compiler, "GLOO_SOCKET_IFNAME": "lo"}

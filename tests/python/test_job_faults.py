@@ -132,7 +132,7 @@ print(table.pull([1]).item())
 """
 
 
-@pytest.mark.exclusive
+@pytest.mark.punctual
 @pytest.mark.parametrize("fate", ["KILL", "STOP"])
 def test_a_job_that_loads_its_checkpoint_goes_back_to_it_when_a_trainer_is_lost(lab, fate):
     job = launch(lab, 1, 2, RECIPE.format(fate), "--max_restarts=1", SHARDLINE_HEARTBEAT_TIMEOUT=3)

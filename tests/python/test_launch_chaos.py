@@ -40,7 +40,7 @@ def strike(job, roles, choices):
 @pytest.mark.parametrize(
     ("mode", "faults"),
     [
-        pytest.param("tables", 5, marks=pytest.mark.exclusive),
+        pytest.param("tables", 5, marks=pytest.mark.punctual),
         *(pytest.param(mode, 25, marks=pytest.mark.slow) for mode in MODES),
     ],
 )

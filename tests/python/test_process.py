@@ -194,7 +194,7 @@ print(table.pull([1]).item())
     assert process.output == "-400.0\n"
 
 
-@pytest.mark.exclusive
+@pytest.mark.punctual
 def test_a_push_that_is_lost_at_exit_fails_the_process(lab):
     job, roles = start_job(lab, 1, 1, SHARDLINE_HEARTBEAT_TIMEOUT=1)
     script = f"{OPEN}os.kill({job.pservers[0].popen.pid}, 9)\ntime.sleep(0.1)\n"

@@ -40,7 +40,9 @@ def write_annotations(folder, videos):
 @pytest.mark.parametrize(
     ("steps", "durations", "videos"),
     [
-        pytest.param(100, 100, [[(3.3, 12.1), (20, 57)], [(0, 35)]], id="full size"),
+        pytest.param(
+            100, 100, [[(3.3, 12.1), (20, 57)], [(0, 35)]], id="full size", marks=pytest.mark.slow
+        ),
         pytest.param(23, 9, [[(3, 14)], [], [(30, 41), (33, 49)]], id="short proposals"),
         pytest.param(
             6, 8, [[(a, b) for a in (0, 8, 17) for b in (25, 33, 42, 50)]], id="mostly high"

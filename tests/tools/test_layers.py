@@ -71,14 +71,14 @@ def upward(edges):
     return [(a, b) for a, b in layered if LAYERS.index(layer_of(a)) < LAYERS.index(layer_of(b))]
 
 
-@pytest.mark.exclusive
+@pytest.mark.punctual
 def test_no_layer_uses_a_later_one(edges):
     assert ("//worker/sync:sync", "//worker/collectives:collectives") in edges
     assert upward(edges) == []
     assert upward([("//rpc:rpc", "//server/table:table"), ("//worker:worker", "//worker/torch:x")])
 
 
-@pytest.mark.exclusive
+@pytest.mark.punctual
 def test_the_core_does_without_libtorch(edges):
     direct = query(f'attr(deps, "conda//:torch", {TARGETS})').split()
 

@@ -1,9 +1,8 @@
-"""One rank of PyTorch's DistributedDataParallel on the toy model: FOLDER RANK RANKS NORM."""
+"""One rank of PyTorch's DistributedDataParallel on the toy model."""
 
 import json
-import sys
+import os
 from datetime import timedelta
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -29,7 +28,8 @@ class JointBatchNorm(nn.BatchNorm1d):
         return (normal * self.weight + self.bias).movedim(-1, 1)
 
 
-def main(folder, rank, ranks, norm):
+def train(folder, norm):
+    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     dist.init_process_group(
         "gloo", f"file://{folder}/store", timedelta(minutes=2), world_size=ranks, rank=rank
     )
@@ -45,7 +45,3 @@ def main(folder, rank, ranks, norm):
     save_file(twin.weights(), folder / f"ddp-{rank}.safetensors")
     dist.barrier()
     dist.destroy_process_group()
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4])

@@ -120,7 +120,7 @@ def test_a_trainer_that_never_starts_is_named(lab, rank, awaited):
     assert awaited in process.log
 
 
-@pytest.mark.exclusive
+@pytest.mark.punctual
 def test_torchrun_with_two_agents_survives_a_restart_on_one(lab):
     command = [
         TOOLS / "torchrun",

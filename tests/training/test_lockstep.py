@@ -1,15 +1,14 @@
 """sync, allreduce and hybrid against PyTorch in float64."""
 
 import json
-import sys
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from tests.cluster.harness import ROOT, Process
-from tests.training import toy
+from tests.python.jobs import run_job
+from tests.training import ddp_rank, toy
 from tests.training.toy import LOCKSTEP, ToyJob, Twin, alone, batches_of, sized, worst_error
 
 # A bucket then has about two tensors.
@@ -55,11 +54,8 @@ def test_equal_batches_equal_distributed_data_parallel(lab, data, trainers, norm
     batches = [toy.passes(trainer) for trainer in jobs[0].trainers]
     (lab.folder / "batches.json").write_text(json.dumps(batches))
 
-    command = [sys.executable, "-m", "tests.training.ddp_rank", lab.folder]
-    variables = {"PYTHONPATH": ROOT, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1}
-    ranks = [Process(lab, [*command, rank, trainers, norm], variables) for rank in range(trainers)]
-    for rank in ranks:
-        assert rank.wait() == 0, rank.log
+    lab.variables["GLOO_SOCKET_IFNAME"] = "lo"
+    run_job(lab, 0, trainers, ddp_rank.train, lab.folder, norm)
     # Unsynchronised, DDP's ranks have their own running statistics, and ours are their mean.
     each = [load_file(lab.folder / f"ddp-{rank}.safetensors") for rank in range(trainers)]
     theirs = {name: sum(weights[name] for weights in each) / trainers for name in each[0]}

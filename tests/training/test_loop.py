@@ -171,7 +171,7 @@ def test_sigterm_to_a_pserver_alone_stops_the_job_cleanly(lab, data):
     assert job.result()["stopped"]
 
 
-@pytest.mark.exclusive
+@pytest.mark.punctual
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_lost_trainer_ends_the_others_with_its_name(lab, data, how):
     cases = [
@@ -200,7 +200,7 @@ def test_a_lost_trainer_ends_the_others_with_its_name(lab, data, how):
             assert "3s (SHARDLINE_HEARTBEAT_TIMEOUT)" in error, error
 
 
-@pytest.mark.exclusive
+@pytest.mark.punctual
 @pytest.mark.parametrize("mode", ["allreduce", "sync", "stale"])
 def test_a_trainer_that_lives_but_is_stuck_is_named(lab, data, mode):
     timeouts = {"SHARDLINE_PROGRESS_TIMEOUT": 3, "SHARDLINE_HEARTBEAT_TIMEOUT": 5}

@@ -10,7 +10,7 @@ from tests.cluster.harness import wait_until
 from tests.training import toy
 from tests.training.toy import ToyJob, Twin, alone, batches_of, passes, worst_error
 
-pytestmark = pytest.mark.exclusive
+pytestmark = pytest.mark.punctual
 
 
 def taken(lab, rank):

@@ -1,9 +1,9 @@
-#include "cli/tensor_memory.h"
+#include "cli/memory/tensor_memory.h"
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 
-#include "cli/block_cache.h"
+#include "cli/memory/block_cache.h"
 
 namespace shardline::cli {
 namespace {

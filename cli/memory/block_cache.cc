@@ -1,4 +1,4 @@
-#include "cli/block_cache.h"
+#include "cli/memory/block_cache.h"
 
 #include <sys/mman.h>
 
