@@ -51,14 +51,15 @@ def main() -> None:
             for name, python in zip(("pyg", "graphbolt"), pythons, strict=True)
         }
         trials = {
-            name: [round(peer.ask(str(n))[0], 2) for n in range(3)] for name, peer in peers.items()
+            name: [round(peer.ask(f"trial {n}")[0], 2) for n in range(3)]
+            for name, peer in peers.items()
         }
         runs: dict[str, list[list[float]]] = {name: [] for name in ("ours", *peers)}
         for seed in range(SEEDS):
             run = Training(program, folder, "graphsage", "--data", folder, *flags, f"--seed={seed}")
             runs["ours"].append([sum(run.seconds), run.result["test_accuracy"]])
             for name, peer in peers.items():
-                runs[name].append(peer.ask(str(np.argmin(trials[name]))))
+                runs[name].append(peer.ask(f"epoch {np.argmin(trials[name])}"))
     seconds = {name: round(float(np.median(own, 0)[0]), 2) for name, own in runs.items()}
     scores = {name: np.array(own)[:, 1] for name, own in runs.items()}
     spread = np.sqrt((scores["ours"].var(ddof=1) + scores["pyg"].var(ddof=1)) / SEEDS)
@@ -68,7 +69,7 @@ def main() -> None:
     # learns more slowly, and only has to be well above chance.
     if not (agree and scores["graphbolt"].min() > 5 / CLASSES):
         sys.exit(f"the sides reach accuracies of {scores}, in {seconds} seconds")
-    result = {"name": "graphsage", "threads": torch.get_num_threads(), "seconds_by_workers": trials}
+    result = {"name": "graphsage", "threads": torch.get_num_threads(), "trials_by_workers": trials}
     result |= {"accuracies": {name: own.mean().round(4) for name, own in scores.items()}}
     ratio = round(min(seconds[name] for name in peers) / seconds["ours"], 2)
     print(json.dumps(result | {"tolerance": tolerance, "seconds": seconds, "ratio": ratio}))

@@ -10,12 +10,14 @@ from typing import Any
 
 from processes import TIMEOUT_SECONDS
 
+PEERS_SETTINGS = {"LD_PRELOAD", "THP_MEM_ALLOC_ENABLE"}
+
 
 def shardline(program: str, folder: Path, *arguments: object) -> dict[str, Any]:
     run = subprocess.run(
         [program, *map(str, arguments), "--json"],
         cwd=folder,
-        env={name: value for name, value in os.environ.items() if name != "LD_PRELOAD"},
+        env={name: value for name, value in os.environ.items() if name not in PEERS_SETTINGS},
         capture_output=True,
         text=True,
         timeout=TIMEOUT_SECONDS,

@@ -11,6 +11,7 @@ from processes import reply
 from torch import Tensor, nn
 
 FANOUTS, BATCH, HIDDEN, LR = [25, 10], 1024, 128, 0.01
+TRIAL_BATCHES = 30
 
 
 class Batch(NamedTuple):
@@ -45,27 +46,32 @@ class Network(nn.Module):
         return self.head(x)
 
 
-def train_and_test(train: Iterable[Batch], test: Iterable[Batch]) -> tuple[float, float]:
-    """The seconds of one epoch, and the accuracy after it."""
+def train(batches: Iterable[Batch]) -> tuple[Network, float]:
+    """Also returns the seconds that it took."""
     network = Network()
     # Older releases have no fused optimizer for CPUs.
     optimizer = torch.optim.Adam(network.parameters(), LR, fused=torch.__version__ >= "2.4")
     began = time.perf_counter()
-    for batch in train:
+    for batch in batches:
         optimizer.zero_grad()
         torch.autograd.backward(nn.functional.cross_entropy(network(batch), batch.labels))
         optimizer.step()
-    seconds = time.perf_counter() - began
-    with torch.no_grad():
-        right = [network(batch).argmax(1) == batch.labels for batch in test]
-    return seconds, float(torch.cat(right).float().mean())
+    return network, time.perf_counter() - began
 
 
 def serve(load: Callable[[dict[str, Tensor], Tensor, int], Iterable[Batch]]) -> None:
-    """Answers each number of loader workers with an epoch's seconds and accuracy."""
+    """Answers "trial WORKERS" with some batches' seconds, and "epoch WORKERS" also with the accuracy."""
     graph = torch.load(sys.argv[1])
     torch.manual_seed(0)
-    for line in sys.stdin:
-        reply(
-            *train_and_test(load(graph, graph["train"], int(line)), load(graph, graph["test"], 0))
-        )
+    for kind, workers in map(str.split, sys.stdin):
+        nodes = graph["train"][: TRIAL_BATCHES * BATCH] if kind == "trial" else graph["train"]
+        batches = iter(load(graph, nodes, int(workers)))
+        if kind == "trial":
+            # The workers' start would count for too much.
+            train([next(batches)])
+            reply(train(batches)[1])
+            continue
+        network, seconds = train(batches)
+        with torch.no_grad():
+            right = [network(b).argmax(1) == b.labels for b in load(graph, graph["test"], 0)]
+        reply(seconds, float(torch.cat(right).float().mean()))

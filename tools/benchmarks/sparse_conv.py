@@ -41,7 +41,19 @@ def race(work: dict[str, Callable[[], object]]) -> dict[str, float]:
     return ms | {"ratio": round(min(ms[name] for name in ms if name != "ours") / ms["ours"], 2)}
 
 
-def compare(cells: Tensor, channels: int) -> dict[str, Any]:
+def beside_peak(work: Callable[[], object], gflop: float, program: str) -> dict[str, float]:
+    """They take turns, because the cores' clock drifts."""
+    rates = []
+    for _ in range(ROUNDS):
+        # Until PyTorch's threads have stopped spinning.
+        time.sleep(0.3)
+        peak = float(subprocess.check_output([program, str(torch.get_num_threads())], timeout=60))
+        rates.append([peak, gflop / seconds_of(work) / peak])
+    peak, share = np.median(rates, 0)
+    return {"peak_gflops": round(peak), "share_of_peak": round(share, 3)}
+
+
+def compare(cells: Tensor, channels: int, peak_program: str) -> dict[str, Any]:
     x, gradient = (torch.randn(len(cells), channels) for _ in range(2))
     weight = torch.randn(27, channels, channels, requires_grad=True)
     run = partial(both_passes, x=x.requires_grad_(), gradient=gradient)
@@ -57,24 +69,18 @@ def compare(cells: Tensor, channels: int) -> dict[str, Any]:
     def from_coordinates(side: OnCells) -> object:
         return run(side(cells))
 
-    return {
+    result = {
         "channels": channels,
         "errors": errors,
         "map_at_hand": race({name: partial(run, layer) for name, layer in layers.items()}),
         "with_map": race({name: partial(from_coordinates, side) for name, side in sides.items()}),
     }
-
-
-def peak_gflops(program: str, threads: int) -> float:
-    # Until PyTorch's threads have stopped spinning.
-    time.sleep(1)
-    return max(
-        float(subprocess.check_output([program, str(threads)], timeout=60)) for _ in range(ROUNDS)
-    )
-
-
-def count_pairs(cells: Tensor) -> float:
-    return float(pytorch(torch.ones(27, 1, 1))(cells)(torch.ones(len(cells), 1))[0].sum())
+    if DEVICE != "cpu":
+        return result
+    pairs = float(pytorch(torch.ones(27, 1, 1))(cells)(torch.ones(len(cells), 1))[0].sum())
+    # A multiplication and an addition, in each of the three products.
+    gflop = 6e-9 * pairs * channels**2
+    return result | beside_peak(partial(run, layers["ours"]), gflop, peak_program)
 
 
 def main() -> None:
@@ -89,15 +95,9 @@ def main() -> None:
         file=sys.stderr,
     )
     torch.set_default_device(DEVICE)
-    cases = [compare(cells.to(DEVICE), channels) for channels in (32, 64, 128)]
+    cases = [compare(cells.to(DEVICE), channels, peak_program) for channels in (32, 64, 128)]
     ratio = min(case[kind]["ratio"] for case in cases for kind in ("map_at_hand", "with_map"))
     setting = {"name": "sparse_conv", "device": DEVICE, "threads": threads}
-    if DEVICE == "cpu":
-        setting["peak_gflops"] = peak = round(peak_gflops(peak_program, threads))
-        for case in cases:
-            # A multiplication and an addition, in each of the three products.
-            gflop = 6e-9 * count_pairs(cells) * case["channels"] ** 2
-            case["share_of_peak"] = round(1000 * gflop / case["map_at_hand"]["ours"] / peak, 3)
     print(json.dumps(setting | {"cases": cases, "ratio": ratio}))
 
 
