@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "common/random.h"
+#include "ops/cell_index.h"
 
 namespace shardline {
 namespace {
@@ -46,7 +47,8 @@ int64_t FirstPoints::Find(const VoxelGrid<T>& grid, const Points<T>& points,
   const int64_t total = points.count();
   cells_.resize(total);
   unmatched_.resize(total);
-  slots_.resize(std::bit_ceil<uint64_t>(3 * total));
+  // Their numbers must fit in `firsts`.
+  slots_.resize(std::bit_ceil<uint64_t>(std::min(3 * total, 2 * kMaxRows)));
   const int64_t outside = grid.Locate(points, 0, cells_);
   HashCells(cells_, slots_.size() - 1, firsts.data());
   int64_t left = Match(total, [](int64_t i) { return static_cast<int32_t>(i); }, firsts.data());

@@ -101,6 +101,22 @@ TEST(Voxelizer, PutsPointsOnBordersWhereThePlainLoopDoesAtEveryVectorWidth) {
   });
 }
 
+// Enough of them share a slot for several rounds of hashing.
+TEST(Voxelizer, TellsThousandsOfCellsApart) {
+  const auto grid = Grid({0.02, 0.02, 0.02}, {-0.3, -0.4, -0.3, 0.3, 0.4, 0.24});
+  Random random(2);
+  const std::vector<float> values = RandomValues<float>(random, 3 * 43'000);
+  for (const int64_t max_voxels : {int64_t{5000}, kMaxRows}) {
+    const VoxelCaps caps{.max_points = 2, .max_voxels = max_voxels};
+    const Expected<float> expected(grid, {values}, caps);
+    Voxelizer<float> voxelizer(grid);
+    const Voxels<float> voxels = voxelizer.Capped({values}, caps).value();
+    EXPECT_GE(voxels.size(), 5000);
+    EXPECT_TRUE(std::ranges::equal(voxels.voxel_of_point, expected.voxel_of_point));
+    EXPECT_TRUE(std::ranges::equal(voxels.values, expected.values));
+  }
+}
+
 TEST(Voxelizer, ReusesItsBuffers) {
   Voxelizer<float> voxelizer(Grid(kUnit, {0, 0, 0, 4, 4, 4}));
   const std::vector<float> first = {0, 0, 0, 1, 1, 1, 2, 2, 2};

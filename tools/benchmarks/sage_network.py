@@ -60,7 +60,7 @@ def train(batches: Iterable[Batch]) -> tuple[Network, float]:
 
 
 def serve(load: Callable[[dict[str, Tensor], Tensor, int], Iterable[Batch]]) -> None:
-    """Answers "trial WORKERS" with some batches' seconds, and "epoch WORKERS" also with the accuracy."""
+    """Answers "trial WORKERS" with its seconds, and "epoch WORKERS" also with the accuracy."""
     graph = torch.load(sys.argv[1])
     torch.manual_seed(0)
     for kind, workers in map(str.split, sys.stdin):
