@@ -105,7 +105,7 @@ TEST(Voxelizer, PutsPointsOnBordersWhereThePlainLoopDoesAtEveryVectorWidth) {
 TEST(Voxelizer, TellsThousandsOfCellsApart) {
   const auto grid = Grid({0.02, 0.02, 0.02}, {-0.3, -0.4, -0.3, 0.3, 0.4, 0.24});
   Random random(2);
-  const std::vector<float> values = RandomValues<float>(random, 3 * 43'000);
+  const std::vector<float> values = RandomValues<float>(random, 129'000);
   for (const int64_t max_voxels : {int64_t{5000}, kMaxRows}) {
     const VoxelCaps caps{.max_points = 2, .max_voxels = max_voxels};
     const Expected<float> expected(grid, {values}, caps);

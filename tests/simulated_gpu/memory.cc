@@ -1,5 +1,6 @@
 #include "tests/simulated_gpu/memory.h"
 
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/from_blob.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <inspection.h>
