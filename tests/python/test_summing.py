@@ -9,8 +9,7 @@ from torch import nn
 
 import shardline
 from shardline import optim
-from tests.cluster.harness import wait_until
-from tests.python.jobs import run_job
+from tests.python.jobs import run_job, start_job, start_script
 
 STEPS = 40
 
@@ -135,32 +134,25 @@ def test_sparse_batch_norm_is_synchronised_too(lab):
     assert run_job(lab, 0, 2, normalize_sparse) == [-1, 1]
 
 
-def step_beside_one_that(does, failed):
-    worker = shardline.init()
-    optimizer = worker.distribute(torch.nn.Linear(1, 1), optim.SGD())
-    optimizer.step()
-    try:
-        if worker.rank == 0:
-            optimizer.step()
-        elif does == "nothing":
-            wait_until(failed.exists, "trainer 0 has given up")
-        else:
-            getattr(worker, does)()
-    except RuntimeError as error:
-        return str(error)
-    finally:
-        failed.touch()
-
-
 @pytest.mark.punctual
+@pytest.mark.parametrize("shared", [0, 1])
 @pytest.mark.parametrize(
-    ("does", "message"),
+    ("instead", "message"),
     [
-        ("close", "trainer 1 has left the job in the middle of training"),
-        ("barrier", "trainer 0 came for a step while others wait for a barrier"),
-        ("nothing", "waited 4s for trainer 1 to come for a step"),
+        ("worker.close()", "trainer 1 has left the job in the middle of training"),
+        ("worker.barrier()", "trainer 0 came for a step while others wait for a barrier"),
+        ("time.sleep(60)", "waited 8s for trainer 1 to come for a step"),
     ],
 )
-def test_a_trainer_that_does_not_come_for_a_step_is_named(lab, shared, does, message):
-    lab.variables["SHARDLINE_PROGRESS_TIMEOUT"] = 4
-    assert message in run_job(lab, 0, 2, step_beside_one_that, does, lab.folder / "failed")[0]
+def test_a_trainer_that_does_not_come_for_a_step_is_named(lab, shared, instead, message):
+    _, roles = start_job(lab, 0, 2, SHARDLINE_SHARED_MEMORY=shared, SHARDLINE_PROGRESS_TIMEOUT=8)
+    script = f"""
+        import torch
+        worker = shardline.init()
+        optimizer = worker.distribute(torch.nn.Linear(1, 1), shardline.optim.SGD())
+        optimizer.step()
+        {instead} if worker.rank else optimizer.step()
+    """
+    first, _ = (start_script(lab, script, role) for role in roles)
+    assert first.wait() == 1
+    assert message in first.log
