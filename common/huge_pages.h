@@ -18,6 +18,20 @@ inline void AskForHugePages(void* data, size_t bytes) {
           MADV_HUGEPAGE);
 }
 
+// New memory that begins on a huge page, for `munmap` to take back, or null. `bytes` is a whole
+// number of huge pages, and `flags` are added to mmap's.
+inline char* MapHugePages(size_t bytes, int flags = 0) {
+  void* const start = mmap(nullptr, bytes + kHugePageBytes, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+  if (start == MAP_FAILED) return nullptr;
+  const size_t before = -reinterpret_cast<uintptr_t>(start) % kHugePageBytes;
+  char* const data = static_cast<char*>(start) + before;
+  if (before > 0) munmap(start, before);
+  munmap(data + bytes, kHugePageBytes - before);
+  AskForHugePages(data, bytes);
+  return data;
+}
+
 // Zeros for a large array that is read at random, and would otherwise miss the TLB at every row.
 template <typename T>
 std::vector<T> InHugePages(size_t count) {

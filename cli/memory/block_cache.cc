@@ -15,19 +15,6 @@ constexpr size_t kLeastSlackBytes = 256 << 20;
 
 size_t WithSlack(size_t bytes) { return bytes + bytes / 8; }
 
-// It begins on a huge page. The address space around it is given back.
-char* Map(size_t bytes) {
-  void* const start = mmap(nullptr, bytes + kHugePageBytes, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (start == MAP_FAILED) return nullptr;
-  const size_t before = -reinterpret_cast<uintptr_t>(start) % kHugePageBytes;
-  char* const data = static_cast<char*>(start) + before;
-  if (before > 0) munmap(start, before);
-  munmap(data + bytes, kHugePageBytes - before);
-  AskForHugePages(data, bytes);
-  return data;
-}
-
 }  // namespace
 
 BlockCache::~BlockCache() { KeepSpareBytes(0); }
@@ -41,7 +28,7 @@ void* BlockCache::Lend(size_t bytes) {
     const size_t lent = lent_bytes_ + bytes;
     const size_t most = std::max(most_lent_bytes_, lent);
     KeepSpareBytes(std::max(WithSlack(most), most + kLeastSlackBytes) - lent);
-    block = {Map(bytes), bytes};
+    block = {MapHugePages(bytes), bytes};
     if (block->data == nullptr) return nullptr;
   }
   lent_bytes_ += block->bytes;

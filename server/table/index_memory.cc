@@ -17,14 +17,9 @@ constexpr size_t kLeastBytes = kHugePageBytes / kBuckets;
 constexpr size_t kLeastIndexesPerRegion = 16;
 
 Buffer MapRegion(size_t bytes) {
-  const size_t mapped = bytes + kHugePageBytes;
-  void* const start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE,
-                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (start == MAP_FAILED) throw std::bad_alloc();
-  char* const aligned =
-      static_cast<char*>(start) + -reinterpret_cast<uintptr_t>(start) % kHugePageBytes;
-  AskForHugePages(aligned, bytes);
-  return {{aligned, [=](char*) { munmap(start, mapped); }}, bytes};
+  char* const data = MapHugePages(bytes, MAP_NORESERVE);
+  if (data == nullptr) throw std::bad_alloc();
+  return {{data, [bytes](char* region) { munmap(region, bytes); }}, bytes};
 }
 
 }  // namespace
