@@ -141,7 +141,10 @@ def test_with_the_log_kills_at_any_moment_leave_each_step_taken_once(lab, data, 
             os.kill(children_of(job)[victim][0], signal.SIGKILL)
     result = job.result()
     assert job.log.count("starting it again") >= 5
-    assert "whole job" not in job.log
+    # Only a kill that happens to fall into a sync trainer's push may send the job back.
+    for attempt in job.log.split("starting the whole job again")[:-1]:
+        assert (mode, roles) == ("sync", "")
+        assert "killed in the middle of a push" in attempt
     manifest = toy.manifest(lab.folder / result["checkpoint"])
     assert manifest["trainer_steps"] == [400, 400]
     head = next(table for table in manifest["tables"] if table["spec"]["name"] == "head")
