@@ -75,7 +75,8 @@ def main() -> None:
     parser.add_argument("--mode")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--epochs", type=int, default=1)
-    parser.add_argument("--output", default="checkpoints")
+    # Not `checkpoints`, which may hold a run of `shardline train`.
+    parser.add_argument("--output", default="click_checkpoints")
     flags = parser.parse_args()
 
     worker = shardline.init(pserver={"folder": flags.output})
