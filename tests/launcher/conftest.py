@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.cluster.harness import Lab
+from tests.cluster.harness import Lab, wait_until
 from tests.cluster.network import Network
 from tests.launcher.jobs import Launcher
 from tests.launcher.sites.kubernetes import KubernetesSite
@@ -46,6 +46,8 @@ def ssh(lab, site_of):
 @pytest.fixture
 def slurm(lab, site_of):
     site = site_of(SlurmSite)
+    # Where Slurm puts a job depends on what the last test left behind.
+    wait_until(site.is_idle, "every node is idle")
     yield Launcher(lab, site)
     site.run("scancel", "--user=root")
 

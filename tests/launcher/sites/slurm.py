@@ -63,3 +63,6 @@ class SlurmSite(Site):
 
     def run(self, *command):
         return run(*command, env=os.environ | self.variables)
+
+    def is_idle(self):
+        return set(self.run("sinfo", "--noheader", "--format=%t").split()) == {"idle"}
