@@ -89,7 +89,7 @@ def ours() -> None:
     mode: Any = "hybrid" if "TRAINING_ROLE" in os.environ else None
     optimizer = worker.distribute(network, shardline.optim.Adagrad(LR, EPSILON), mode=mode)
     # A gradient of 0 stores every row, so that our tables are as large as the peers'.
-    for ids in torch.arange(ROWS).view(-1, worker.trainers, 10_000, 1)[:, worker.rank]:
+    for ids in torch.arange(ROWS).view(-1, worker.trainers, ROWS // 40, 1)[:, worker.rank]:
         (0 * tables(dict.fromkeys(KEYS, ids), concatenate=True)).sum().backward()
         optimizer.step()
     serve(network, optimizer, lambda ids: (jagged(ids),), worker.rank, worker.flush)

@@ -117,11 +117,8 @@ def main(program: Path) -> None:
         with ExitStack() as processes:
             figures = serve_while_training(processes, program, folder)
         figures |= export(program, folder)
-    print(
-        json.dumps(
-            {"data": "generated"} | {name: round(value, 3) for name, value in figures.items()}
-        )
-    )
+    rounded = {name: round(value, 3) for name, value in figures.items()}
+    print(json.dumps({"name": "serve", "data": "generated"} | rounded))
 
 
 if __name__ == "__main__":
