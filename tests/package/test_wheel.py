@@ -151,7 +151,8 @@ def test_it_runs_on_gcc_8s_runtime(run, gcc_8):
     script = f"import shardline, torch, grpc, pyarrow\n{AFTER_IMPORTS}"
     assert "missing.csv" in run("python", "-c", script, **gcc_8)
     assert "steps: 1" in run(*LAUNCH, *TRAIN, **gcc_8)
-    assert "steps: 1" in run("shardline", "train", "psenet", "--data=demo", "--steps=1", **gcc_8)
+    psenet = "shardline", "train", "psenet", "--data=demo", "--steps=1", "--output=psenet"
+    assert "steps: 1" in run(*psenet, **gcc_8)
 
 
 def test_an_uncaught_exception_ends_the_job_for_all(run):
