@@ -25,8 +25,8 @@ def run_tests(lab: Lab, pattern: str, wrapper: list[str]) -> Figures:
     """Without a GPU the program still has to load, and skips its cases by itself."""
     program = folder_of("shardline_kernel_tests") / "kernel_tests"
     # With --installed, these packages are not beside the program, which is where it looks.
-    packages = map(folder_of, ("shardline", "shardline_models", "torch"))
-    libraries = [package + inner for package in map(str, packages) for inner in ("/lib", ".libs")]
+    folders = [folder_of(package) for package in ("shardline", "shardline_models", "torch")]
+    libraries = [f"{folder}{ending}" for folder in folders for ending in ("/lib", ".libs")]
     done = attempt(
         *(*wrapper, program, f"--gtest_filter={pattern}", "--gtest_output=json:tests.json"),
         LD_LIBRARY_PATH=":".join(filter(None, [*libraries, os.environ.get("LD_LIBRARY_PATH")])),
